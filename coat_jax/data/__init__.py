@@ -1,0 +1,1 @@
+"""Files to examples to token stores. Nothing here imports JAX or TensorFlow."""

@@ -1,0 +1,46 @@
+"""The unit of data, and the interface of anything that yields it."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any, Protocol
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Example:
+    """An input with its references. The first reference is the one trained on.
+
+    Two examples match when they share one of their `concepts`. `context` is the passage inside `input`, if any.
+    """
+
+    id: str
+    input: str
+    targets: tuple[str, ...] = ()
+    concepts: tuple[str, ...] = ()
+    context: str = ""
+
+    @property
+    def passage(self) -> str:
+        """What a split must keep on one side, so that validation never asks about a text seen in training."""
+        return self.context or self.input
+
+
+class Source(Protocol):
+    """A named set of examples in splits."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def instruction(self) -> str: ...
+
+    @property
+    def splits(self) -> tuple[str, ...]: ...
+
+    def describe(self, split: str) -> str:
+        """How a message names the split: its file, where it has one."""
+
+    def examples(self, split: str) -> Iterator[Example]:
+        """The same examples in the same order at every call."""
+
+    def fingerprint(self, split: str) -> Any:
+        """JSON data that changes whenever the split's examples do."""

@@ -1,0 +1,94 @@
+"""Sources that keep part of another source out of training."""
+
+import collections
+import dataclasses
+import functools
+import hashlib
+from collections.abc import Iterator
+from typing import Any
+
+from coat_jax.data.example import Example, Source
+from coat_jax.errors import CoatError
+
+_VALIDATION_SHARE = 0.1
+
+
+def text_hash(text: str) -> int:
+    """64 bits that are the same in every process, and ignore differences in spacing."""
+    return int.from_bytes(hashlib.blake2b(" ".join(text.split()).encode(), digest_size=8).digest())
+
+
+@dataclasses.dataclass(frozen=True)
+class _View:
+    source: Source
+
+    @property
+    def name(self) -> str:
+        return self.source.name
+
+    @property
+    def instruction(self) -> str:
+        return self.source.instruction
+
+
+@dataclasses.dataclass(frozen=True)
+class PassageHoldout(_View):
+    """Makes a validation split of a tenth of the training split, whole passages at a time.
+
+    It takes no seed, so runs with different seeds are validated on the same rows.
+    """
+
+    splits: tuple[str, ...] = ("train", "validation")
+
+    @functools.cached_property
+    def _held_out(self) -> set[int]:
+        sizes = collections.Counter(text_hash(example.passage) for example in self.source.examples("train"))
+        if len(sizes) < 2:
+            raise CoatError(
+                f"All rows of {self.source.describe('train')} are about one passage, so none can be held out. "
+                "Give a validation file."
+            )
+        chosen, wanted = set(), _VALIDATION_SHARE * sizes.total()
+        largest = max(sizes, key=sizes.__getitem__)
+        for passage in sorted(sizes.keys() - {largest}):
+            if wanted > 0:
+                chosen.add(passage)
+                wanted -= sizes[passage]
+        return chosen
+
+    def describe(self, split: str) -> str:
+        return f"{self.source.describe('train')} ({'training part' if split == 'train' else 'held-out tenth'})"
+
+    def examples(self, split: str) -> Iterator[Example]:
+        held_out, wanted = self._held_out, split == "validation"
+        return (one for one in self.source.examples("train") if (text_hash(one.passage) in held_out) == wanted)
+
+    def fingerprint(self, split: str) -> Any:
+        return [self.source.fingerprint("train"), "passage holdout", split]
+
+
+@dataclasses.dataclass(frozen=True)
+class ConceptHoldout(_View):
+    """Keeps a seeded share of the concepts out of every split, so that evaluation can use them as unseen."""
+
+    share: float
+    seed: int
+
+    @property
+    def splits(self) -> tuple[str, ...]:
+        return self.source.splits
+
+    @functools.cached_property
+    def held_out(self) -> frozenset[str]:
+        concepts = {concept for example in self.source.examples("train") for concept in example.concepts}
+        ranked = sorted(concepts, key=lambda concept: text_hash(f"{self.seed} {concept}"))
+        return frozenset(ranked[: max(1, round(self.share * len(ranked)))])
+
+    def describe(self, split: str) -> str:
+        return f"{self.source.describe(split)} without its held-out concepts"
+
+    def examples(self, split: str) -> Iterator[Example]:
+        return (example for example in self.source.examples(split) if self.held_out.isdisjoint(example.concepts))
+
+    def fingerprint(self, split: str) -> Any:
+        return [self.source.fingerprint(split), self.source.fingerprint("train"), self.share, self.seed]

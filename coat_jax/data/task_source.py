@@ -1,0 +1,125 @@
+"""The examples of a task file or of a user's bare data file."""
+
+import dataclasses
+import hashlib
+import logging
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from coat_jax.data import fields, generator
+from coat_jax.data.example import Example
+from coat_jax.data.records import Record, read_records
+from coat_jax.data.task_file import Fields, Split, TaskSpec
+from coat_jax.data.text_files import require_file
+from coat_jax.errors import CoatError
+
+logger = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class TaskSource:
+    """A `Source` over a task's splits. Relative files are looked for in each of `folders`.
+
+    `read_tfds` is passed in because reading TFDS needs TensorFlow.
+    """
+
+    spec: TaskSpec
+    folders: tuple[Path, ...] = (Path(),)
+    read_tfds: Callable[[str, str], Iterator[Record]] | None = None
+    roles: tuple[str, ...] = ("input", "target", "concept")
+
+    @property
+    def name(self) -> str:
+        return self.spec.name
+
+    @property
+    def instruction(self) -> str:
+        return self.spec.instruction
+
+    @property
+    def splits(self) -> tuple[str, ...]:
+        return tuple(self.spec.splits)
+
+    def with_context_limit(self, max_chars: int) -> "TaskSource":
+        """The source with one limit on every split, in place of the task's own."""
+        splits = {n: split.model_copy(update={"max_context_chars": max_chars}) for n, split in self.spec.splits.items()}
+        return dataclasses.replace(self, spec=self.spec.model_copy(update={"splits": splits}))
+
+    def _split(self, split: str) -> Split:
+        if split not in self.spec.splits:
+            raise CoatError(f"The task {self.name} has no split {split!r}, only {', '.join(self.splits)}.")
+        return self.spec.splits[split]
+
+    def path(self, split: str) -> Path | None:
+        """The split's file; None when its rows come from elsewhere."""
+        tried = [folder / Path(name).expanduser() for folder in self.folders for name in self._split(split).file]
+        found = next((path for path in tried if path.is_file()), None)
+        if tried and found is None:
+            if len(set(tried)) == 1 and not self.spec.obtain:
+                require_file(tried[0])
+            raise CoatError(
+                f"The {split} split of {self.name} is missing: there is no {' or '.join(map(str, tried))}. "
+                f"Set the data folder with --data-dir or COAT_DATA_DIR. {self.spec.obtain}".strip()
+            )
+        return found
+
+    def describe(self, split: str) -> str:
+        return str(self.path(split) or f"{self.name} ({split})")
+
+    def _records(self, split: str) -> Iterator[Record]:
+        origin = self._split(split)
+        if path := self.path(split):
+            wanted = fields.wanted_names(self.spec)
+            return read_records(path, file_format=origin.format, encoding=self.spec.encoding, wanted=wanted)
+        if origin.generated:
+            rows = generator.generate(origin.generated, seed=origin.seed, split=split)
+            return (Record(row["id"], row) for row in rows)
+        if self.read_tfds is None or origin.tfds is None:
+            raise CoatError(f"The task {self.name} reads TFDS. Open it with coat_jax.sources.open_source.")
+        return self.read_tfds(origin.tfds, origin.tfds_split or split)
+
+    def examples(self, split: str) -> Iterator[Example]:
+        limit = self._split(split).max_context_chars
+        kept = total = 0
+        for example in fields.to_examples(self._records(split), self.spec, self.roles):
+            total += 1
+            if limit is None or len(example.context) < limit:
+                kept += 1
+                yield example
+        if total == 0:
+            raise CoatError(f"{self.describe(split)} has no rows.")
+        if kept == 0:
+            raise CoatError(f"{self.describe(split)} has no context under {limit} characters. Raise MAX_CONTEXT_CHARS.")
+        if kept < total:
+            logger.info("%s: %d of %d rows have a context under %d characters.", self.describe(split), kept, total, limit)
+
+    def fingerprint(self, split: str) -> Any:
+        origin = self._split(split).model_dump(exclude={"file"})
+        if path := self.path(split):
+            with path.open("rb") as file:
+                origin["content"] = [hashlib.file_digest(file, "sha256").hexdigest(), path.suffixes]
+        elif origin["generated"]:
+            origin["content"] = [generator.VERSION, split]
+        elif origin["tfds"]:
+            origin["content"] = split
+        return [self.spec.model_dump(exclude={"name", "description", "obtain", "splits"}), origin]
+
+
+def file_source(
+    train: str | os.PathLike[str],
+    validation: str | os.PathLike[str] | None = None,
+    *,
+    concept: str | None = None,
+    encoding: str | None = None,
+    instruction: str = "",
+    **field_names: str | None,
+) -> TaskSource:
+    """A source over bare files. `field_names` may name the `id`, `input`, `context` and `target` fields."""
+    files = {"train": train} | ({"validation": validation} if validation else {})
+    splits = {split: Split(file=(os.fspath(path),)) for split, path in files.items()}
+    names = Fields(**field_names)
+    return TaskSource(
+        TaskSpec(name="file", splits=splits, fields=names, concept=concept, encoding=encoding, instruction=instruction)
+    )

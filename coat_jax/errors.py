@@ -1,0 +1,27 @@
+"""The exceptions that the commands turn into one message and an exit status."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class CoatError(ValueError):
+    """A mistake that the user can mend. The message names the cause and the mend."""
+
+
+class TrainingDiverged(RuntimeError):
+    """A loss, gradient or score stopped being finite."""
+
+
+class Interrupted(Exception):
+    """A signal asked the work to stop, and what was finished is saved."""
+
+    def __init__(self, message: str, signal_number: int) -> None:
+        super().__init__(message)
+        self.signal_number = signal_number
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence to append to a message about a misspelt name; empty when nothing is close."""
+    by_lower = {option.lower(): option for option in known}
+    close = difflib.get_close_matches(name.lower(), by_lower, n=1)
+    return f" Did you mean {by_lower[close[0]]!r}?" if close else ""

@@ -1,0 +1,133 @@
+"""Opens a model wherever it is: on the Hub, in a Hugging Face folder, in a run folder or in a T5X checkpoint."""
+
+import dataclasses
+import functools
+import hashlib
+import logging
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from etils import epath
+
+from coat_jax.data.prompt import PromptFormat
+from coat_jax.errors import CoatError, did_you_mean
+from coat_jax.models import hf_files, hf_names, t5x_files
+from coat_jax.models.config import T5Config, from_hugging_face
+from coat_jax.models.t5 import Params, init_variables
+from coat_jax.run_folder import RunFolder, as_path, checkpoint_step
+from coat_jax.tokenizer import Tokenizer
+
+logger = logging.getLogger(__name__)
+
+# The key in `config.json` under which an exported model keeps its prompt format.
+PROMPT_FORMAT_KEY = "coat_prompt_format"
+_PUBLIC_TOKENIZERS = {t5x_files.MT5_ROWS: "google/mt5-small", t5x_files.T5_ROWS: "google-t5/t5-small"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Model:
+    """An architecture with its float32 weights on the host, its tokenizer and the prompts it was trained on."""
+
+    config: T5Config
+    params: Params = dataclasses.field(repr=False)
+    tokenizer: Tokenizer
+    prompt_format: PromptFormat
+
+    def digest(self) -> str:
+        """Changes with the weights, so that stored results are never taken for another model's."""
+        digest = hashlib.sha256(repr((self.config.architecture(), self.tokenizer.fingerprint)).encode())
+        for leaf in jax.tree.leaves(self.params):
+            digest.update(np.ascontiguousarray(leaf).data)
+        return digest.hexdigest()
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelFiles:
+    """A model that has been found and checked, but whose weights needn't have been downloaded or read yet."""
+
+    name: str
+    tokenizer: Tokenizer
+    prompt_format: PromptFormat
+    read_weights: Callable[[], tuple[T5Config, Params]]
+
+    def load(self) -> Model:
+        config, params = self.read_weights()
+        if self.tokenizer.size > config.vocab_size:
+            raise CoatError(
+                f"The tokenizer has {self.tokenizer.size} pieces, but {self.name} has only {config.vocab_size} "
+                "embedding rows. They don't belong together."
+            )
+        return Model(config, params, self.tokenizer, self.prompt_format)
+
+
+def open_model(name: str | os.PathLike[str], tokenizer: str | None = None) -> ModelFiles:
+    """Finds a model. A run folder gives its best checkpoint; name a `checkpoint_N` in it for another.
+
+    `tokenizer` is the Hugging Face name or folder to take one from when a T5X checkpoint comes without.
+    """
+    path = as_path(name)
+    if checkpoint_step(path) is not None and not path.exists():
+        raise CoatError(f"There is no checkpoint {path}. The steps kept there are {RunFolder(path.parent).steps()}.")
+    if t5x_files.is_checkpoint(path):
+        return _open_checkpoint(path, tokenizer)
+    if (run := RunFolder(path)).exists() or (run.steps() and not (path / "config.json").exists()):
+        return _open_checkpoint(run.best_checkpoint(), tokenizer)
+    return _open_hugging_face(os.fspath(name))
+
+
+def load_model(name: str | os.PathLike[str], tokenizer: str | None = None) -> Model:
+    """`open_model`, with the weights read."""
+    return open_model(name, tokenizer).load()
+
+
+def _open_hugging_face(name: str) -> ModelFiles:
+    repository = hf_files.Repository(name)
+    raw = hf_files.read_json(repository.require("config.json"))
+    config = from_hugging_face(raw, name)
+    return ModelFiles(
+        name,
+        Tokenizer.from_files(repository.find, name),
+        PromptFormat(**raw.get(PROMPT_FORMAT_KEY, {})),
+        lambda: hf_names.params_from_hugging_face(config, hf_files.read_tensors(repository), name),
+    )
+
+
+def _open_checkpoint(path: epath.Path, tokenizer: str | None) -> ModelFiles:
+    name, run = str(path), RunFolder(t5x_files.absolute(path).parent)
+    if run.exists():
+        manifest = run.read_manifest()
+        config = T5Config(**manifest["architecture"])
+        return ModelFiles(
+            name,
+            run.read_tokenizer(),
+            PromptFormat(**manifest["prompt_format"]),
+            lambda: (config, t5x_files.to_params(config, t5x_files.read_tensors(path), name)),
+        )
+    tensors = t5x_files.read_tensors(path)
+    config = t5x_files.infer_config(tensors, name)
+    tokenizer = tokenizer or _PUBLIC_TOKENIZERS.get(config.vocab_size)
+    if tokenizer is None:
+        raise CoatError(f"{name} comes without a tokenizer. Name a model or folder that has it with --tokenizer.")
+    logger.info("%s comes without a tokenizer; using that of %s.", name, tokenizer)
+    vocabulary = Tokenizer.from_files(hf_files.Repository(tokenizer).find, tokenizer)
+    return ModelFiles(name, vocabulary, PromptFormat(), lambda: (config, t5x_files.to_params(config, tensors, name)))
+
+
+def with_random_weights(files: ModelFiles, sizes: Mapping[str, Any], seed: int) -> ModelFiles:
+    """An untrained model of the given `T5Config` sizes, with the tokenizer of `files`."""
+    known = [field.name for field in dataclasses.fields(T5Config)]
+    if unknown := sorted(sizes.keys() - known):
+        raise CoatError(f"A model has no size called {unknown[0]!r}.{did_you_mean(unknown[0], known)}")
+    try:
+        config = T5Config(**{"vocab_size": files.tokenizer.size, **sizes})
+    except TypeError as error:
+        raise CoatError(f"A model with random weights needs all its sizes: {error}.") from error
+
+    def initialise() -> tuple[T5Config, Params]:
+        variables = jax.jit(functools.partial(init_variables, config))(jax.random.key(seed))
+        return config, jax.device_get(variables["params"])
+
+    return dataclasses.replace(files, name="a model with random weights", read_weights=initialise)

@@ -1,0 +1,32 @@
+"""Where the project's own files, the user's datasets and the cache are."""
+
+import os
+from pathlib import Path
+
+_PACKAGE = Path(__file__).parent
+
+
+def _shipped(in_wheel: str, in_checkout: str, pattern: str) -> Path:
+    packaged = _PACKAGE / in_wheel
+    return packaged if any(packaged.glob(pattern)) else _PACKAGE.parent / in_checkout
+
+
+def recipes_dir() -> Path:
+    """The gin recipes: `gin/` in a checkout, `coat_jax/recipes/` in a wheel."""
+    return _shipped("recipes", "gin", "*.gin")
+
+
+def task_files_dir() -> Path:
+    """The built-in task files: `tasks/` in a checkout, `coat_jax/task_files/` in a wheel."""
+    return _shipped("task_files", "tasks", "*.yaml")
+
+
+def data_dir(given: str | os.PathLike[str] | None = None) -> Path:
+    """The folder of datasets: the given one, else `COAT_DATA_DIR`, else `./data`."""
+    return Path(given or os.environ.get("COAT_DATA_DIR") or "data").expanduser()
+
+
+def cache_dir() -> Path:
+    """The folder for what can be rebuilt: `COAT_CACHE_DIR`, else `coat_jax` in the user's cache."""
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "coat_jax"
+    return Path(os.environ.get("COAT_CACHE_DIR") or default).expanduser()

@@ -1,0 +1,170 @@
+"""Which samples can be trained on, and each one's k and candidates: a pure function of the seed and a position."""
+
+import dataclasses
+import enum
+import functools
+import heapq
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from coat_jax.data.store import TokenStore
+from coat_jax.errors import CoatError
+from coat_jax.selection.rules import Rules
+from coat_jax.tokenizer import EOS
+
+# Keeps the random streams of one seed apart.
+_ORDER, _EPISODE = 0, 1
+# Above this many members, a concept is sampled instead of being filtered whole.
+_LARGE_POOL = 4096
+
+
+class Verdict(enum.IntEnum):
+    USABLE = 0
+    TARGET_TOO_LONG = 1
+    TOO_FEW_OF_ITS_CONCEPT = 2
+    PROMPT_TOO_LONG = 3
+
+
+@dataclasses.dataclass(frozen=True)
+class Episode:
+    """A predicted sample, the k wanted, its candidates in random order, and the tokens left for demonstrations."""
+
+    sample: int
+    k: int
+    candidates: tuple[int, ...]
+    room: int
+
+
+class Episodes:
+    """Episodes that predict `samples` from demonstrations in `pool`, which is `samples` unless given."""
+
+    def __init__(self, samples: TokenStore, rules: Rules, seed: int = 0, pool: TokenStore | None = None) -> None:
+        if seed < 0:
+            raise CoatError(f"The seed must be 0 or more, not {seed}.")
+        self.samples, self.pool, self.rules, self.seed = samples, pool or samples, rules, seed
+        in_pool = {name: i for i, name in enumerate(self.pool.concept_names)}
+        self._pool_concept = np.array([in_pool.get(name, -1) for name in samples.concept_names])
+        self._room = rules.max_prompt_tokens - len(samples.instruction_tokens) - 1 - samples.query_lengths
+        self.verdicts = self._judge()
+        self.usable = np.flatnonzero(self.verdicts == Verdict.USABLE)
+        self._order = functools.lru_cache(2)(self._shuffled)
+        if not len(self.usable):
+            raise CoatError(self._why_none())
+
+    @property
+    def left_out(self) -> dict[str, int]:
+        """How many samples are never predicted, by reason. They can still be demonstrations."""
+        return {reason.name.lower(): int(np.sum(self.verdicts == reason)) for reason in Verdict if reason}
+
+    def summary(self) -> str:
+        reasons = ", ".join(f"{count} {reason.replace('_', ' ')}" for reason, count in self.left_out.items() if count)
+        usable = f"{len(self.usable)} of {len(self.samples)} samples are usable"
+        return f"{self.samples.description}: {usable}" + (f" (left out: {reasons})." if reasons else ".")
+
+    def _why_none(self) -> str:
+        rules = self.rules
+        mends = {
+            "too_few_of_its_concept": f"No concept has enough examples: a sample needs {rules.k_min} others of its "
+            f"concept with different inputs in {self.pool.description}. Choose a broader concept, or add data.",
+            "target_too_long": f"Targets may have {rules.max_target_tokens} tokens: raise MAX_TARGET_TOKENS.",
+            "prompt_too_long": f"A sample and {rules.k_min} demonstrations must fit {rules.max_prompt_tokens} tokens: "
+            "raise MAX_PROMPT_TOKENS, or shorten the inputs.",
+        }
+        return f"{self.summary()} {mends[max(self.left_out, key=self.left_out.__getitem__)]}"
+
+    def _groups(self, sample: int) -> list[np.ndarray]:
+        return [self.pool.members(c) for c in self._pool_concept[self.samples.concepts(sample)] if c >= 0]
+
+    def _shortest_mates(self, sample: int) -> list[int]:
+        """Up to `k_min` of the shortest demonstrations that the sample may have."""
+        own, k = self.samples.input_hashes[sample], self.rules.k_min
+        heads = {
+            int(member)
+            for group in self._groups(sample)
+            for member in itertools.islice((m for m in group if self.pool.input_hashes[m] != own), k)
+        }
+        return heapq.nsmallest(k, heads, key=lambda member: (self.pool.demonstration_lengths[member], member))
+
+    def _judge(self) -> np.ndarray:
+        """A sample is usable if its shortest possible prompt fits, whatever the strategy and the seed."""
+        samples, pool, k = self.samples, self.pool, self.rules.k_min
+        # Nearly every sample is cleared by the k shortest members of its first concept. The last row is for the
+        # concepts that the pool lacks.
+        heads_CK = np.full((len(pool.concept_names) + 1, k), -1)
+        for concept in range(len(pool.concept_names)):
+            head = pool.members(concept)[:k]
+            heads_CK[concept, : len(head)] = head
+        concept_N = self._pool_concept[samples.first_concepts]
+        needed_C = pool.demonstration_lengths[heads_CK].sum(axis=1)
+        cleared_N = (heads_CK[:, -1] >= 0)[concept_N] & (needed_C[concept_N] <= self._room)
+        for hashes_C in pool.input_hashes[heads_CK].T:
+            cleared_N &= hashes_C[concept_N] != samples.input_hashes
+
+        verdicts = np.zeros(len(samples), np.int8)
+        for sample in np.flatnonzero(~cleared_N).tolist():
+            mates = self._shortest_mates(sample)
+            if len(mates) < k:
+                verdicts[sample] = Verdict.TOO_FEW_OF_ITS_CONCEPT
+            elif pool.demonstration_lengths[mates].sum() > self._room[sample]:
+                verdicts[sample] = Verdict.PROMPT_TOO_LONG
+        target_lengths = samples.demonstration_lengths - samples.query_lengths + 1
+        verdicts[target_lengths > self.rules.max_target_tokens] = Verdict.TARGET_TOO_LONG
+        return verdicts
+
+    def _shuffled(self, epoch: int) -> np.ndarray:
+        return np.random.default_rng([self.seed, _ORDER, epoch]).permutation(self.usable)
+
+    def at_step(self, step: int, batch_size: int) -> list[Episode]:
+        """The episodes of update `step`, counted from 0. Each epoch predicts every usable sample once."""
+        places = [divmod(step * batch_size + i, len(self.usable)) for i in range(batch_size)]
+        return [self.draw(int(self._order(epoch)[place]), epoch) for epoch, place in places]
+
+    def draw(self, sample: int, epoch: int = 0) -> Episode:
+        """The episode of a usable sample in an epoch."""
+        rules, lengths = self.rules, self.pool.demonstration_lengths
+        rng = np.random.default_rng([self.seed, _EPISODE, epoch, sample])
+        k, room = int(rng.integers(rules.k_min, rules.k_max + 1)), int(self._room[sample])
+        shortest = self._shortest_mates(sample)
+        longest_useful = room - int(lengths[shortest[:-1]].sum())
+
+        def allowed(members: np.ndarray) -> np.ndarray:
+            differs = self.pool.input_hashes[members] != self.samples.input_hashes[sample]
+            return members[differs & (lengths[members] <= longest_useful)]
+
+        if rules.strategy == "random":
+            members, count = self._everyone, max(rules.candidates, k)
+        else:
+            groups = self._groups(sample)
+            members, count = groups[0] if len(groups) == 1 else np.unique(np.concatenate(groups)), rules.candidates
+        drawn = members[:0]
+        if len(members) > max(_LARGE_POOL, 4 * count):
+            drawn = allowed(rng.choice(members, 4 * count, replace=False))
+        if len(drawn) < count:
+            drawn = rng.permutation(allowed(members))
+        candidates: list[int] = drawn[:count].tolist()
+
+        # A draw of long candidates alone could miss the minimum k that the sample's verdict promised.
+        for mate in shortest:
+            if np.sort(lengths[candidates])[: rules.k_min].sum() > room and mate not in candidates:
+                longest = max((c for c in candidates if c not in shortest), key=lambda c: lengths[c])
+                candidates[candidates.index(longest)] = mate
+        return Episode(sample, k, tuple(candidates), room)
+
+    @functools.cached_property
+    def _everyone(self) -> np.ndarray:
+        return np.arange(len(self.pool))
+
+    def prompt_ids(self, sample: int, demonstrations: Sequence[int]) -> np.ndarray:
+        shown = [self.pool.demonstration(index) for index in demonstrations]
+        parts = [self.samples.instruction_tokens, *shown, self.samples.query(sample), np.array([EOS], np.int32)]
+        return np.concatenate(parts)
+
+    def target_ids(self, sample: int) -> np.ndarray:
+        return np.append(self.samples.target(sample), np.int32(EOS))
+
+    def prompt_text(self, sample: int, demonstrations: Sequence[int]) -> str:
+        """The text that encodes to `prompt_ids`, but for the EOS."""
+        shown = [(example.input, example.targets[0]) for example in map(self.pool.example, demonstrations)]
+        return self.samples.prompt_format.prompt(shown, self.samples.example(sample).input, self.samples.instruction)

@@ -1,0 +1,130 @@
+"""From an episode's candidates to its demonstrations."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from coat_jax.errors import TrainingDiverged
+from coat_jax.selection.episodes import Episode, Episodes
+from coat_jax.selection.scorer import Pair
+
+# `Scorer.log_probs` with the weights filled in.
+LogProbs = Callable[[Sequence[Pair]], Sequence[np.ndarray]]
+
+
+@dataclasses.dataclass
+class Picks:
+    """An episode's demonstrations in order, with the scores of the candidates of each round where any were scored."""
+
+    episode: Episode
+    demonstrations: list[int] = dataclasses.field(default_factory=list)
+    rounds: list[dict[int, float]] = dataclasses.field(default_factory=list)
+
+    @property
+    def scores(self) -> list[float]:
+        """The target's likelihood after each pick."""
+        return [scores[pick] for pick, scores in zip(self.demonstrations, self.rounds, strict=False)]
+
+
+def likelihood(log_probs_T: np.ndarray, kind: str) -> float:
+    """The mean of the tokens' probabilities, or for `joint` the sum of their logarithms."""
+    log_probs_T = log_probs_T.astype(np.float64)
+    return float(np.exp(log_probs_T).mean() if kind == "mean" else log_probs_T.sum())
+
+
+def likelihoods(episodes: Episodes, prompts: Sequence[tuple[int, Sequence[int]]], log_probs: LogProbs) -> list[float]:
+    """The likelihood of each sample's target after the given demonstrations."""
+    pairs = [(episodes.prompt_ids(sample, shown), episodes.target_ids(sample)) for sample, shown in prompts]
+    scores = [likelihood(tokens, episodes.rules.likelihood) for tokens in log_probs(pairs)]
+    if not np.isfinite(scores).all():
+        raise TrainingDiverged("The model gave a candidate a score that isn't finite.")
+    return scores
+
+
+def _open_candidates(episodes: Episodes, picks: Picks) -> list[int]:
+    """The candidates, in their order, that fit and leave room to reach the minimum k."""
+    episode, lengths = picks.episode, episodes.pool.demonstration_lengths
+    if len(picks.demonstrations) == episode.k:
+        return []
+    room = episode.room - sum(lengths[pick] for pick in picks.demonstrations)
+    remaining = [c for c in episode.candidates if c not in picks.demonstrations]
+    still_owed = max(0, episodes.rules.k_min - len(picks.demonstrations) - 1)
+
+    def reserve(candidate: int) -> int:
+        return int(sum(sorted(lengths[c] for c in remaining if c != candidate)[:still_owed])) if still_owed else 0
+
+    return [c for c in remaining if lengths[c] + reserve(c) <= room]
+
+
+def pick_in_order(episodes: Episodes, episode: Episode) -> Picks:
+    """The first k candidates that fit. They are in random order, so this is `info`, or `random` by its candidates."""
+    picks = Picks(episode)
+    while candidates := _open_candidates(episodes, picks):
+        picks.demonstrations.append(candidates[0])
+    return picks
+
+
+def pick_hardest(episodes: Episodes, batch: Sequence[Episode], log_probs: LogProbs) -> list[Picks]:
+    """CoAT's greedy pick. One call of `log_probs` scores a round's candidates for the whole batch."""
+    all_picks = [Picks(episode) for episode in batch]
+    while True:
+        contests = [(picks, _shortlisted(episodes, picks)) for picks in all_picks]
+        prompts = [(picks.episode.sample, [*picks.demonstrations, c]) for picks, rivals in contests for c in rivals]
+        if not prompts:
+            return all_picks
+        scores = iter(likelihoods(episodes, prompts, log_probs))
+        for picks, rivals in contests:
+            if rivals:
+                picks.rounds.append({candidate: next(scores) for candidate in rivals})
+                picks.demonstrations.append(min(rivals, key=picks.rounds[-1].__getitem__))
+
+
+def _shortlisted(episodes: Episodes, picks: Picks) -> list[int]:
+    candidates, size = _open_candidates(episodes, picks), episodes.rules.shortlist
+    if size is None or not picks.rounds:
+        return candidates
+    last_scores = {candidate: score for scores in picks.rounds for candidate, score in scores.items()}
+    lowest = sorted(candidates, key=lambda candidate: last_scores.get(candidate, -np.inf))[:size]
+    return [candidate for candidate in candidates if candidate in lowest]
+
+
+def select(
+    episodes: Episodes, batch: Sequence[Episode], log_probs: LogProbs, *, always_score: bool = False
+) -> list[Picks]:
+    """The picks of the rules' strategy. `info` and `random` call the model only with `always_score`."""
+    if episodes.rules.strategy == "coat":
+        return pick_hardest(episodes, batch, log_probs)
+    all_picks = [pick_in_order(episodes, episode) for episode in batch]
+    if always_score:
+        prefixes = [
+            (picks.episode.sample, picks.demonstrations[: i + 1])
+            for picks in all_picks
+            for i in range(len(picks.demonstrations))
+        ]
+        scores = iter(likelihoods(episodes, prefixes, log_probs))
+        for picks in all_picks:
+            picks.rounds = [{pick: next(scores)} for pick in picks.demonstrations]
+    return all_picks
+
+
+def to_pair(episodes: Episodes, picks: Picks) -> Pair:
+    return episodes.prompt_ids(picks.episode.sample, picks.demonstrations), episodes.target_ids(picks.episode.sample)
+
+
+def to_record(episodes: Episodes, picks: Picks, *, with_candidates: bool = False) -> dict[str, Any]:
+    """The picks as a line of `coat construct`'s output; `with_candidates` adds every round's scores by id."""
+    sample = episodes.samples.example(picks.episode.sample)
+    record: dict[str, Any] = {
+        "id": sample.id,
+        "concept": sample.concepts[0] if len(sample.concepts) == 1 else list(sample.concepts),
+        "inputs": episodes.prompt_text(picks.episode.sample, picks.demonstrations),
+        "targets": sample.targets[0],
+        "demonstrations": [episodes.pool.example(pick).id for pick in picks.demonstrations],
+    }
+    if picks.rounds:
+        record["scores"] = picks.scores
+    if picks.rounds and with_candidates:
+        record["candidates"] = [{episodes.pool.example(c).id: s for c, s in scores.items()} for scores in picks.rounds]
+    return record

@@ -1,0 +1,34 @@
+"""The settings of demonstration selection."""
+
+import dataclasses
+
+from coat_jax.errors import CoatError
+
+STRATEGIES = ("coat", "info", "random")
+LIKELIHOODS = ("mean", "joint")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Rules:
+    """How prompts are built. The defaults are the paper's; `docs/method.md` explains each."""
+
+    strategy: str = "coat"
+    k_min: int = 2
+    k_max: int = 8
+    candidates: int = 20
+    shortlist: int | None = None
+    likelihood: str = "mean"
+    max_prompt_tokens: int = 3072
+    max_target_tokens: int = 64
+
+    def __post_init__(self) -> None:
+        for name, allowed in (("strategy", STRATEGIES), ("likelihood", LIKELIHOODS)):
+            if getattr(self, name) not in allowed:
+                raise CoatError(f"The {name} must be one of {', '.join(allowed)}, not {getattr(self, name)!r}.")
+        if not 1 <= self.k_min <= self.k_max:
+            raise CoatError(f"k must run upwards from at least 1, not from {self.k_min} to {self.k_max}.")
+        if self.candidates < self.k_min:
+            raise CoatError(f"{self.candidates} candidates can't give {self.k_min} demonstrations. Ask for more.")
+        for name in ("shortlist", "max_prompt_tokens", "max_target_tokens"):
+            if getattr(self, name) is not None and getattr(self, name) < 1:
+                raise CoatError(f"{name} must be at least 1, not {getattr(self, name)}.")

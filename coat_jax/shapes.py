@@ -1,0 +1,37 @@
+"""The few array shapes that get compiled, and padding to them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+
+def length_bucket(length: int, per_doubling: int, shortest: int = 128) -> int:
+    """The next of `per_doubling` evenly spaced lengths between one power of two and the next.
+
+    >>> [length_bucket(n, 4) for n in (5, 129, 600, 3072)]
+    [128, 160, 640, 3072]
+    """
+    if length <= shortest:
+        return shortest
+    step = 2 ** ((length - 1).bit_length() - 1) // per_doubling
+    return round_up(length, step)
+
+
+def target_bucket(length: int, shortest: int) -> int:
+    """Most targets are a few tokens long, so the buckets are far apart: 8, 16, 64, 256 and so on."""
+    bucket = shortest
+    while bucket < length:
+        bucket = 16 if bucket < 16 else bucket * 4
+    return bucket
+
+
+def round_up(value: int, multiple: int) -> int:
+    return -(-value // multiple) * multiple
+
+
+def pad_rows(rows: Sequence[np.ndarray], count: int, length: int) -> np.ndarray:
+    """An int32 array `[count, length]` with the rows at its top left and zeros elsewhere."""
+    padded = np.zeros((count, length), np.int32)
+    for i, row in enumerate(rows):
+        padded[i, : len(row)] = row
+    return padded

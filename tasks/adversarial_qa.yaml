@@ -1,0 +1,17 @@
+version: 1
+name: adversarial_qa
+description: Questions written to beat a model (Bartolo et al., 2020), grouped by their first word.
+obtain: >-
+  Unpack https://dl.fbaipublicfiles.com/dynabench/qa/aqa_v1.0.zip into its adversarial_qa folder, or put a JSONL export
+  of Hugging Face's adversarial_qa there.
+splits:
+  train:
+    file: [adversarial_qa/train.jsonl, adversarial_qa/combined/train.json, adversarial_qa/train.json]
+    max_context_chars: 2000
+  validation:
+    file: [adversarial_qa/validation.jsonl, adversarial_qa/combined/dev.json, adversarial_qa/dev.json]
+fields:
+  input: question
+  context: context
+  target: answers
+concept: first-word
