@@ -25,3 +25,10 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
     by_lower = {option.lower(): option for option in known}
     close = difflib.get_close_matches(name.lower(), by_lower, n=1)
     return f" Did you mean {by_lower[close[0]]!r}?" if close else ""
+
+
+def exit_report(error: Exception) -> tuple[str, int]:
+    """The message and the exit status: 128 + n after signal n, 1 when training diverges, and else 2."""
+    if isinstance(error, Interrupted):
+        return str(error), 128 + error.signal_number
+    return f"error: {error}", 1 if isinstance(error, TrainingDiverged) else 2

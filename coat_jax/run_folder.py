@@ -14,6 +14,7 @@ from coat_jax.errors import CoatError
 FORMAT_VERSION = 1
 METRICS, VALIDATION, PROMPTS = "metrics.jsonl", "validation.jsonl", "prompts.jsonl"
 CHECKPOINT_PREFIX = "checkpoint"
+_DISCARDED = ".discarded"
 
 
 def as_path(path: str | os.PathLike[str]) -> epath.Path:
@@ -95,6 +96,21 @@ class RunFolder:
         if not steps:
             raise CoatError(f"{self.path} has no checkpoint yet.")
         return self.checkpoint(best_step(row for row in self.read_log(VALIDATION) if row["step"] in steps) or steps[-1])
+
+    def prune_checkpoints(self) -> None:
+        """Keeps the latest two, so that one may be damaged, and the best as of each of them."""
+        steps, validations = self.steps(), self.read_log(VALIDATION)
+        latest = steps[-2:]
+        kept = {*latest, *(best_step(row for row in validations if row["step"] <= step) for step in latest)}
+        for path in [self.checkpoint(step) for step in steps if step not in kept]:
+            # Renamed first, so that a kill can't leave half a checkpoint under a whole one's name.
+            (path.rename(path.with_name(path.name + _DISCARDED)) if is_local(path) else path).rmtree()
+
+    def remove_unfinished(self) -> None:
+        """Removes what a kill left of a save or of a removal."""
+        for child in list(self.path.iterdir()):
+            if re.fullmatch(rf"{CHECKPOINT_PREFIX}_\d+({_DISCARDED}|\.orbax-checkpoint-tmp.*)", child.name):
+                child.rmtree()
 
     def read_log(self, name: str) -> list[dict[str, Any]]:
         """A log's rows, without a last line that a kill cut short."""

@@ -1,18 +1,21 @@
 """Finds the source that a name stands for: a task file, a data file, a built-in task or a registered SeqIO Task."""
 
+import dataclasses
 import importlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from coat_jax import paths
-from coat_jax.data.example import Source
+from coat_jax.data.example import Example, Source
 from coat_jax.data.records import Record
 from coat_jax.data.task_file import TaskSpec, builtin_tasks, load_task_file
-from coat_jax.data.task_source import TaskSource, file_source
+from coat_jax.data.task_source import DataOptions, TaskSource, file_source
+from coat_jax.data.text_files import read_lines
 from coat_jax.errors import CoatError
 
 _TASK_SUFFIXES = (".yaml", ".yml")
+_DATA_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".gz")
 
 
 def _read_tfds(name: str, split: str) -> Iterator[Record]:
@@ -25,30 +28,75 @@ def builtin_source(spec: TaskSpec, data_dir: str | os.PathLike[str] | None = Non
     return TaskSource(spec, (paths.data_dir(data_dir),), _read_tfds)
 
 
-def is_data_file(name: str) -> bool:
+def task_file_source(path: str | os.PathLike[str], data_dir: str | os.PathLike[str] | None = None) -> TaskSource:
+    """A user's task file. The files that it names are looked for beside it, then in the data folder."""
+    file = Path(path).expanduser()
+    return TaskSource(load_task_file(file), (file.parent, paths.data_dir(data_dir)), _read_tfds)
+
+
+def _is_data_file(name: str) -> bool:
     """Whether the name is meant as a bare data file rather than a task."""
-    suffixes = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".gz")
-    looks_like_file = Path(name).expanduser().is_file() or os.sep in name or name.lower().endswith(suffixes)
-    return looks_like_file and not name.lower().endswith(_TASK_SUFFIXES)
+    return os.path.exists(os.path.expanduser(name)) or os.sep in name or name.lower().endswith(_DATA_SUFFIXES)
 
 
-def open_source(name: str, data_dir: str | os.PathLike[str] | None = None, module: str | None = None) -> Source:
+def open_source(
+    name: str | os.PathLike[str],
+    data_dir: str | os.PathLike[str] | None = None,
+    options: DataOptions | None = None,
+    module: str | None = None,
+) -> Source:
     """The source. `module` is imported first, to register a SeqIO Task of the user's.
 
     A task file is read directly, by the reader that its SeqIO Task wraps, which spares importing TensorFlow.
     """
+    name, options = os.fspath(name), options or DataOptions()
     if module:
-        try:
-            importlib.import_module(module)
-        except ModuleNotFoundError as error:
-            raise CoatError(f"The task module {module} can't be imported ({error}). Put it on PYTHONPATH.") from error
+        import_task_module(module)
     if name.lower().endswith(_TASK_SUFFIXES):
-        path = Path(name).expanduser()
-        return TaskSource(load_task_file(path), (path.parent, paths.data_dir(data_dir)), _read_tfds)
+        return task_file_source(name, data_dir).with_options(options)
     if spec := builtin_tasks().get(name):
-        return builtin_source(spec, data_dir)
-    if is_data_file(name):
-        return file_source(name)
+        return builtin_source(spec, data_dir).with_options(options)
+    if _is_data_file(name):
+        return file_source(name).with_options(options)
     from coat_jax.tasks.seqio_source import SeqioSource
 
-    return SeqioSource.named(name)
+    return SeqioSource.named(name, options)
+
+
+def import_task_module(module: str) -> None:
+    try:
+        importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise CoatError(f"The module {module} can't be imported ({error}). Put it on PYTHONPATH.") from error
+
+
+def read_demonstrations(
+    name: str | os.PathLike[str], data_dir: str | None = None, options: DataOptions | None = None
+) -> tuple[list[Example], str]:
+    """The training split's examples, which need no concept here, and the source's instruction."""
+    source = open_source(name, data_dir, options)
+    if isinstance(source, TaskSource):
+        source = dataclasses.replace(source, roles=("input", "target"))
+    return list(source.examples("train")), source.instruction
+
+
+def read_inputs(arguments: Sequence[str], options: DataOptions | None = None) -> list[Example]:
+    """Inputs to answer. An argument is a data file, a `.txt` file with an input a line, or else an input itself."""
+    options = options or DataOptions()
+    inputs: list[Example] = []
+    for argument in arguments:
+        one_word_or_file = " " not in argument or os.path.exists(argument)
+        if one_word_or_file and argument.lower().endswith(".txt"):
+            lines = enumerate(read_lines(Path(argument), options.encoding), 1)
+            inputs += [Example(str(number), line.strip()) for number, line in lines if line.strip()]
+        elif os.path.isfile(argument) or (one_word_or_file and argument.lower().endswith(_DATA_SUFFIXES)):
+            inputs += dataclasses.replace(file_source(argument).with_options(options), roles=("input",)).examples(
+                "train"
+            )
+        elif argument.strip():
+            inputs.append(Example(str(len(inputs) + 1), argument.strip()))
+        else:
+            raise CoatError("An input is empty.")
+    if not inputs:
+        raise CoatError(f"There is no input in {', '.join(arguments)}.")
+    return inputs

@@ -73,7 +73,7 @@ class Tokenizer:
         self.size = fast.get_vocab_size()
         self._encode_word = lambda word: fast.encode(word, add_special_tokens=False).ids
         self._decode = lambda ids: fast.decode([i for i in ids if i < self.size], skip_special_tokens=False)
-        return [fast.id_to_token(i) for i in (PAD, EOS, UNKNOWN)]
+        return [str(fast.id_to_token(i)) for i in (PAD, EOS, UNKNOWN)]
 
     def _plain_ids(self, word: str) -> list[int]:
         """A literal `</s>` or `<pad>` in a text must not end or mask the prompt."""

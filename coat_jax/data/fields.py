@@ -140,6 +140,9 @@ def to_examples(
         if number == 1:
             chosen = _choose_names(record, spec, roles)
             names = {role: name for role, name in chosen.items() if role in ("id", "context", *roles)}
-        elif "context" not in names and (late := record.fields.keys() & _USUAL_NAMES["context"] - {*chosen.values()}):
-            raise CoatError(f"{record.where}: this row has {min(late)!r} but the first row hasn't. Give it to all rows.")
+            unexpected = set() if "context" in names else set(_USUAL_NAMES["context"]) - set(chosen.values())
+        elif late := unexpected.intersection(record.fields):
+            raise CoatError(
+                f"{record.where}: this row has {min(late)!r} but the first row hasn't. Give it to all rows."
+            )
         yield _example(record, number, names, spec)

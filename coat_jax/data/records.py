@@ -150,8 +150,8 @@ def _table(path: Path, encoding: str | None, delimiters: str, wanted: Collection
     if any(line.strip() for line in head[:skipped]):
         logger.info("%s: the header is on line %d; the lines above it are taken as a title.", path, skipped + 1)
     lines = itertools.islice(read_lines(path, encoding), skipped, None)
-    quoting = csv.QUOTE_NONE if delimiter == "\t" and not _quotes_are_syntax(path, encoding) else csv.QUOTE_MINIMAL
-    reader = csv.reader(lines, delimiter=delimiter, quoting=quoting, strict=True, skipinitialspace=True)
+    quote = None if delimiter == "\t" and not _quotes_are_syntax(path, encoding) else '"'
+    reader = csv.reader(lines, delimiter=delimiter, quotechar=quote, strict=True, skipinitialspace=True)
     where = f"{path}, line {skipped + 1}"
     try:
         header = [field_key(cell) for cell in next(reader)]

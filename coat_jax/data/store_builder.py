@@ -85,7 +85,9 @@ def _write(
             target_ids = tokenizer.encode(example.targets[0]) if example.targets else []
             if not (target_ids and example.concepts):
                 lacking = "concept" if target_ids else "target"
-                raise CoatError(f"{description}, id {example.id}: the {lacking} is empty. Fill it in or remove the row.")
+                raise CoatError(
+                    f"{description}, id {example.id}: the {lacking} is empty. Fill it in or remove the row."
+                )
             unknown.add(example, text_ids + target_ids)
             row = array("i", before + text_ids + after + target_ids)
             text = json.dumps([example.id, example.input, example.targets], ensure_ascii=False).encode()
@@ -111,7 +113,7 @@ def _write(
         "text_offsets": text_offsets,
         "concept_ids": concept_ids,
         "concept_offsets": concept_offsets,
-        "members": owners[np.lexsort((np.diff(token_offsets)[owners], concept_ids))],
+        "members": owners[np.lexsort((np.diff(token_offsets)[owners], np.asarray(concept_ids)))],
         "member_offsets": np.concatenate([[0], np.cumsum(np.bincount(concept_ids))]),
     }
     for name, values in arrays.items():

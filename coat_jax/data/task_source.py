@@ -11,11 +11,29 @@ from typing import Any
 from coat_jax.data import fields, generator
 from coat_jax.data.example import Example
 from coat_jax.data.records import Record, read_records
-from coat_jax.data.task_file import Fields, Split, TaskSpec
+from coat_jax.data.task_file import Split, TaskSpec
 from coat_jax.data.text_files import require_file
 from coat_jax.errors import CoatError
 
 logger = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DataOptions:
+    """What a flag or a gin macro can say about data, without a task file or on top of one."""
+
+    validation_file: str | None = None
+    concept: str | None = None
+    input_field: str | None = None
+    context_field: str | None = None
+    target_field: str | None = None
+    instruction: str | None = None
+    encoding: str | None = None
+    max_context_chars: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.max_context_chars is not None and self.max_context_chars < 1:
+            raise CoatError(f"max_context_chars must be at least 1, not {self.max_context_chars}.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,10 +60,17 @@ class TaskSource:
     def splits(self) -> tuple[str, ...]:
         return tuple(self.spec.splits)
 
-    def with_context_limit(self, max_chars: int) -> "TaskSource":
-        """The source with one limit on every split, in place of the task's own."""
-        splits = {n: split.model_copy(update={"max_context_chars": max_chars}) for n, split in self.spec.splits.items()}
-        return dataclasses.replace(self, spec=self.spec.model_copy(update={"splits": splits}))
+    def with_options(self, options: DataOptions) -> "TaskSource":
+        """The source with those of the options that are set in place of the task's own."""
+        splits = dict(self.spec.splits)
+        if options.validation_file:
+            splits["validation"] = Split(file=(os.path.abspath(os.path.expanduser(options.validation_file)),))
+        if limit := options.max_context_chars:
+            splits = {name: split.model_copy(update={"max_context_chars": limit}) for name, split in splits.items()}
+        named = {role: name for role in ("input", "context", "target") if (name := getattr(options, f"{role}_field"))}
+        changes = {"splits": splits, "fields": self.spec.fields.model_copy(update=named)}
+        changes |= {key: value for key in ("concept", "encoding", "instruction") if (value := getattr(options, key))}
+        return dataclasses.replace(self, spec=self.spec.model_copy(update=changes))
 
     def _split(self, split: str) -> Split:
         if split not in self.spec.splits:
@@ -93,7 +118,9 @@ class TaskSource:
         if kept == 0:
             raise CoatError(f"{self.describe(split)} has no context under {limit} characters. Raise MAX_CONTEXT_CHARS.")
         if kept < total:
-            logger.info("%s: %d of %d rows have a context under %d characters.", self.describe(split), kept, total, limit)
+            logger.info(
+                "%s: %d of %d rows have a context under %d characters.", self.describe(split), kept, total, limit
+            )
 
     def fingerprint(self, split: str) -> Any:
         origin = self._split(split).model_dump(exclude={"file"})
@@ -107,19 +134,6 @@ class TaskSource:
         return [self.spec.model_dump(exclude={"name", "description", "obtain", "splits"}), origin]
 
 
-def file_source(
-    train: str | os.PathLike[str],
-    validation: str | os.PathLike[str] | None = None,
-    *,
-    concept: str | None = None,
-    encoding: str | None = None,
-    instruction: str = "",
-    **field_names: str | None,
-) -> TaskSource:
-    """A source over bare files. `field_names` may name the `id`, `input`, `context` and `target` fields."""
-    files = {"train": train} | ({"validation": validation} if validation else {})
-    splits = {split: Split(file=(os.fspath(path),)) for split, path in files.items()}
-    names = Fields(**field_names)
-    return TaskSource(
-        TaskSpec(name="file", splits=splits, fields=names, concept=concept, encoding=encoding, instruction=instruction)
-    )
+def file_source(path: str | os.PathLike[str]) -> TaskSource:
+    """A source whose training split is a bare data file."""
+    return TaskSource(TaskSpec(name="file", splits={"train": Split(file=(os.fspath(path),))}))

@@ -6,8 +6,14 @@ from typing import Any
 
 from coat_jax.errors import CoatError
 
+PAPER_MODEL = "google/mt5-large"
 DTYPES = ("float32", "bfloat16")
 ACTIVATIONS = ("relu", "gelu", "gelu_new", "silu")
+
+
+def device_dtype(dtype: str, platform: str) -> str:
+    """Resolves "auto": bfloat16 on an accelerator, float32 on a CPU."""
+    return dtype if dtype != "auto" else "float32" if platform == "cpu" else "bfloat16"
 
 
 def check_dtype(dtype: str) -> None:
@@ -55,28 +61,6 @@ class T5Config:
         """The fields that belong to the weights, without those that only say how to run them."""
         how_to_run = ("dtype", "dropout_rate", "remat", "query_block")
         return {name: value for name, value in dataclasses.asdict(self).items() if name not in how_to_run}
-
-
-def _mt5(d_model: int, d_ff: int, heads: int, layers: int) -> T5Config:
-    return T5Config(
-        vocab_size=250_112,
-        d_model=d_model,
-        d_ff=d_ff,
-        num_heads=heads,
-        num_layers=layers,
-        num_decoder_layers=layers,
-        model_type="mt5",
-    )
-
-
-# Lets a recipe be sized without a download.
-MT5_CONFIGS = {
-    "google/mt5-small": _mt5(512, 1024, 6, 8),
-    "google/mt5-base": _mt5(768, 2048, 12, 12),
-    "google/mt5-large": _mt5(1024, 2816, 16, 24),
-    "google/mt5-xl": _mt5(2048, 5120, 32, 24),
-    "google/mt5-xxl": _mt5(4096, 10240, 64, 24),
-}
 
 
 def from_hugging_face(raw: Mapping[str, Any], name: str) -> T5Config:

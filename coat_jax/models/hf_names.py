@@ -95,4 +95,6 @@ def params_from_hugging_face(
 
 def params_to_hugging_face(config: T5Config, params: Params) -> dict[str, np.ndarray]:
     flat = traverse_util.flatten_dict(params, sep="/")
-    return {name: np.ascontiguousarray(_reorient(path, np.asarray(flat[path]))) for path, name in _names(config).items()}
+    return {
+        name: np.ascontiguousarray(_reorient(path, np.asarray(flat[path]))) for path, name in _names(config).items()
+    }

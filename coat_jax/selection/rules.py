@@ -6,6 +6,7 @@ from coat_jax.errors import CoatError
 
 STRATEGIES = ("coat", "info", "random")
 LIKELIHOODS = ("mean", "joint")
+DEFAULT_SCORER_MEMORY_MB = 4096
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

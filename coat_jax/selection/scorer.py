@@ -18,9 +18,8 @@ from coat_jax.errors import CoatError
 from coat_jax.layout import PmapLayout, RowFunction, RowLayout
 from coat_jax.models.config import T5Config
 from coat_jax.models.t5 import T5, Params, apply, log_prob_of
+from coat_jax.selection.rules import DEFAULT_SCORER_MEMORY_MB
 from coat_jax.shapes import length_bucket, pad_rows, target_bucket
-
-DEFAULT_MEMORY_MB = 4096
 
 # A prompt's ids and its target's, each with its EOS.
 Pair = tuple[np.ndarray, np.ndarray]
@@ -80,11 +79,15 @@ class Scorer:
     `memory_mb` bounds a device's working memory, beside the weights.
     """
 
-    def __init__(self, config: T5Config, layout: RowLayout | None = None, memory_mb: int = DEFAULT_MEMORY_MB) -> None:
+    def __init__(
+        self, config: T5Config, layout: RowLayout | None = None, memory_mb: int = DEFAULT_SCORER_MEMORY_MB
+    ) -> None:
         self.layout = layout or PmapLayout()
         self._memory_mb = memory_mb
         self._sizes = _CPU if self.layout.platform == "cpu" else _ACCELERATOR
-        self.module = T5(dataclasses.replace(config, dropout_rate=0.0, remat=False, query_block=self._sizes.query_block))
+        self.module = T5(
+            dataclasses.replace(config, dropout_rate=0.0, remat=False, query_block=self._sizes.query_block)
+        )
         self._encode, self._decode = map(self.layout.map_rows, scoring_programs(self.module))
 
     def call_shape(self, prompt_length: int, target_length: int) -> tuple[int, int]:

@@ -1,0 +1,33 @@
+# Each target sets up .venv first. EXTRAS adds to it, as in `make test EXTRAS=torch` or `make install EXTRAS=cuda`.
+PYTHON ?= $(shell for p in python3 python3.12 python3.11; do \
+	$$p -c 'import sys; sys.exit(sys.version_info[:2] not in ((3, 11), (3, 12)))' 2>/dev/null && echo $$p && break; done)
+VENV ?= .venv
+EXTRAS ?=
+
+BIN := $(VENV)/bin
+comma := ,
+ALL_EXTRAS := dev$(if $(EXTRAS),$(comma)$(EXTRAS))
+INSTALLED := $(VENV)/.installed-$(subst $(comma),-,$(ALL_EXTRAS))
+
+.PHONY: install demo test lint
+
+install: $(INSTALLED)
+
+$(BIN)/pip:
+	@test -n "$(PYTHON)" || { echo "coat_jax needs Python 3.11 or 3.12. Name one with PYTHON=..." >&2; exit 2; }
+	$(PYTHON) -m venv $(VENV)
+
+$(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[$(ALL_EXTRAS)]'
+	touch $@
+
+demo: install
+	$(BIN)/coat demo
+
+test: install
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy

@@ -1,0 +1,44 @@
+"""Write CoAT's training prompts as JSONL under fixed weights, for any trainer. The same command resumes."""
+
+import argparse
+
+from coat_jax.cli import flags
+from coat_jax.data.prompt import FORMATS
+from coat_jax.selection.rules import Rules
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", metavar="FILE", help=flags.DATA_HELP)
+    parser.add_argument("--model", required=True, help=flags.MODEL_HELP)
+    parser.add_argument("--out", required=True, metavar="F.jsonl")
+    parser.add_argument("--split", default="train", help="of a task (default: train)")
+    parser.add_argument("--limit", type=flags.positive, metavar="N", help="stop after N prompts")
+    parser.add_argument("--scores", action="store_true", help="score the picks of info and random too")
+    flags.add_running(parser)
+    flags.add_reading(parser)
+    flags.add_selection(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    rules = Rules(**flags.given_fields(args, Rules), **flags.k_range(args))
+    from coat_jax.cli.display import Progress, console
+    from coat_jax.data.task_source import DataOptions
+    from coat_jax.sources import open_source
+
+    source = open_source(args.data, args.data_dir, DataOptions(**flags.given_fields(args, DataOptions)))
+    source.describe(args.split)
+    from coat_jax.models.loading import open_model
+    from coat_jax.selection.construct import Construction
+
+    construction = Construction(
+        source,
+        open_model(args.model, args.tokenizer),
+        rules,
+        seed=args.random_seed or 0,
+        prompt_format=FORMATS.get(args.prompt_format),
+        **flags.given(args, ["split", "limit", "scores", "dtype", "allow_unknown", "scorer_memory_mb"]),
+    )
+    with Progress("Constructing") as bar:
+        bar.start(len(construction))
+        path = construction.write(args.out, bar.update)
+    console.print(f"Wrote {len(construction)} prompts to {path}.")

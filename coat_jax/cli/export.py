@@ -1,0 +1,22 @@
+"""Write a model as a Hugging Face folder, with safetensors and its tokenizer."""
+
+import argparse
+from pathlib import Path
+
+from coat_jax.cli import flags
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help=flags.MODEL_HELP)
+    parser.add_argument("--out", required=True, metavar="DIR", help="a new or empty folder")
+    flags.add_tokenizer(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from coat_jax.cli.display import console
+    from coat_jax.models.export import export_model, require_free
+    from coat_jax.models.loading import open_model
+
+    files = open_model(args.model, args.tokenizer)
+    require_free(Path(args.out).expanduser())
+    console.print(f"Exported {files.name} to {export_model(files.load(), args.out)}.")

@@ -1,0 +1,80 @@
+"""Flags that several commands share. An unset flag is None, so that each default lives in one place."""
+
+import argparse
+import dataclasses
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from coat_jax.data.prompt import FORMATS
+from coat_jax.errors import CoatError
+from coat_jax.selection.rules import LIKELIHOODS, STRATEGIES, Rules
+
+MODEL_HELP = "a Hugging Face name or folder, a run folder (its best checkpoint) or a T5X checkpoint"
+DATA_HELP = "a JSONL, JSON, SQuAD-layout, CSV or TSV file, a task file, or a task's name"
+
+
+def at_least(minimum: int) -> Callable[[str], int]:
+    def whole_number(text: str) -> int:
+        if not text.lstrip("-").isdecimal() or int(text) < minimum:
+            raise argparse.ArgumentTypeError(f"must be a whole number from {minimum} up, not {text!r}")
+        return int(text)
+
+    return whole_number
+
+
+positive = at_least(1)
+
+
+def given(args: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(args, name, None)) is not None}
+
+
+def given_fields(args: argparse.Namespace, kind: type) -> dict[str, Any]:
+    """The flags that were given among a dataclass's fields."""
+    return given(args, [field.name for field in dataclasses.fields(kind)])
+
+
+def add_tokenizer(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--tokenizer", metavar="MODEL", help="where to take one from, for a bare T5X checkpoint")
+
+
+def add_running(parser: argparse.ArgumentParser) -> None:
+    add_tokenizer(parser)
+    parser.add_argument("--dtype", help="float32 or bfloat16 (default: float32 on a CPU, else bfloat16)")
+    for part in ("prompt", "target"):
+        default = getattr(Rules, f"max_{part}_tokens")
+        parser.add_argument(f"--max-{part}-tokens", type=positive, metavar="N", help=f"(default: {default})")
+
+
+def add_reading(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("reading data")
+    group.add_argument("--data-dir", metavar="DIR", help="where tasks' files are (default: $COAT_DATA_DIR, or ./data)")
+    for role, usual in (("input", "input, question"), ("context", "context, passage"), ("target", "target, answer")):
+        group.add_argument(f"--{role}-field", metavar="FIELD", help=f"(default: a usual name, such as {usual})")
+    group.add_argument("--instruction", metavar="TEXT", help="a line to put before each prompt")
+    group.add_argument("--encoding", help="(default: UTF-8, or what a byte-order mark says)")
+
+
+def add_selection(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("selection")
+    add = group.add_argument
+    add("--concept", metavar="FIELD", help="a field, or first-word (default: `concept`, or a question's first word)")
+    add("--strategy", choices=STRATEGIES, help=f"(default: {Rules.strategy})")
+    add("--k", metavar="N", help=f"demonstrations a prompt, or a range (default: {Rules.k_min}-{Rules.k_max})")
+    add("--candidates", type=positive, metavar="N", help=f"candidates a sample (default: {Rules.candidates})")
+    add("--shortlist", type=positive, metavar="N", help="after round 1, score only the N lowest (default: all)")
+    add("--likelihood", choices=LIKELIHOODS, help=f"(default: {Rules.likelihood})")
+    add("--seed", type=at_least(0), dest="random_seed", metavar="N", help="(default: 0)")
+    add("--prompt-format", choices=FORMATS, help="(default: the model's own, or paper)")
+    add("--max-context-chars", type=positive, metavar="N", help="use only rows whose context is shorter")
+    add("--allow-unknown", action="store_const", const=True, help="go on when over 10%% of the tokens are unknown")
+    add("--scorer-memory-mb", type=positive, metavar="N", help="the scorer's working memory on each device")
+
+
+def k_range(args: argparse.Namespace) -> dict[str, Any]:
+    if args.k is None:
+        return {}
+    low, dash, high = args.k.replace("..", "-").partition("-")
+    if not (low.isdecimal() and (high.isdecimal() or not dash)):
+        raise CoatError(f"--k takes a number such as 3 or a range such as 2-8, not {args.k!r}.")
+    return {"k_min": int(low), "k_max": int(high or low)}

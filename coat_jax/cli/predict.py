@@ -1,0 +1,53 @@
+"""Answer new inputs from a few demonstrations, as one JSON object a line."""
+
+import argparse
+import contextlib
+import json
+import sys
+from pathlib import Path
+
+from coat_jax.cli import flags
+from coat_jax.errors import CoatError
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("inputs", nargs="+", metavar="INPUTS", help="a data file, a .txt file with an input a line, or texts in quotes")
+    add("--model", required=True, help=flags.MODEL_HELP)
+    add("--demos", metavar="FILE", help="inputs with their targets, shown in the file's order (default: none)")
+    add("--k", type=flags.at_least(0), metavar="N", help="show at most N of them (default: all that fit)")
+    add("--out", metavar="F.jsonl", help="(default: standard output)")
+    add("--batch-size", type=flags.positive, metavar="N", help="prompts on a device at once")
+    flags.add_running(parser)
+    flags.add_reading(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from coat_jax.cli.display import Progress
+    from coat_jax.data.task_source import DataOptions
+    from coat_jax.sources import read_demonstrations, read_inputs
+
+    if args.out and Path(args.out).resolve() in {Path(name).resolve() for name in [*args.inputs, args.demos or ""]}:
+        raise CoatError(f"{args.out} is an input. Write the answers to another file.")
+    options = DataOptions(**flags.given_fields(args, DataOptions))
+    demonstrations, instruction = (
+        read_demonstrations(args.demos, args.data_dir, options) if args.demos else ([], options.instruction or "")
+    )
+    inputs = read_inputs(args.inputs, options)
+    from coat_jax.models.loading import load_model
+    from coat_jax.predict import predict
+
+    settings = flags.given(args, ["k", "max_prompt_tokens", "max_target_tokens", "batch_size", "dtype"])
+    answers = predict(
+        load_model(args.model, args.tokenizer), demonstrations, inputs, instruction=instruction, **settings
+    )
+    with contextlib.ExitStack() as stack:
+        out = stack.enter_context(open(args.out, "w", encoding="utf-8")) if args.out else sys.stdout
+        # On a terminal the answers themselves show the progress, and a bar would be drawn over them.
+        bar = None if out.isatty() else stack.enter_context(Progress("Answering"))
+        if bar:
+            bar.start(len(inputs))
+        for done, record in enumerate(answers, 1):
+            print(json.dumps(record, ensure_ascii=False), file=out, flush=True)
+            if bar:
+                bar.update(done)

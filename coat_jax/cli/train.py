@@ -1,0 +1,84 @@
+"""Train with CoAT, from gin files or on your own file. The same command resumes a run."""
+
+import argparse
+import ast
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from coat_jax.cli import flags
+from coat_jax.errors import CoatError
+
+if TYPE_CHECKING:
+    from coat_jax.training.recipe import Recipe
+    from coat_jax.training.run import Outcome
+
+
+def rewrite_gin_flags(argv: Sequence[str]) -> list[str]:
+    """T5X's `--gin.NAME=VALUE` as a binding. Unlike T5X, it lets text do without a second pair of quotes."""
+
+    def rewrite(flag: str) -> str:
+        name, _, value = flag.removeprefix("--gin.").partition("=")
+        try:
+            ast.literal_eval(value)
+        except (ValueError, SyntaxError):
+            value = value if value.startswith(("%", "@", "{", "'", '"')) or not value else repr(value)
+        return f"--gin_bindings={name} = {value}"
+
+    return [rewrite(flag) if flag.startswith("--gin.") else flag for flag in argv]
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--gin_file", "--gin-file", action="append", default=[], metavar="F", help="a recipe; later files override")
+    add("--gin_bindings", action="append", default=[], metavar="'NAME = VALUE'", help="also written --gin.NAME=VALUE")
+    add("--gin_search_paths", default="", metavar="DIR,DIR", help="folders to look for gin files in")
+    add("--data", dest="mixture_or_task_name", metavar="FILE", help=flags.DATA_HELP)
+    add("--model", dest="pretrained_model", metavar="MODEL", help=flags.MODEL_HELP)
+    add("--out", dest="model_dir", metavar="DIR", help="the run folder")
+    add("--validation", dest="validation_file", metavar="FILE", help="(default: a tenth of the data, by passage)")
+    add("--steps", dest="train_steps", type=flags.positive, metavar="N", help="(default: ten epochs, or an early stop)")
+    add("--batch-size", type=flags.positive, metavar="N", help="samples an update (default: the paper's)")
+    add("--microbatch-size", type=flags.positive, metavar="N", help="samples on a device at once")
+    add("--lr", dest="learning_rate", type=float, metavar="X", help="the peak learning rate (default: stage 1's)")
+    add("--save-every", dest="save_period", type=flags.positive, metavar="N", help="updates between checkpoints")
+    add("--eval-every", dest="eval_period", type=flags.positive, metavar="N", help="updates between validations")
+    flags.add_running(parser)
+    flags.add_reading(parser)
+    flags.add_selection(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    needed = {"--data": args.mixture_or_task_name, "--model": args.pretrained_model, "--out": args.model_dir}
+    if not args.gin_file and (missing := [flag for flag, value in needed.items() if not value]):
+        raise CoatError(f"Give --gin_file, or --data, --model and --out. Missing: {', '.join(missing)}.")
+    from coat_jax.training.gin_files import load_recipe
+    from coat_jax.training.recipe import Recipe
+
+    overrides = flags.given(args, Recipe.setting_names()) | flags.k_range(args)
+    if args.pretrained_model:
+        overrides |= {"initial_checkpoint_path": None, "random_model": None}
+    bindings = args.gin_bindings if args.gin_file else ["FIT_TO_DATA = True", *args.gin_bindings]
+    outcome = train_with_progress(load_recipe(args.gin_file, bindings, overrides, args.gin_search_paths.split(",")))
+    folder = shlex.quote(outcome.model_dir.rstrip("/"))
+    print(f"{outcome.describe()}\nTo write it as a Hugging Face folder: coat export {folder} --out {folder}/exported")
+
+
+def train_with_progress(recipe: "Recipe") -> "Outcome":
+    from coat_jax.cli.display import Progress, console
+    from coat_jax.training.embedded import train
+
+    with Progress("Training") as bar:
+
+        def on_start(fitted: "Recipe", step: int) -> None:
+            console.print(
+                f"Up to {fitted.train_steps} updates of {fitted.batch_size} samples at rate {fitted.learning_rate:g}; "
+                f"warm-up {fitted.warmup_steps}, validation every {fitted.eval_period}, patience {fitted.patience}. "
+                "The first ones are slow while programs compile."
+            )
+            bar.start(fitted.train_steps, step)
+
+        def on_update(row: Mapping[str, Any]) -> None:
+            bar.update(row["step"], f"loss {row['loss']:.3f}")
+
+        return train(recipe, on_start, on_update)

@@ -1,0 +1,89 @@
+"""The arguments of `t5x.eval.evaluate`, made from the macros of `coat_eval.gin`."""
+
+import dataclasses
+import functools
+import os
+from typing import Any
+
+import gin
+import jax
+import numpy as np
+from t5x import utils
+
+from coat_jax import tasks
+from coat_jax.errors import CoatError
+from coat_jax.models.config import device_dtype
+from coat_jax.models.loading import Model, open_model
+from coat_jax.run_folder import as_path, checkpoint_step
+from coat_jax.selection.rules import Rules
+from coat_jax.sources import import_task_module
+from coat_jax.t5x_engine import inference, placement
+from coat_jax.t5x_engine.messages import plain_errors
+from coat_jax.t5x_engine.model import CoatModel
+from coat_jax.training.recipe import Recipe
+
+
+@dataclasses.dataclass(frozen=True)
+class _Settings:
+    checkpoint_path: str = ""
+    eval_output_dir: str = ""
+    mixture_or_task_name: str = ""
+    mixture_or_task_module: str | None = None
+    split: str = "validation"
+    data_dir: str | None = None
+    tokenizer: str | None = None
+    infer_eval_examples: int | None = None
+    max_target_tokens: int = Rules.max_target_tokens
+    dtype: str = "auto"
+    num_partitions: int = 1
+    split_weights_over_data: bool = False
+
+
+class _Restorer:
+    """Stands in for T5X's checkpoint manager, so that any model that `coat` opens can be evaluated.
+
+    T5X's own would also clear away the unfinished checkpoint of a run that is still training.
+    """
+
+    def __init__(self, model: Model, step: int, *, train_state: Any, partitioner: Any, **_: Any) -> None:
+        layout = placement.mesh_layout(partitioner, partitioner.get_mesh_axes(train_state).params)
+        self._state = train_state.replace(step=np.int32(step), params=placement.put_params(layout, model.params))
+
+    def restore(self, **_: Any) -> Any:
+        return self._state
+
+
+@functools.cache
+def _arguments() -> dict[str, Any]:
+    own = [field.name for field in dataclasses.fields(_Settings)]
+    # A hardware file may be added here too, so training's macros are allowed, and have no effect.
+    given = inference.parsed_macros().settings([*own, *Recipe.setting_names()])
+    settings = _Settings(**{name: value for name, value in given.items() if name in own})
+    for name in ("checkpoint_path", "eval_output_dir", "mixture_or_task_name"):
+        if not getattr(settings, name):
+            raise CoatError(f"{name.upper()} must be set.")
+    if settings.mixture_or_task_module:
+        import_task_module(settings.mixture_or_task_module)
+    files = open_model(settings.checkpoint_path, settings.tokenizer)
+    tasks.use_model(files)
+    tasks.use_data_dir(settings.data_dir)
+    model = files.load()
+    config = dataclasses.replace(model.config, dtype=device_dtype(settings.dtype, jax.default_backend()))
+    partitioner = placement.Partitioner(config, settings.num_partitions, settings.split_weights_over_data)
+    restorer = functools.partial(_Restorer, model, checkpoint_step(as_path(files.name)) or 0)
+    return {
+        "model": CoatModel(config, settings.max_target_tokens, None),
+        "partitioner": partitioner,
+        "output_dir": os.path.expanduser(settings.eval_output_dir),
+        "dataset_cfg": inference.dataset_config(settings.mixture_or_task_name, settings.split, partitioner),
+        "restore_checkpoint_cfg": utils.RestoreCheckpointConfig(
+            files.name, "specific", checkpoint_manager_cls=restorer
+        ),
+        "inference_evaluator_cls": inference.evaluator(settings.infer_eval_examples),
+    }
+
+
+def argument() -> Any:
+    """The argument that the gin scope names, as in `@model/eval_arguments.argument()`."""
+    with plain_errors():
+        return _arguments()[gin.current_scope()[-1]]

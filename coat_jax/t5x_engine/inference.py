@@ -1,0 +1,39 @@
+"""What `t5x.train` and `t5x.eval` both need to run SeqIO's evaluator."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import gin
+import jax
+import seqio
+from t5x import utils
+
+from coat_jax import tasks
+from coat_jax.errors import CoatError, did_you_mean
+from coat_jax.t5x_engine.messages import plain_errors
+from coat_jax.training.gin_files import Macros
+
+
+def parsed_macros() -> Macros:
+    """The macros of the gin files and flags that T5X was started with."""
+    macros = Macros(under_t5x=True)
+    macros.read(gin.config_str(), "The gin configuration")
+    return macros
+
+
+def dataset_config(name: str, split: str, partitioner: Any) -> Any:
+    """A registered Task or Mixture, or a task file, with prompts that are never trimmed."""
+    if name.endswith((".yaml", ".yml")):
+        name = f"{tasks.register_task_file(name).name}_few_shot"
+    scored = [task for task in seqio.TaskRegistry.names() if seqio.TaskRegistry.get(task).metric_objs]
+    known = [*scored, *seqio.MixtureRegistry.names()]
+    if name not in known:
+        raise CoatError(f"{name} isn't a registered task with metrics.{did_you_mean(f'{name}_few_shot', known)}")
+    rows = partitioner.data_mesh_size * (4 if jax.default_backend() == "cpu" else 8)
+    return utils.DatasetConfig(name, None, split, rows, shuffle=False, seed=0)
+
+
+def evaluator(examples: int | None) -> Callable[..., seqio.Evaluator]:
+    loggers = (seqio.PyLoggingLogger, seqio.TensorBoardLogger, seqio.JSONLogger) if jax.process_index() == 0 else ()
+    return plain_errors()(functools.partial(seqio.Evaluator, num_examples=examples, logger_cls=loggers))

@@ -1,0 +1,18 @@
+"""Gives a run under T5X the messages and exit statuses of `coat`."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+
+from coat_jax.errors import CoatError, Interrupted, TrainingDiverged, exit_report
+
+
+@contextlib.contextmanager
+def plain_errors() -> Iterator[None]:
+    """Exits with one message, where gin and T5X would bury it in a traceback."""
+    try:
+        yield
+    except (CoatError, TrainingDiverged, Interrupted) as error:
+        message, status = exit_report(error)
+        print(message, file=sys.stderr, flush=True)
+        raise SystemExit(status) from None

@@ -1,0 +1,96 @@
+"""The arguments of `t5x.train.train`, made from the recipe. `train.gin` binds each with `argument`."""
+
+import atexit
+import contextlib
+import functools
+import os
+from typing import Any
+
+import gin
+import jax
+import numpy as np
+import tensorflow as tf
+from t5x import train_state, utils
+
+from coat_jax import tasks
+from coat_jax.errors import CoatError
+from coat_jax.models import t5x_files
+from coat_jax.t5x_engine import inference, placement
+from coat_jax.t5x_engine.messages import plain_errors
+from coat_jax.t5x_engine.model import CoatModel
+from coat_jax.t5x_engine.trainer import CoatTrainer
+from coat_jax.tasks.few_shot import register_few_shot
+from coat_jax.training.job import Job, locked, prepare
+from coat_jax.training.optimizer import make_optimizer
+from coat_jax.training.recipe import Recipe
+from coat_jax.training.signals import stop_requests
+
+VALIDATION_TASK = "coat_validation"
+
+
+class _Initializer(utils.TrainStateInitializer):
+    """Starts a new run from the job's weights, with a fresh optimiser and step count."""
+
+    def __init__(self, job: Job, **t5x_arguments: Any) -> None:
+        super().__init__(**t5x_arguments)
+        self._job, self._optimizer = job, t5x_arguments["optimizer_def"]
+
+    def from_scratch(self, init_rng: jax.Array) -> Any:
+        axes, names = self.train_state_axes, self.global_train_state_shape.params_axes
+
+        def create(params: Any) -> Any:
+            return train_state.FlaxOptimTrainState.create(self._optimizer, {"params": params, "params_axes": names})
+
+        layout = placement.mesh_layout(self._partitioner, axes.params)
+        params = placement.put_params(layout, self._job.take_initial_params())
+        return self._partitioner.partition(create, (axes.params,), axes, donate_argnums=(0,))(params)
+
+
+def _placeholder_dataset(config: Any, shard: int, shards: int, converter: Any) -> tf.data.Dataset:
+    """T5X wants an iterator to take shapes from, and the trainer reads none."""
+    return tf.data.Dataset.from_tensors({"unused": np.zeros((config.batch_size // shards, 1), np.int32)}).repeat()
+
+
+def parsed_recipe() -> Recipe:
+    return Recipe.from_settings(inference.parsed_macros().settings(Recipe.setting_names()))
+
+
+@functools.cache
+def _arguments() -> dict[str, Any]:
+    # T5X's `train` has no hook around it, so the folder's lock and the signal handlers last as long as the process.
+    held = contextlib.ExitStack()
+    atexit.register(held.close)
+    recipe = parsed_recipe()
+    held.enter_context(locked(recipe))
+    job = prepare(recipe)
+    recipe, step = job.recipe, max(job.folder.steps(), default=0)
+    if step > recipe.train_steps:
+        raise CoatError(f"{recipe.model_dir} is at update {step}, past TRAIN_STEPS = {recipe.train_steps}.")
+    partitioner = placement.Partitioner(job.config, recipe.num_partitions, recipe.split_weights_over_data)
+
+    tasks.use_model(job.model_files)
+    tasks.use_data_dir(recipe.data_dir)
+    register_few_shot(VALIDATION_TASK, lambda: job.validation_episodes)
+    evaluated = inference.dataset_config(recipe.infer_eval_task or VALIDATION_TASK, "validation", partitioner)
+    return {
+        "model": CoatModel(job.config, recipe.rules.max_target_tokens, make_optimizer(recipe)),
+        "model_dir": os.fspath(t5x_files.absolute(job.folder.path)),
+        "partitioner": partitioner,
+        "total_steps": recipe.train_steps,
+        "random_seed": recipe.random_seed,
+        "trainer_cls": functools.partial(CoatTrainer, job, held.enter_context(stop_requests())),
+        "train_state_initializer_cls": functools.partial(_Initializer, job),
+        # Without a period T5X's loop saves nothing, but it still resumes from the latest checkpoint.
+        "checkpoint_cfg": utils.CheckpointConfig(save=utils.SaveCheckpointConfig(period=None)),
+        "train_dataset_cfg": utils.DatasetConfig("", {}, "train", partitioner.data_mesh_size, False, None),
+        "get_dataset_fn": _placeholder_dataset,
+        "infer_eval_dataset_cfg": evaluated if recipe.infer_eval_period else None,
+        "inference_evaluator_cls": inference.evaluator(recipe.infer_eval_examples),
+        "eval_period": recipe.infer_eval_period,
+    }
+
+
+def argument() -> Any:
+    """The argument that the gin scope names, as in `@model/train_arguments.argument()`."""
+    with plain_errors():
+        return _arguments()[gin.current_scope()[-1]]

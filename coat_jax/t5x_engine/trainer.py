@@ -1,0 +1,87 @@
+"""A T5X trainer whose updates are `Run`'s.
+
+T5X calls `train` for one update at a time. Batches come from the step number and the live weights, so T5X's iterator
+is never read. Saving is `Run`'s too, through T5X's checkpoint manager: T5X's own loop counts periods from the latest
+restart, and saves before it validates.
+"""
+
+import concurrent.futures
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+from t5x import checkpoints, trainer, utils
+
+from coat_jax.models import t5x_files
+from coat_jax.models.t5 import Params
+from coat_jax.t5x_engine import placement
+from coat_jax.t5x_engine.messages import plain_errors
+from coat_jax.training.job import Job
+from coat_jax.training.optimizer import learning_rate
+from coat_jax.training.run import Run
+
+
+class CoatTrainer(trainer.Trainer):
+    """Also the `Engine` of its `Run`."""
+
+    train_state: Any
+
+    def __init__(self, job: Job, stop_requested: Callable[[], int], **t5x_arguments: Any) -> None:
+        super().__init__(
+            **t5x_arguments, learning_rate_fn=lambda n: learning_rate(job.recipe, n), num_microbatches=None
+        )
+        axes, partitioner = self._train_state_axes, self._partitioner
+        self.layout = placement.mesh_layout(partitioner, axes.params)
+        self.scoring_layout = placement.scoring_layout(self.layout, self.params)
+        self.step = int(utils.get_local_data(self.train_state.step))
+        self._apply = partitioner.partition(
+            lambda state, gradient: state.apply_gradient(gradient, self._learning_rate_fn(state.step)),
+            (axes, axes.params),
+            axes,
+            donate_argnums=(0,),
+        )
+        self._checkpoints = checkpoints.OrbaxCheckpointManagerInterface(
+            os.fspath(t5x_files.absolute(job.folder.path)), self.train_state, partitioner
+        )
+        self._run = Run(job, self, stop_requested)
+        with plain_errors():
+            self._run.start()
+        self.stop_training = self._run.finished
+
+    @property
+    def params(self) -> Params:
+        params: Params = self.train_state.params
+        return params
+
+    def apply_gradient(self, gradient: Params) -> None:
+        self.train_state = jax.block_until_ready(self._apply(self.train_state, gradient))
+        self.step += 1
+
+    def save(self) -> None:
+        self.train_metrics_manager.flush()
+        self._checkpoints.save(self.train_state)
+        self._checkpoints.wait_until_finished()
+
+    def write_scalars(self, step: int, scalars: Mapping[str, float]) -> None:
+        self.train_metrics_manager.write_scalars(step, scalars)
+
+    def compile_train(self, batch: Any) -> None:
+        """Nothing to do: each length bucket is compiled when it is first met."""
+
+    def train(self, batch_iter: Any, num_steps: int, start_step: int | None = None) -> concurrent.futures.Future[Any]:
+        summary: concurrent.futures.Future[Any] = concurrent.futures.Future()
+        row: Mapping[str, Any] = {}
+        with plain_errors():
+            for _ in range(num_steps):
+                if not self._run.finished:
+                    row = self._run.advance()
+        self.stop_training = self._run.stopped_early
+        summary.set_result(row)
+        return summary
+
+    def close(self) -> None:
+        self._checkpoints.close()
+        super().close()
+        if jax.process_index() == 0:
+            print(self._run.outcome().describe())

@@ -1,0 +1,105 @@
+"""Any SeqIO Task with a `concept` feature as a source."""
+
+import dataclasses
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import seqio
+import tensorflow as tf
+
+from coat_jax.data.example import Example
+from coat_jax.data.task_source import DataOptions
+from coat_jax.errors import CoatError, did_you_mean
+from coat_jax.tasks.datasets import to_python
+
+
+def _texts(value: Any) -> tuple[str, ...]:
+    items = value if isinstance(value, list) else [value]
+    return tuple(dict.fromkeys(text for item in items if (text := str(item).strip())))
+
+
+def read_examples(
+    dataset: tf.data.Dataset, name: str, decode: Callable[[str, list[int]], str] | None = None
+) -> Iterator[Example]:
+    """The examples of a dataset with `inputs`, `targets` and `concept`, and optionally `id` and `context`."""
+    features = set(dataset.element_spec)
+    if missing := {"inputs", "targets", "concept"} - features:
+        raise CoatError(f"{name} lacks the feature {min(missing)!r}; it has {', '.join(sorted(features))}.")
+
+    def text(row: Mapping[str, Any], feature: str) -> str:
+        value = row.get(f"{feature}_pretokenized", row[feature])
+        if not isinstance(value, str):
+            if decode is None:
+                raise CoatError(f"{name}: {feature!r} must still be text. Pick demonstrations before tokenising.")
+            value = decode(feature, value)
+        return str(value).strip()
+
+    for number, row in enumerate(map(to_python, dataset.as_numpy_iterator()), 1):
+        example_id, context = str(row.get("id", number)), str(row.get("context", ""))
+        example = Example(example_id, text(row, "inputs"), (text(row, "targets"),), _texts(row["concept"]), context)
+        if not example.input:
+            raise CoatError(f"{name}, id {example.id}: the input is empty. Fill it in or filter the example out.")
+        yield example
+
+
+def content_hash(examples: Iterable[Example]) -> str:
+    """Code can change what a Task yields under the same name, so only its examples can key its cache."""
+    digest = hashlib.sha256()
+    for example in examples:
+        digest.update(repr(example).encode())
+    return digest.hexdigest()
+
+
+@dataclasses.dataclass(frozen=True)
+class SeqioSource:
+    """A `Source` over a Task's splits, read unshuffled and untrimmed."""
+
+    task: seqio.Task
+    options: DataOptions = dataclasses.field(default_factory=DataOptions)
+
+    @classmethod
+    def named(cls, name: str, options: DataOptions) -> "SeqioSource":
+        if name in seqio.MixtureRegistry.names():
+            raise CoatError(f"{name} is a Mixture. Concepts group the examples of one Task: name that instead.")
+        known = list(seqio.TaskRegistry.names())
+        if name not in known:
+            raise CoatError(
+                f"{name} isn't a file or a registered task.{did_you_mean(name, known)} "
+                "For a SeqIO Task of your own, name its module in MIXTURE_OR_TASK_MODULE."
+            )
+        given = {key for key, value in dataclasses.asdict(options).items() if value}
+        if unusable := given - {"instruction", "max_context_chars"}:
+            raise CoatError(f"{min(unusable).upper()} is for files. The SeqIO Task {name} must settle that itself.")
+        return cls(seqio.TaskRegistry.get(name), options)
+
+    @property
+    def name(self) -> str:
+        return str(self.task.name)
+
+    @property
+    def instruction(self) -> str:
+        return self.options.instruction or ""
+
+    @property
+    def splits(self) -> tuple[str, ...]:
+        return tuple(self.task.splits)
+
+    def describe(self, split: str) -> str:
+        if split not in self.splits:
+            raise CoatError(f"The task {self.name} has no split {split!r}, only {', '.join(self.splits)}.")
+        return f"{self.name} ({split})"
+
+    def examples(self, split: str) -> Iterator[Example]:
+        def decode(feature: str, ids: list[int]) -> str:
+            return str(self.task.output_features[feature].vocabulary.decode(ids))
+
+        name, limit = self.describe(split), self.options.max_context_chars
+        try:
+            dataset = self.task.get_dataset(sequence_length=None, split=split, shuffle=False, seed=0, num_epochs=1)
+        except ValueError as error:
+            raise CoatError(f"SeqIO can't read {name}: {error}") from error
+        return (one for one in read_examples(dataset, name, decode) if limit is None or len(one.context) < limit)
+
+    def fingerprint(self, split: str) -> str:
+        return content_hash(self.examples(split))

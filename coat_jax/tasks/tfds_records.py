@@ -1,0 +1,37 @@
+"""Reads the rows of a TensorFlow Datasets split."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import tensorflow_datasets as tfds
+
+from coat_jax.data.records import Record
+from coat_jax.errors import CoatError
+from coat_jax.tasks.datasets import to_python
+
+
+def _with_label_names(value: Any, feature: Any) -> Any:
+    """A model should write a class's name, not its number. TFDS marks a missing label with -1."""
+    if isinstance(value, dict):
+        return {key: _with_label_names(item, feature[key]) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_label_names(item, feature) for item in value]
+    while isinstance(feature, tfds.features.Sequence):
+        feature = feature.feature
+    if isinstance(feature, tfds.features.ClassLabel):
+        return feature.int2str(value) if value >= 0 else None
+    return value
+
+
+def read(name: str, split: str) -> Iterator[Record]:
+    """The rows in a fixed order. The dataset is prepared under `TFDS_DATA_DIR` if it isn't there yet."""
+    # TFDS otherwise asks its public bucket about every dataset, which stalls for minutes without a network.
+    tfds.core.utils.gcs_utils._is_gcs_disabled = True
+    try:
+        builder = tfds.builder(name, try_gcs=False)
+        builder.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
+        dataset = builder.as_dataset(split=split, shuffle_files=False)
+    except (ValueError, AssertionError, OSError, tfds.download.DownloadError) as error:
+        raise CoatError(f"TFDS can't give the {split} split of {name}: {str(error).strip().splitlines()[0]}") from error
+    for number, row in enumerate(tfds.as_numpy(dataset), 1):
+        yield Record.of(f"{name} ({split}), row {number}", _with_label_names(to_python(row), builder.info.features))

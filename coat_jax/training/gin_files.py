@@ -1,0 +1,136 @@
+"""Builds a `Recipe` from gin macros, for both engines.
+
+This reads gin's statements with gin's parser but keeps them out of its global registry. So the embedded engine can
+skip exactly T5X's wiring, and a misspelt macro, which gin would accept, is refused by name.
+"""
+
+import dataclasses
+import os
+import tokenize
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from gin import config_parser
+
+from coat_jax import paths
+from coat_jax.data.text_files import read_lines
+from coat_jax.errors import CoatError, did_you_mean
+from coat_jax.sources import import_task_module
+from coat_jax.training.recipe import Recipe
+
+T5X_WIRING = "coat_jax/t5x_engine/train.gin"
+
+
+@dataclasses.dataclass(frozen=True)
+class _Reference:
+    """`%NAME`, or `@name` when `to_macro` is false."""
+
+    name: str
+    to_macro: bool
+
+
+class Macros(config_parser.ParserDelegate):
+    """The macros of some gin text. Unless `under_t5x`, includes are followed, and other bindings are refused."""
+
+    def __init__(self, under_t5x: bool = False, search_paths: Sequence[str] = ()) -> None:
+        self._under_t5x = under_t5x
+        self._search_paths = ["", *search_paths]
+        self._values: dict[str, Any] = {}
+        self._places: dict[str, str] = {}
+        self._referenced: set[str] = set()
+        self._open_files: list[Path] = []
+
+    def configurable_reference(self, name: str, evaluate: bool) -> _Reference:
+        return _Reference(name, to_macro=False)
+
+    def macro(self, name: str) -> _Reference:
+        self._referenced.add(name)
+        return _Reference(name, to_macro=True)
+
+    def _find(self, name: str) -> Path:
+        places = [Path(prefix, name).expanduser() for prefix in self._search_paths]
+        for prefix in ("coat_jax/recipes/", "gin/"):
+            if name.startswith(prefix):
+                places.append(paths.recipes_dir() / name.removeprefix(prefix))
+        if name.startswith("coat_jax/"):
+            places.append(Path(paths.__file__).parents[1] / name)
+        shipped = [f"gin/{path.relative_to(paths.recipes_dir())}" for path in paths.recipes_dir().rglob("*.gin")]
+        found = next((place for place in places if place.is_file()), None)
+        if found is None:
+            raise CoatError(f"There is no gin file {name}.{did_you_mean(name, shipped)}")
+        return found.resolve()
+
+    def read_file(self, name: str) -> None:
+        path = self._find(name)
+        if path in self._open_files:
+            raise CoatError(f"{name} includes itself.")
+        self._open_files.append(path)
+        self.read("".join(read_lines(path)), name)
+        self._open_files.pop()
+
+    def read(self, text: str, origin: str) -> None:
+        try:
+            statements = list(config_parser.ConfigParser(text, self))
+        except (SyntaxError, tokenize.TokenError) as error:
+            line = f", line {error.lineno}" if isinstance(error, SyntaxError) and "\n" in text else ""
+            problem = str(error.args[0]).splitlines()[0]
+            raise CoatError(
+                f"{origin}{line} isn't valid gin: {problem} Text needs quotes, as in NAME = 'text'."
+            ) from error
+        for statement in statements:
+            place = f"{origin}, line {statement.location.line_num}" if self._open_files else origin
+            if isinstance(statement, config_parser.BindingStatement) and not statement.arg_name:
+                name = "/".join(filter(None, (statement.scope, statement.selector)))
+                self._values[name], self._places[name] = statement.value, place
+            elif self._under_t5x:
+                continue
+            elif isinstance(statement, config_parser.IncludeStatement):
+                if statement.filename != T5X_WIRING:
+                    self.read_file(statement.filename)
+            elif isinstance(statement, config_parser.ImportStatement):
+                if not statement.module.startswith("__gin__"):
+                    import_task_module(statement.module)
+            else:
+                raise CoatError(
+                    f"{place}: {statement.selector} is a configurable, and `coat train` takes macros alone, such as "
+                    "TRAIN_STEPS = 100. Bindings of T5X's classes work under `python -m t5x.train`."
+                )
+
+    def _resolve(self, value: Any, chain: tuple[str, ...]) -> Any:
+        if isinstance(value, dict):
+            return {key: self._resolve(item, chain) for key, item in value.items()}
+        if not isinstance(value, _Reference):
+            return value
+        if not value.to_macro or value.name in chain or value.name not in self._values:
+            raise CoatError(f"{self._places[chain[0]]}: {chain[0]} needs a plain value, and {value.name} gives none.")
+        return self._resolve(self._values[value.name], (*chain, value.name))
+
+    def settings(self, names: Iterable[str]) -> dict[str, Any]:
+        """The values of the macros that are `names` in capitals. Any other macro must be used by something."""
+        known = {name.upper(): name for name in names}
+        for macro in self._values:
+            if macro not in known and macro not in self._referenced:
+                raise CoatError(f"{self._places[macro]}: there is no setting {macro}.{did_you_mean(macro, known)}")
+        return {known[macro]: self._resolve(value, (macro,)) for macro, value in self._values.items() if macro in known}
+
+
+def load_recipe(
+    files: Sequence[str | os.PathLike[str]] = (),
+    bindings: Sequence[str] = (),
+    overrides: Mapping[str, Any] | None = None,
+    search_paths: Sequence[str] = (),
+) -> Recipe:
+    """The recipe of gin files, then of bindings such as "TRAIN_STEPS = 5", then of `overrides`; later ones win."""
+    macros = Macros(search_paths=search_paths)
+    for file in files:
+        macros.read_file(os.fspath(file))
+    for binding in bindings:
+        macros.read(binding, f"The binding `{binding}`")
+    return Recipe.from_settings(macros.settings(Recipe.setting_names()) | dict(overrides or {}))
+
+
+def to_gin(recipe: Recipe) -> str:
+    """A gin file with every setting, which either engine runs as it is."""
+    macros = [f"{name.upper()} = {value!r}" for name, value in recipe.settings().items()]
+    return "\n".join([f"include '{T5X_WIRING}'", "", *macros, ""])

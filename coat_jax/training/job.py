@@ -1,0 +1,199 @@
+"""Everything that a run needs before its first compilation: the checked data, the model and the run folder."""
+
+import contextlib
+import dataclasses
+import importlib.metadata
+import logging
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import filelock
+import jax
+
+import coat_jax
+from coat_jax import run_folder
+from coat_jax.data.example import Source
+from coat_jax.data.holdout import ConceptHoldout, PassageHoldout
+from coat_jax.data.prompt import PromptFormat
+from coat_jax.data.store_builder import open_store
+from coat_jax.errors import CoatError
+from coat_jax.models.config import T5Config, device_dtype
+from coat_jax.models.loading import ModelFiles, open_model, with_random_weights
+from coat_jax.models.t5 import Params
+from coat_jax.run_folder import RunFolder
+from coat_jax.selection.episodes import Episodes
+from coat_jax.selection.picking import pick_in_order, to_pair
+from coat_jax.selection.scorer import Pair
+from coat_jax.sources import open_source
+from coat_jax.training.gin_files import to_gin
+from coat_jax.training.recipe import Recipe
+
+logger = logging.getLogger(__name__)
+
+# Settings that a resumed run may change. Data may move or be named differently, because its content is compared.
+_FREE = {
+    *("model_dir", "train_steps", "patience", "save_period", "eval_period", "fit_to_data", "allow_unknown"),
+    *("mixture_or_task_name", "mixture_or_task_module", "data_dir", "validation_file", "encoding", "tokenizer"),
+    *("infer_eval_task", "infer_eval_period", "infer_eval_examples"),
+}
+# These too, as running out of memory may call for it, but rounding and dropout masks then change.
+_INEXACT = {"microbatch_size", "scorer_memory_mb", "remat", "dtype", "num_partitions", "split_weights_over_data"}
+
+
+@dataclasses.dataclass
+class Job:
+    """A run that is ready to start or to resume. `initial_params` is None when there is a checkpoint to resume."""
+
+    recipe: Recipe
+    folder: RunFolder
+    config: T5Config
+    model_files: ModelFiles
+    episodes: Episodes
+    validation_episodes: Episodes
+    validation: list[Pair]
+    initial_params: Params | None
+
+    def take_initial_params(self) -> Params:
+        """Hands the host's copy of the weights over, so that it can be freed."""
+        params, self.initial_params = self.initial_params, None
+        if params is None:
+            raise CoatError(f"The checkpoints of {self.folder.path} vanished while the run was starting.")
+        return params
+
+
+@contextlib.contextmanager
+def locked(recipe: Recipe) -> Iterator[None]:
+    """Keeps a second run out of a local folder. A folder that this made is removed if nothing was written to it."""
+    path = run_folder.as_path(recipe.model_dir)
+    if jax.process_index() > 0 or not run_folder.is_local(path):
+        yield
+        return
+    if path.exists() and not path.is_dir():
+        raise CoatError(f"{path} is a file. A run needs a folder.")
+    existed = path.exists()
+    path.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(os.fspath(path / ".lock"), blocking=False)
+    try:
+        lock.acquire()
+    except filelock.Timeout as error:
+        raise CoatError(f"Another process is training in {path}. Stop it, or choose another folder.") from error
+    try:
+        yield
+    finally:
+        if not existed and {child.name for child in path.iterdir()} <= {".lock"}:
+            path.rmtree()
+        lock.release()
+
+
+def _training_source(recipe: Recipe) -> Source:
+    source = open_source(recipe.mixture_or_task_name, recipe.data_dir, recipe.data, recipe.mixture_or_task_module)
+    # Naming the files finds a missing one before a model is downloaded.
+    source.describe("train")
+    if "validation" in source.splits:
+        source.describe("validation")
+    else:
+        source = PassageHoldout(source)
+    return ConceptHoldout(source, recipe.held_out_concepts, recipe.random_seed) if recipe.held_out_concepts else source
+
+
+def _starting_model(recipe: Recipe) -> ModelFiles:
+    if path := recipe.initial_checkpoint_path:
+        if os.path.isabs(path) or path.startswith("runs/"):
+            _require_earlier_stage(path)
+        return open_model(path, recipe.tokenizer)
+    files = open_model(recipe.pretrained_model, recipe.tokenizer)
+    return with_random_weights(files, recipe.random_model, recipe.random_seed) if recipe.random_model else files
+
+
+def _require_earlier_stage(path: str) -> None:
+    if not run_folder.as_path(path).exists():
+        raise CoatError(
+            f"This run starts from {path} (INITIAL_CHECKPOINT_PATH), which doesn't exist. Train stage 1 first, point "
+            "--gin.INITIAL_CHECKPOINT_PATH at its folder, or set that to None to start from the pretrained model."
+        )
+
+
+def _earlier_manifest(folder: RunFolder) -> dict[str, Any]:
+    """The manifest of the run to resume; empty for a new one."""
+    if folder.exists():
+        return folder.read_manifest() if folder.steps() else {}
+    theirs = (run_folder.METRICS, run_folder.VALIDATION, run_folder.PROMPTS, "config.json")
+    if folder.steps() or any((folder.path / name).exists() for name in theirs):
+        raise CoatError(f"{folder.path} holds a model or logs that aren't a coat_jax run's. Choose another folder.")
+    return {}
+
+
+def _check_settings(folder: RunFolder, earlier: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+    def plain(value: Any) -> Any:
+        return os.path.normpath(value) if isinstance(value, str) else value
+
+    changed = [name for name in now if name not in _FREE and plain(earlier.get(name, now[name])) != plain(now[name])]
+    if refused := [name for name in changed if name not in _INEXACT]:
+        differences = "; ".join(f"{name.upper()} was {earlier[name]!r} and is now {now[name]!r}" for name in refused)
+        raise CoatError(
+            f"{folder.path} holds a run with other settings: {differences}. Restore them, or use a new folder."
+        )
+    if changed:
+        logger.warning("%s changed, so the run won't equal an unbroken one bit for bit.", ", ".join(changed).upper())
+
+
+def _validation_prompts(held_out: Episodes, count: int) -> list[Pair]:
+    batch = held_out.at_step(0, min(count, len(held_out.usable)))
+    return [to_pair(held_out, pick_in_order(held_out, episode)) for episode in batch]
+
+
+def prepare(recipe: Recipe) -> Job:
+    """Checks the recipe against its data, its model and its folder, and records it there. Hold `locked` around it."""
+    folder, source = RunFolder(recipe.model_dir), _training_source(recipe)
+    earlier = _earlier_manifest(folder)
+    files = open_model(folder.checkpoint(folder.steps()[-1])) if earlier else _starting_model(recipe)
+    prompt_format = PromptFormat.named(recipe.prompt_format) if recipe.prompt_format else files.prompt_format
+    train, held_out = (
+        open_store(source, split, files.tokenizer, prompt_format, allow_unknown=recipe.allow_unknown)
+        for split in ("train", "validation")
+    )
+    episodes = Episodes(train, recipe.rules, recipe.random_seed)
+    logger.info("%s", episodes.summary())
+    # Seed 0 and `info` give every strategy and seed the same prompts. Demonstrations come from the training split,
+    # so only trained concepts are validated.
+    validated = Episodes(held_out, dataclasses.replace(recipe.rules, strategy="info"), seed=0, pool=train)
+    logger.info("%s", validated.summary())
+
+    recipe = recipe.fitted(len(episodes.usable), earlier.get("recipe", {}))
+    data = {"train": train.digest, "validation": held_out.digest}
+    if earlier:
+        _check_settings(folder, earlier["recipe"], recipe.settings())
+        if changed := [split for split in data if data[split] != earlier["data"][split]]:
+            raise CoatError(
+                f"{folder.path} holds a run on other data: {source.describe(changed[0])} has changed. Restore it, or "
+                "start a new run, from this one's weights if you like."
+            )
+        config, params = T5Config(**earlier["architecture"]), None
+    else:
+        logger.info("Starting from %s.", files.name)
+        model = files.load()
+        config, params = model.config, model.params
+
+    platform = jax.default_backend()
+    remat = platform != "cpu" if recipe.remat is None else recipe.remat
+    dtype = device_dtype(recipe.dtype, platform)
+    config = dataclasses.replace(config, dtype=dtype, remat=remat, dropout_rate=recipe.dropout_rate)
+    if jax.process_index() == 0:
+        manifest = {
+            "recipe": recipe.settings(),
+            "architecture": config.architecture(),
+            "prompt_format": dataclasses.asdict(prompt_format),
+            "started_from": earlier.get("started_from", files.name),
+            "data": data,
+            "left_out": episodes.left_out,
+            "held_out_concepts": sorted(source.held_out) if isinstance(source, ConceptHoldout) else [],
+            "devices": [device.device_kind for device in jax.devices()],
+            "versions": {"coat_jax": coat_jax.__version__}
+            | {n: importlib.metadata.version(n) for n in ("jax", "flax")},
+        }
+        folder.write_manifest(manifest, files.tokenizer)
+        run_folder.write_whole(folder.path / "operative_config.gin", to_gin(recipe).encode())
+    validation = _validation_prompts(validated, recipe.validation_prompts)
+    files = dataclasses.replace(files, prompt_format=prompt_format)
+    return Job(recipe, folder, config, files, episodes, validated, validation, params)

@@ -1,0 +1,27 @@
+"""AdamW with clipping, under linear warm-up and decay."""
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from coat_jax.training.recipe import Recipe
+
+
+def learning_rate(recipe: Recipe, updates_done: jax.Array | int) -> jax.Array:
+    """The rate of the next update. As in Transformers, which the authors trained with, warm-up starts from 0."""
+    rising = updates_done / max(recipe.warmup_steps, 1)
+    falling = (recipe.decay_steps - updates_done) / (recipe.decay_steps - recipe.warmup_steps)
+    return recipe.learning_rate * jnp.where(updates_done < recipe.warmup_steps, rising, jnp.maximum(falling, 0))
+
+
+def make_optimizer(recipe: Recipe) -> optax.GradientTransformation:
+    return optax.chain(
+        optax.clip_by_global_norm(recipe.clip_norm),
+        optax.adamw(
+            lambda count: learning_rate(recipe, jnp.asarray(count)),
+            b1=recipe.adam_b1,
+            b2=recipe.adam_b2,
+            eps=recipe.adam_epsilon,
+            weight_decay=recipe.weight_decay,
+        ),
+    )

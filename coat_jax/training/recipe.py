@@ -1,0 +1,141 @@
+"""Every setting of a training run. A gin macro is a setting's name in capitals; `docs/settings.md` explains each."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
+
+import pydantic
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from coat_jax.data.prompt import PromptFormat
+from coat_jax.data.task_source import DataOptions
+from coat_jax.errors import CoatError, did_you_mean
+from coat_jax.models.config import PAPER_MODEL, check_dtype
+from coat_jax.selection.rules import DEFAULT_SCORER_MEMORY_MB, Rules
+
+_Share = Annotated[float, pydantic.Field(ge=0, lt=1)]
+_GROUPS = {"rules": Rules, "data": DataOptions}
+
+
+class Recipe(pydantic.BaseModel):
+    """The defaults are the paper's, or its authors' where it is silent. They are written here and nowhere else."""
+
+    model_config = pydantic.ConfigDict(frozen=True, extra="forbid", protected_namespaces=(), allow_inf_nan=False)
+
+    model_dir: Annotated[str, pydantic.Field(min_length=1)]
+
+    mixture_or_task_name: str
+    mixture_or_task_module: str | None = None
+    data_dir: str | None = None
+    data: DataOptions = DataOptions()
+    held_out_concepts: _Share = 0.0
+    allow_unknown: bool = False
+
+    pretrained_model: str = PAPER_MODEL
+    initial_checkpoint_path: str | None = None
+    random_model: dict[str, int] | None = None
+    tokenizer: str | None = None
+    prompt_format: str | None = None
+
+    rules: Rules = Rules()
+    random_seed: Annotated[int, pydantic.Field(ge=0, lt=2**31)] = 0
+
+    train_steps: PositiveInt = 300_000
+    batch_size: PositiveInt = 30
+    learning_rate: PositiveFloat = 5e-5
+    warmup_steps: NonNegativeInt = 1_000
+    decay_steps: PositiveInt = 300_000
+    adam_b1: _Share = 0.9
+    adam_b2: _Share = 0.999
+    adam_epsilon: PositiveFloat = 1e-8
+    weight_decay: NonNegativeFloat = 0.0
+    clip_norm: PositiveFloat = 1.0
+    dropout_rate: _Share = 0.1
+
+    validation_prompts: PositiveInt = 200
+    eval_period: PositiveInt = 100
+    patience: PositiveInt = 2_000
+    save_period: PositiveInt = 25
+    fit_to_data: bool = False
+
+    dtype: str = "auto"
+    remat: bool | None = None
+    microbatch_size: PositiveInt = 1
+    scorer_memory_mb: PositiveInt = DEFAULT_SCORER_MEMORY_MB
+
+    # Read under T5X alone.
+    num_partitions: PositiveInt = 1
+    split_weights_over_data: bool = False
+    infer_eval_task: str | None = None
+    infer_eval_period: NonNegativeInt = 500
+    infer_eval_examples: PositiveInt = 200
+
+    @pydantic.model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.dtype != "auto":
+            check_dtype(self.dtype)
+        if self.prompt_format is not None:
+            PromptFormat.named(self.prompt_format)
+        if self.train_steps > self.decay_steps or self.warmup_steps >= self.decay_steps:
+            raise CoatError(
+                f"The rate reaches 0 at update {self.decay_steps}, before training ends. Raise DECAY_STEPS."
+            )
+        return self
+
+    @classmethod
+    def setting_names(cls) -> list[str]:
+        return [
+            name
+            for field in cls.model_fields
+            for name in ([f.name for f in dataclasses.fields(_GROUPS[field])] if field in _GROUPS else [field])
+        ]
+
+    @classmethod
+    def from_settings(cls, settings: Mapping[str, Any]) -> "Recipe":
+        """Builds a recipe from flat settings, those of `rules` and `data` among the rest."""
+        nested, known = dict(settings), cls.setting_names()
+        if unknown := [name for name in settings if name not in known]:
+            raise CoatError(f"There is no setting {unknown[0]!r}.{did_you_mean(unknown[0], known)}")
+        for group, kind in _GROUPS.items():
+            nested[group] = {f.name: nested.pop(f.name) for f in dataclasses.fields(kind) if f.name in nested}
+        try:
+            return cls.model_validate(nested)
+        except pydantic.ValidationError as error:
+            raise CoatError(" ".join(map(_explain, error.errors()))) from error
+
+    def settings(self) -> dict[str, Any]:
+        """The flat form that `from_settings` takes."""
+        flat: dict[str, Any] = {}
+        for name, value in self.model_dump().items():
+            flat |= value if name in _GROUPS else {name: value}
+        return flat
+
+    def fitted(self, samples: int, earlier: Mapping[str, Any]) -> "Recipe":
+        """With `fit_to_data`, scales the paper's long schedule down to a small dataset.
+
+        Settings that were given stay. So do the `earlier` ones of a run that is being resumed.
+        """
+        if not self.fit_to_data:
+            return self
+        epoch = -(-samples // self.batch_size)
+        values: dict[str, int] = {}
+
+        def fit(name: str, wanted: int) -> int:
+            own: int = getattr(self, name)
+            values[name] = own if name in self.model_fields_set else earlier.get(name, min(own, wanted))
+            return values[name]
+
+        steps = fit("train_steps", max(10 * epoch, 20))
+        fit("warmup_steps", min(epoch, steps // 10))
+        period = fit("eval_period", max(min(epoch // 2, steps // 4), 5))
+        fit("patience", max(2 * epoch, 4 * period))
+        return self.model_copy(update=values)
+
+
+def _explain(error: Any) -> str:
+    if error["type"] == "value_error":
+        return str(error["ctx"]["error"])
+    name = str(error["loc"][1] if error["loc"][0] in _GROUPS else error["loc"][0]).upper()
+    if error["type"] == "missing":
+        return f"{name} must be set."
+    return f"{name} can't be {error['input']!r}: {error['msg'][0].lower()}{error['msg'][1:]}."

@@ -1,0 +1,213 @@
+"""What happens in one update, whichever engine holds the weights: select, step, log, validate, save, stop."""
+
+import dataclasses
+import logging
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
+
+import jax
+import numpy as np
+
+from coat_jax.errors import Interrupted, TrainingDiverged
+from coat_jax.layout import MeshLayout, RowLayout
+from coat_jax.models.t5 import T5, Params
+from coat_jax.run_folder import METRICS, PROMPTS, VALIDATION, best_step
+from coat_jax.selection import picking
+from coat_jax.selection.scorer import Pair, Scorer
+from coat_jax.training.gradients import loss_and_gradient
+from coat_jax.training.job import Job
+from coat_jax.training.optimizer import learning_rate
+
+logger = logging.getLogger(__name__)
+
+_PROMPTS_KEPT = 8
+
+
+class Engine(Protocol):
+    """Holds the weights and the optimiser's state."""
+
+    @property
+    def layout(self) -> MeshLayout: ...
+
+    @property
+    def scoring_layout(self) -> RowLayout: ...
+
+    @property
+    def params(self) -> Params: ...
+
+    @property
+    def step(self) -> int:
+        """The number of updates made."""
+
+    def apply_gradient(self, gradient: Params) -> None: ...
+
+    def save(self) -> None:
+        """Returns once `checkpoint_{step}` is whole."""
+
+    def write_scalars(self, step: int, scalars: Mapping[str, float]) -> None: ...
+
+
+@dataclasses.dataclass(frozen=True)
+class Outcome:
+    """How a run ended. `validation` maps steps to losses, with the untrained model's at step 0."""
+
+    model_dir: str
+    step: int
+    best_step: int
+    stopped_early: bool
+    validation: dict[int, float]
+
+    def describe(self) -> str:
+        ending = "Stopped early, as validation no longer improved," if self.stopped_early else "Finished"
+        before, best = self.validation.get(0), self.validation.get(self.best_step)
+        text = f"{ending} after {self.step} updates. The best model is that of update {self.best_step}"
+        if before is None or best is None:
+            return f"{text}."
+        worse = " Training didn't lower it: try another learning rate, or more updates." if best >= before else ""
+        return f"{text}: validation loss {best:.4f}, from {before:.4f} before training.{worse}"
+
+
+class Run:
+    """A run at the engine's step. Every host makes the same calls; the first one writes the logs.
+
+    A step's logs and validation are written before its checkpoint, and resuming drops whatever is later than the
+    checkpoint. So a kill at any moment neither skips nor repeats a line, and early stopping needs no state of its own.
+    """
+
+    def __init__(self, job: Job, engine: Engine, stop_requested: Callable[[], int]) -> None:
+        self._job, self._recipe, self._engine, self._stop_requested = job, job.recipe, engine, stop_requested
+        self._scorer = Scorer(job.config, engine.scoring_layout, job.recipe.scorer_memory_mb)
+        self._writes = jax.process_index() == 0
+        self._saved_step = engine.step
+        self.validations = [row for row in job.folder.read_log(VALIDATION) if 0 < engine.step >= row["step"]]
+
+    def start(self) -> None:
+        step, rules = self._engine.step, self._recipe.rules
+        # A budget too small for the longest prompt allowed must fail now, not hours from now.
+        self._scorer.call_shape(rules.max_prompt_tokens, rules.max_target_tokens)
+        if self._writes:
+            self._job.folder.rewind_logs(step or -1)
+            self._job.folder.remove_unfinished()
+        if step and not self.finished:
+            logger.info("Resuming at update %d.", step)
+        left_out = self._job.episodes.left_out
+        self._engine.write_scalars(step, {f"left_out/{reason}": count for reason, count in left_out.items()})
+        self._close_step()
+
+    @property
+    def stopped_early(self) -> bool:
+        best = best_step(self.validations)
+        return best is not None and self.validations[-1]["step"] - best >= self._recipe.patience
+
+    @property
+    def finished(self) -> bool:
+        return self._engine.step >= self._recipe.train_steps or self.stopped_early
+
+    def outcome(self) -> Outcome:
+        step, losses = self._engine.step, {row["step"]: row["loss"] for row in self.validations}
+        early = self.stopped_early and step < self._recipe.train_steps
+        return Outcome(self._recipe.model_dir, step, best_step(self.validations) or step, early, losses)
+
+    def advance(self) -> dict[str, Any]:
+        """Makes one update, and returns its line of `metrics.jsonl`."""
+        try:
+            row = self._update()
+            self._close_step()
+        except TrainingDiverged as error:
+            kept = (
+                f"The checkpoint of update {self._saved_step} is intact." if self._saved_step else "Nothing was saved."
+            )
+            raise TrainingDiverged(
+                f"Training diverged after update {self._engine.step}. {error} {kept} Try a lower learning rate."
+            ) from error
+        return row
+
+    def _log_probs(self, pairs: Sequence[Pair]) -> list[np.ndarray]:
+        self._stop_if_asked()
+        return self._scorer.log_probs(self._engine.params, pairs)
+
+    def _update(self) -> dict[str, Any]:
+        recipe, engine, episodes, done = self._recipe, self._engine, self._job.episodes, self._engine.step
+        started = time.perf_counter()
+        batch = episodes.at_step(done, recipe.batch_size)
+        all_picks = picking.select(episodes, batch, self._log_probs)
+        selection = {"k": float(np.mean([len(picks.demonstrations) for picks in all_picks]))}
+        if recipe.rules.strategy == "coat":
+            # What `info` would have shown costs one more prompt a sample, and tells whether selection is working.
+            controls = [(episode.sample, picking.pick_in_order(episodes, episode).demonstrations) for episode in batch]
+            selection["likelihood"] = float(np.mean([picks.scores[-1] for picks in all_picks]))
+            selection["info_likelihood"] = float(np.mean(picking.likelihoods(episodes, controls, self._log_probs)))
+        self._stop_if_asked()
+
+        selected = time.perf_counter()
+        pairs = [picking.to_pair(episodes, picks) for picks in all_picks]
+        loss, gradient, norm = loss_and_gradient(
+            T5(self._job.config),
+            engine.layout,
+            engine.params,
+            pairs,
+            microbatch_size=recipe.microbatch_size,
+            seed=recipe.random_seed,
+            step=done,
+        )
+        if not (math.isfinite(loss) and math.isfinite(norm)):
+            raise TrainingDiverged(f"The loss is {loss} and its gradient's norm {norm}.")
+        engine.apply_gradient(gradient)
+
+        scalars = {
+            "loss": loss,
+            "learning_rate": float(learning_rate(recipe, done)),
+            "gradient_norm": norm,
+            **selection,
+            "prompt_tokens": float(np.mean([len(prompt) for prompt, _ in pairs])),
+            "selection_seconds": selected - started,
+            "step_seconds": time.perf_counter() - selected,
+        }
+        row = {"step": done + 1, **scalars}
+        self._append(METRICS, [row])
+        engine.write_scalars(done + 1, scalars)
+        if done == 0 or (done + 1) % recipe.save_period == 0:
+            records = [picking.to_record(episodes, picks, with_candidates=True) for picks in all_picks[:_PROMPTS_KEPT]]
+            self._append(PROMPTS, [{"step": done + 1, **record} for record in records])
+        return row
+
+    def _close_step(self) -> None:
+        """Validates and saves if either is due and not done. Any validated step may be the best, so each is saved."""
+        step = self._engine.step
+        validates = step % self._recipe.eval_period == 0 or step >= self._recipe.train_steps
+        if validates and not (self.validations and self.validations[-1]["step"] == step):
+            self._validate()
+        if validates or step % self._recipe.save_period == 0:
+            self._save()
+
+    def _validate(self) -> None:
+        step = self._engine.step
+        # A pass over the validation prompts is short beside the updates that it judges, so it isn't interrupted.
+        log_probs = self._scorer.log_probs(self._engine.params, self._job.validation)
+        loss = -float(np.mean([tokens.mean(dtype=np.float64) for tokens in log_probs]))
+        if not math.isfinite(loss):
+            raise TrainingDiverged(f"The validation loss is {loss}.")
+        self.validations.append({"step": step, "loss": loss})
+        self._append(VALIDATION, self.validations[-1:])
+        self._engine.write_scalars(step, {"validation_loss": loss})
+        best = " (best so far)" if best_step(self.validations) == step else ""
+        logger.info("Update %d: validation loss %.4f%s", step, loss, best)
+
+    def _save(self) -> None:
+        if self._engine.step == self._saved_step:
+            return
+        self._engine.save()
+        self._saved_step = self._engine.step
+        if self._writes:
+            self._job.folder.prune_checkpoints()
+
+    def _stop_if_asked(self) -> None:
+        if number := self._stop_requested():
+            self._save()
+            raise Interrupted(f"Stopped after update {self._engine.step}. The same command resumes the run.", number)
+
+    def _append(self, log: str, rows: Sequence[Mapping[str, Any]]) -> None:
+        if self._writes:
+            self._job.folder.append_log(log, rows)

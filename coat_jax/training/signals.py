@@ -1,0 +1,39 @@
+"""Turns SIGTERM and Ctrl-C into a request that the run can answer at a safe moment."""
+
+import contextlib
+import logging
+import signal
+import threading
+from collections.abc import Callable, Iterator
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+logger = logging.getLogger(__name__)
+
+
+@contextlib.contextmanager
+def stop_requests() -> Iterator[Callable[[], int]]:
+    """Yields a function that gives the signal that any host has received, or 0. All hosts must call it together."""
+    received = 0
+
+    def note(number: int, _frame: object) -> None:
+        nonlocal received
+        if received and number == signal.SIGINT:
+            raise KeyboardInterrupt
+        received = number
+        logger.warning("Saving and stopping at the next safe moment. Ctrl-C now stops without saving.")
+
+    def requested() -> int:
+        if jax.process_count() == 1:
+            return received
+        return int(multihost_utils.process_allgather(np.int32(received)).max())
+
+    handled = (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()
+    previous = {number: signal.signal(number, note) for number in handled}
+    try:
+        yield requested
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler or signal.SIG_DFL)

@@ -1,0 +1,1 @@
+"""Lets gin find these files as `coat_jax/recipes/models/...` in an installed package."""

@@ -1,0 +1,84 @@
+import os
+
+# Before JAX and TensorFlow are imported. Tests in this process see four devices; subprocesses choose their own number.
+os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["JAX_NUM_CPU_DEVICES"] = "4"
+os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+os.environ["NO_GCE_CHECK"] = "true"
+
+import importlib.util
+from pathlib import Path
+
+import hypothesis
+import pytest
+import support
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    for marker, modules in (("torch", ("torch", "transformers")), ("t5x", ("t5x", "airio", "jestimator", "clu"))):
+        missing = [name for name in modules if importlib.util.find_spec(name) is None]
+        if missing and item.get_closest_marker(marker):
+            pytest.skip(f"{', '.join(missing)} can't be imported")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("COAT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def tiny_dir(tmp_path_factory):
+    return support.write_model(tmp_path_factory.mktemp("tiny"), support.MT5)
+
+
+@pytest.fixture(scope="session")
+def tiny(tiny_dir):
+    from coat_jax.models.loading import load_model
+
+    return load_model(tiny_dir)
+
+
+@pytest.fixture(scope="session")
+def qa_file(tmp_path_factory):
+    return support.write_jsonl(tmp_path_factory.mktemp("data") / "qa.jsonl", support.qa_rows(60))
+
+
+@pytest.fixture(scope="session")
+def data_dir():
+    if not os.environ.get("COAT_DATA_DIR"):
+        pytest.skip("COAT_DATA_DIR isn't set")
+    return Path(os.environ["COAT_DATA_DIR"])
+
+
+@pytest.fixture
+def coat(capsys):
+    """Runs a command in this process, and gives its exit status, standard output and standard error."""
+    from coat_jax.cli.main import main
+
+    def run(*arguments):
+        capsys.readouterr()
+        status = main([str(argument) for argument in arguments])
+        return status, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def compilations():
+    """The list of programs compiled since the test began."""
+    import jax
+
+    seen = []
+
+    def listen(event, _duration, **details):
+        if event.endswith("backend_compile_duration"):
+            seen.append(details.get("fun_name"))
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield seen
+    jax.monitoring.unregister_event_duration_listener(listen)

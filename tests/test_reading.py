@@ -1,0 +1,211 @@
+import csv
+import gzip
+import io
+import json
+
+import pytest
+import support
+from hypothesis import given
+from hypothesis import strategies as st
+
+from coat_jax.data.example import Example
+from coat_jax.data.holdout import ConceptHoldout, PassageHoldout
+from coat_jax.data.task_source import DataOptions
+from coat_jax.errors import CoatError
+from coat_jax.sources import open_source
+
+ROWS = [
+    {"id": "007", "question": 'Who said "žluť"?', "context": "One, two;\nthree", "answer": "NA"},
+    {"id": "8", "question": "WHO else?", "context": "null", "answer": "1.50"},
+]
+EXPECTED = [
+    Example("007", 'Who said "žluť"? Context: One, two;\nthree', ("NA",), ("who",), "One, two;\nthree"),
+    Example("8", "WHO else? Context: null", ("1.50",), ("who",), "null"),
+]
+JSONL = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in ROWS)
+
+
+def table(rows, delimiter=","):
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter).writerows([list(rows[0]), *(row.values() for row in rows)])
+    return text.getvalue()
+
+
+def squad(rows):
+    paragraphs = [
+        {
+            "context": r["context"],
+            "qas": [{"id": r["id"], "question": r["question"], "answers": [{"text": r["answer"], "answer_start": 0}]}],
+        }
+        for r in rows
+    ]
+    return {"version": "1.1", "data": [{"title": "T", "paragraphs": paragraphs}]}
+
+
+def read(folder, name, content, **options):
+    (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return list(open_source(folder / name, options=DataOptions(**options)).examples("train"))
+
+
+FORMS = {
+    "plain.jsonl": JSONL,
+    "number.jsonl": JSONL.replace('"1.50"', "1.50").replace('"8"', "8"),
+    "blank_lines.jsonl": "\n" + JSONL.replace("\n", "\r\n\r\n"),
+    "packed.jsonl.gz": gzip.compress(JSONL.encode()),
+    "lines.json": JSONL,
+    "array.json": json.dumps(ROWS, indent=2),
+    "squad.json": json.dumps(squad(ROWS)),
+    "indented_squad.json": json.dumps(squad(ROWS), indent=1),
+    "export.jsonl": "\n".join(
+        json.dumps(
+            {k: r[k] for k in ("id", "question", "context")} | {"answers": {"text": [r["answer"]], "answer_start": [0]}}
+        )
+        for r in ROWS
+    ),
+    "plain.csv": table(ROWS),
+    "mark.csv": table(ROWS).encode("utf-8-sig"),
+    "semicolons.CSV": table(ROWS, ";"),
+    "titled.csv": "Our questions,,,\r\n,,,\r\n" + table(ROWS).replace("question", " Question ") + ",,,\r\n",
+    "utf16.tsv": table(ROWS, "\t").encode("utf-16"),
+}
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_every_form_gives_the_same_examples(tmp_path, name):
+    assert read(tmp_path, name, FORMS[name]) == EXPECTED
+
+
+def test_a_legacy_encoding_is_never_guessed(tmp_path):
+    content = table(ROWS).encode("windows-1250")
+    with pytest.raises(CoatError, match=r"line 2: .*--encoding"):
+        read(tmp_path, "a.csv", content)
+    assert read(tmp_path, "a.csv", content, encoding="windows-1250") == EXPECTED
+
+
+def test_quotation_marks_in_a_plain_tsv_are_text(tmp_path):
+    examples = read(tmp_path, "a.tsv", 'input\ttarget\tconcept\n"Yes" he said\ta\tc\n"Open\tb\tc\n')
+    assert [example.input for example in examples] == ['"Yes" he said', '"Open']
+
+
+cell = st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0\r\ufeff"), min_size=1).map(
+    lambda text: f"x{text}x"
+)
+
+
+@given(st.lists(st.fixed_dictionaries({"input": cell, "target": cell, "concept": cell}), min_size=1, max_size=4))
+def test_any_text_survives_every_format(tmp_path_factory, rows):
+    folder = tmp_path_factory.mktemp("rows")
+    expected = [Example(str(i), row["input"], (row["target"],), (row["concept"],)) for i, row in enumerate(rows, 1)]
+    lines = "\n".join(json.dumps(row, ensure_ascii=False) for row in rows)
+    for name, content in (("a.jsonl", lines), ("a.csv", table(rows)), ("a.tsv", table(rows, "\t"))):
+        assert read(folder, name, content) == expected
+
+
+GOOD = '{"input": "a", "target": "b", "concept": "c"}\n'
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        (
+            "a.jsonl",
+            GOOD.replace("input", "source"),
+            r"a.jsonl, line 1: there is no input field .* source, target, concept.*--input-field",
+        ),
+        ("a.jsonl", GOOD + GOOD.replace("target", "targett"), r"line 2: .*Did you mean 'targett'"),
+        ("a.jsonl", GOOD.replace("concept", "topic"), r"no concept field.*first-word"),
+        ("a.jsonl", GOOD + GOOD.replace('"b"', '" "'), r"line 2: the target .* is empty"),
+        ("a.jsonl", GOOD.replace('"b"', "NaN"), r"line 1: the target .* is empty"),
+        ("a.jsonl", GOOD.replace('"b"', '{"text": []}'), r"line 1: the target .* is empty"),
+        ("a.jsonl", GOOD.replace('"a"', '["a"]'), r"'input' must be text"),
+        ("a.jsonl", GOOD.replace('"a"', '"\\ud83d"'), r"line 1: .*surrogate"),
+        ("a.jsonl", GOOD + GOOD[:20], r"line 2: this isn't valid JSON"),
+        ("a.jsonl", GOOD.replace("concept", "input"), r"'input' appears twice"),
+        ("a.jsonl", GOOD + GOOD.replace("{", '{"context": "d", '), r"line 2: this row has 'context'"),
+        ("a.jsonl", "\n", r"has no rows"),
+        ("a.jsonl.gz", gzip.compress(GOOD.encode() * 50)[:-12], r"can't be read to its end"),
+        ("a.csv", "input,target,concept\na,b,c\na, b, c, d\n", r"line 3: the row has 4 cells"),
+        ("a.csv", 'input,target,concept\n"a,b,c\nd,e,f\n', r"line 2: a quoted cell is broken"),
+        ("a.csv", "input,target,Input\n", r"two columns are called 'input'"),
+        ("a.xlsx", "PK", r"can't be told from its name"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and len(value) < 12 else "",
+)
+def test_faults_name_their_place(tmp_path, name, content, message):
+    with pytest.raises(CoatError, match=message):
+        read(tmp_path, name, content)
+
+
+def test_named_and_nested_fields_and_concept_lists(tmp_path):
+    row = '{"Text": "a", "gold": {"all": ["b", "c"]}, "tags": ["x", "y"]}'
+    examples = read(tmp_path, "a.jsonl", row, input_field="text", target_field="gold.all", concept="tags")
+    assert examples == [Example("1", "a", ("b", "c"), ("x", "y"))]
+
+
+def test_teabreac_s_schema(tmp_path):
+    def row(context="a -> b", number="", date=("", "", ""), spans=()):
+        answer = {"number": number, "date": dict(zip(("day", "month", "year"), date, strict=True)), "spans": spans}
+        return {
+            "question_text": "Q?",
+            "context_text": context,
+            "program_modules": ["select", "filter", "filter"],
+            "answers_objects": [answer],
+        }
+
+    rows = [row(number="0"), row(date=("", "May", "1990")), row(spans=["x", "y"]), row("z" * 1000, number="1")]
+    (tmp_path / "teabreac").mkdir()
+    for split in ("train", "dev"):
+        support.write_jsonl(tmp_path / "teabreac" / f"teabreac_v1.0_multihop_qa_{split}.jsonl", rows)
+    source = open_source("teabreac", tmp_path)
+    examples = list(source.examples("train"))
+    assert [example.targets for example in examples] == [("0",), ("May 1990",), ("x, y",)]
+    assert (examples[0].input, examples[0].concepts) == ("Q? Context: a. b", ("select filter filter",))
+    assert len(list(source.examples("validation"))) == 4
+
+
+def test_adversarial_qa_in_its_upstream_layout(tmp_path):
+    (tmp_path / "adversarial_qa" / "combined").mkdir(parents=True)
+    (tmp_path / "adversarial_qa" / "combined" / "train.json").write_text(json.dumps(squad(ROWS)))
+    assert list(open_source("adversarial_qa", tmp_path).examples("train")) == EXPECTED
+
+
+def test_real_files(data_dir):
+    assert len(list(open_source("adversarial_qa", data_dir).examples("validation"))) == 347
+    assert len(list(open_source(data_dir / "xquad" / "xquad.de.json").examples("train"))) == 1190
+
+
+def test_a_task_file_finds_its_data_beside_it(tmp_path):
+    (tmp_path / "rows.csv").write_text("no,1,kind\na,b,c\n")
+    task = "name: mine\nsplits: {train: rows.csv}\nfields: {input: no, target: 1}\nconcept: kind\ninstruction: Do it.\n"
+    assert read(tmp_path, "task.yaml", task) == [Example("1", "a", ("b",), ("c",))]
+
+
+@pytest.mark.parametrize(
+    ("task", "message"),
+    [
+        ("name: a\nsplits: {train: a.csv}\nconcpet: b", "concpet isn't a setting .did you mean 'concept'"),
+        ("name: a\nsplits: {train: {file: a.csv, tfds: b}}", "splits.train: give exactly one"),
+        ("name: a\nname: b", "appears twice"),
+        ("name: a\nversion: 2", "Upgrade"),
+        ("- a", "isn't a task file"),
+    ],
+)
+def test_faults_in_a_task_file(tmp_path, task, message):
+    with pytest.raises(CoatError, match=message):
+        read(tmp_path, "task.yaml", task)
+
+
+def test_a_tenth_is_held_out_by_passage(tmp_path):
+    rows = [row | {"context": f"passage {i // 4}"} for i, row in enumerate(support.qa_rows(200))]
+    source = PassageHoldout(open_source(support.write_jsonl(tmp_path / "a.jsonl", rows)))
+    train, validation = (list(source.examples(split)) for split in source.splits)
+    assert (len(train), len(validation)) == (180, 20)
+    assert not {one.context for one in train} & {one.context for one in validation}
+
+
+def test_held_out_concepts_follow_the_seed_and_reach_no_split(qa_file):
+    sources = [ConceptHoldout(PassageHoldout(open_source(qa_file)), 0.3, seed) for seed in range(6)]
+    assert len({source.held_out for source in sources}) > 1
+    seen = {one.concepts[0] for split in sources[0].splits for one in sources[0].examples(split)}
+    assert len(seen) == 2
+    assert seen | sources[0].held_out == {"who", "where", "how"}
