@@ -58,7 +58,7 @@ def spiece():
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(lines),
         model_writer=model,
-        model_type="unigram",
+        model_type="bpe",
         vocab_size=128,
         hard_vocab_limit=False,
         character_coverage=1.0,

@@ -161,3 +161,11 @@ def test_layers_import_only_what_they_need(modules, unwanted):
     imports = "; ".join(f"import coat_jax.{module}" for module in modules.split())
     result = support.run_python("-c", f"import sys; {imports}; print(sys.modules.keys() & {unwanted.split()})")
     assert result.stdout.strip() == "set()", result.stderr
+
+
+def test_the_docs_python_example_runs(tiny_dir, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    support.write_jsonl(tmp_path / "questions.jsonl", ROWS)
+    example = (support.ROOT / "docs" / "commands.md").read_text().split("```python")[1].split("```")[0]
+    exec(example.replace("google/flan-t5-small", str(tiny_dir)), {})
+    assert len(support.read_jsonl(tmp_path / "prompts.jsonl")) == 4

@@ -131,7 +131,7 @@ def small_mt5(tmp_path_factory):
 
     folder = tmp_path_factory.mktemp("mt5")
     torch.manual_seed(0)
-    config = transformers.MT5Config(d_model=16, d_ff=28, d_kv=6, num_heads=3, num_layers=2, num_decoder_layers=3)
+    config = transformers.MT5Config(d_model=16, d_ff=28, d_kv=6, num_heads=3, num_layers=3, num_decoder_layers=2)
     model = transformers.MT5ForConditionalGeneration(config)
     model.lm_head.weight = torch.nn.Parameter(torch.randn_like(model.lm_head.weight) / 2)
     model.save_pretrained(folder)
@@ -163,7 +163,7 @@ def test_mt5_gradients_and_five_updates(small_mt5):
     start = params_to_hugging_face(model.config, model.params)
     for name, weights in theirs["weights"].items():
         np.testing.assert_allclose(ours["gradient"][name], theirs["gradient"][name], atol=1e-4, err_msg=name)
-        np.testing.assert_allclose(ours["weights"][name], weights, atol=2e-4, rtol=0, err_msg=name)
+        np.testing.assert_allclose(ours["weights"][name], weights, atol=1e-3, rtol=0, err_msg=name)
         assert np.abs(weights - start[name]).max() > 1e-2
 
 

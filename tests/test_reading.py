@@ -27,7 +27,7 @@ JSONL = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in ROWS)
 
 def table(rows, delimiter=","):
     text = io.StringIO()
-    csv.writer(text, delimiter=delimiter).writerows([list(rows[0]), *(row.values() for row in rows)])
+    csv.writer(text, delimiter=delimiter).writerows([list(rows[0]), *([row[name] for name in rows[0]] for row in rows)])
     return text.getvalue()
 
 

@@ -96,7 +96,7 @@ class SeqioSource:
 
         name, limit = self.describe(split), self.options.max_context_chars
         try:
-            dataset = self.task.get_dataset(sequence_length=None, split=split, shuffle=False, seed=0, num_epochs=1)
+            dataset = self.task.get_dataset(sequence_length=None, split=split, shuffle=False, num_epochs=1)
         except ValueError as error:
             raise CoatError(f"SeqIO can't read {name}: {error}") from error
         return (one for one in read_examples(dataset, name, decode) if limit is None or len(one.context) < limit)

@@ -31,7 +31,10 @@ def _state_tree(params: Params, optimizer_state: Any, step: Any) -> dict[str, An
 
 
 def _checkpointer() -> ocp.Checkpointer:
-    return ocp.Checkpointer(ocp.CompositeCheckpointHandler())
+    # Weights hardly compress, and trying takes longer than writing them.
+    handlers = ocp.DefaultCheckpointHandlerRegistry()
+    handlers.add("state", ocp.args.PyTreeSave, ocp.PyTreeCheckpointHandler(use_compression=False))
+    return ocp.Checkpointer(ocp.CompositeCheckpointHandler(handler_registry=handlers))
 
 
 class EmbeddedEngine:
