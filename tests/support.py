@@ -17,7 +17,7 @@ import sentencepiece
 ROOT = Path(__file__).parents[1]
 
 # All sizes differ, so that a transposed or swapped tensor can't pass.
-_SIZES = {"vocab_size": 136, "d_model": 24, "d_ff": 40, "d_kv": 7, "num_heads": 2, "num_layers": 2}
+_SIZES = {"vocab_size": 208, "d_model": 24, "d_ff": 40, "d_kv": 7, "num_heads": 2, "num_layers": 2}
 _SIZES |= {"num_decoder_layers": 1, "decoder_start_token_id": 0}
 MT5 = _SIZES | {"model_type": "mt5", "feed_forward_proj": "gated-gelu", "tie_word_embeddings": False}
 T5_1_0 = _SIZES | {"model_type": "t5", "feed_forward_proj": "relu"}
@@ -59,7 +59,7 @@ def spiece():
         sentence_iterator=iter(lines),
         model_writer=model,
         model_type="bpe",
-        vocab_size=128,
+        vocab_size=200,
         hard_vocab_limit=False,
         character_coverage=1.0,
         pad_id=0,
@@ -109,7 +109,7 @@ def write_model(folder, config, tensors=None):
     return folder
 
 
-def reference_pairs(vocab_size=136):
+def reference_pairs(vocab_size=208):
     """Prompts past the distance at which position buckets saturate, and targets of very different lengths."""
     rng = np.random.RandomState(1)
 

@@ -82,7 +82,7 @@ def test_the_tensors_decide_whether_the_output_is_tied(tiny, tmp_path):
             "no place for encoder.block.1",
         ),
         ({"encoder.final_layer_norm.weight": np.ones((2, 24))}, r"final_layer_norm.weight has shape \(2, 24\)"),
-        ({"decoder.embed_tokens.weight": np.ones((136, 24))}, "differs from shared.weight"),
+        ({"decoder.embed_tokens.weight": np.ones((208, 24))}, "differs from shared.weight"),
     ],
 )
 def test_wrong_tensors_are_refused_by_name(tmp_path, change, message):

@@ -17,7 +17,7 @@ from coat_jax.training.gradients import loss_and_gradient
 
 def test_cached_steps_equal_teacher_forcing_where_buckets_saturate(tiny):
     rng, module = np.random.default_rng(0), T5(tiny.config)
-    inputs, targets = rng.integers(3, 136, (2, 20)), rng.integers(3, 136, (2, 140))
+    inputs, targets = rng.integers(3, 208, (2, 20)), rng.integers(3, 208, (2, 140))
     encoded = jax.jit(lambda: apply(module, tiny.params, "encode", inputs))()
 
     def step(cache, previous_and_position):
@@ -41,7 +41,7 @@ def test_cached_steps_equal_teacher_forcing_where_buckets_saturate(tiny):
 
 def test_long_prompts_in_query_blocks_equal_the_plain_network(tiny):
     rng = np.random.default_rng(0)
-    pairs = [(rng.integers(3, 136, n, np.int32), rng.integers(3, 136, 5, np.int32)) for n in (513, 890)]
+    pairs = [(rng.integers(3, 208, n, np.int32), rng.integers(3, 208, 5, np.int32)) for n in (513, 890)]
     for pair, ours in zip(pairs, Scorer(tiny.config).log_probs(tiny.params, pairs), strict=True):
         np.testing.assert_allclose(
             ours, numpy_t5.log_probs(support.MT5, support.random_tensors(support.MT5), *pair), atol=1e-4

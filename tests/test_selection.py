@@ -186,7 +186,7 @@ def test_new_lengths_and_batch_sizes_compile_nothing_new(tiny, compilations):
 
     def score(lengths):
         scorer.log_probs(
-            tiny.params, [(rng.integers(3, 136, n, np.int32), np.ones(1 + n % 8, np.int32)) for n in lengths]
+            tiny.params, [(rng.integers(3, 208, n, np.int32), np.ones(1 + n % 8, np.int32)) for n in lengths]
         )
 
     for length in (128, 160, 192, 224, 256):
