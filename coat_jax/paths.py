@@ -1,7 +1,10 @@
 """Where the project's own files, the user's datasets and the cache are."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
+
+from coat_jax.errors import CoatError
 
 _PACKAGE = Path(__file__).parent
 
@@ -30,3 +33,13 @@ def cache_dir() -> Path:
     """The folder for what can be rebuilt: `COAT_CACHE_DIR`, else `coat_jax` in the user's cache."""
     default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "coat_jax"
     return Path(os.environ.get("COAT_CACHE_DIR") or default).expanduser()
+
+
+def local_output(path: str | os.PathLike[str], inputs: Iterable[str | None] = ()) -> Path:
+    """A place to write to that is on this machine, and that is none of the command's `inputs`."""
+    if "://" in os.fspath(path):
+        raise CoatError(f"{path} isn't a local path. Write to one, and copy the result from there.")
+    output = Path(path).expanduser()
+    if any(name and os.path.realpath(os.path.expanduser(name)) == os.path.realpath(output) for name in inputs):
+        raise CoatError(f"{path} is an input. Write to another file.")
+    return output

@@ -1,6 +1,5 @@
 """Few-shot answers to new inputs."""
 
-import dataclasses
 import functools
 import logging
 from collections.abc import Iterator, Sequence
@@ -13,7 +12,6 @@ from coat_jax.data.example import Example
 from coat_jax.data.store_builder import WARN_UNKNOWN
 from coat_jax.errors import CoatError
 from coat_jax.layout import PmapLayout, RowFunction
-from coat_jax.models.config import device_dtype
 from coat_jax.models.decoding import greedy_decode
 from coat_jax.models.loading import Model
 from coat_jax.models.t5 import T5, Params
@@ -46,8 +44,7 @@ def answer(
     """The greedy answer to each prompt, in order. `batch_size` counts rows on each device."""
     layout = PmapLayout()
     on_cpu = layout.platform == "cpu"
-    dtype = device_dtype(dtype, layout.platform)
-    module = T5(dataclasses.replace(model.config, dtype=dtype, query_block=128 if on_cpu else 512))
+    module = T5(model.config.for_inference(layout.platform, dtype))
     decode, params = layout.map_rows(_decoder(module, max_target_tokens)), layout.put_params(model.params)
     rows = layout.shards * min(batch_size or (4 if on_cpu else 16), max(1, len(prompts)))
     for start in range(0, len(prompts), rows * _BATCHES_SORTED):
@@ -124,15 +121,21 @@ def predict(
     """Each input's `id`, `input`, `prediction` and the ids of its `demonstrations`. `decoding` goes to `answer`."""
     samples = [Example(str(i), one) if isinstance(one, str) else one for i, one in enumerate(inputs, 1)]
     if not samples:
-        return
+        return iter(())
     budget = max_prompt_tokens - len(model.tokenizer.encode(instruction)) - 1
     chosen = _fit_demonstrations(model, demonstrations, samples, k, budget, max_prompt_tokens)
     prompts = [
         model.prompt_format.prompt([(one.input, one.targets[0]) for one in shown], sample.input, instruction)
         for sample, shown in zip(samples, chosen, strict=True)
     ]
+    return _records(samples, chosen, answer(model, prompts, **decoding))
+
+
+def _records(
+    samples: Sequence[Example], chosen: Sequence[Sequence[Example]], answers: Iterator[str]
+) -> Iterator[dict[str, Any]]:
     sentinels = 0
-    for sample, shown, text in zip(samples, chosen, answer(model, prompts, **decoding), strict=True):
+    for sample, shown, text in zip(samples, chosen, answers, strict=True):
         sentinels += "<extra_id_" in text
         yield {"id": sample.id, "input": sample.input, "prediction": text, "demonstrations": [one.id for one in shown]}
     if sentinels:

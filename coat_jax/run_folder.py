@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from etils import epath
@@ -41,6 +41,11 @@ def write_whole(path: epath.Path, content: bytes) -> None:
 def best_step(validations: Iterable[Mapping[str, Any]]) -> int | None:
     """The first step with the lowest loss. Step 0 is validated only for comparison: it isn't a trained model."""
     return min(((row["loss"], row["step"]) for row in validations if row["step"] > 0), default=(0, None))[1]
+
+
+def out_of_patience(validations: Sequence[Mapping[str, Any]], patience: int) -> bool:
+    best = best_step(validations)
+    return best is not None and validations[-1]["step"] - best >= patience
 
 
 class RunFolder:
@@ -108,8 +113,10 @@ class RunFolder:
 
     def remove_unfinished(self) -> None:
         """Removes what a kill left of a save or of a removal."""
+        whole = {self.checkpoint(step).name for step in self.steps()}
         for child in list(self.path.iterdir()):
-            if re.fullmatch(rf"{CHECKPOINT_PREFIX}_\d+({_DISCARDED}|\.orbax-checkpoint-tmp.*)", child.name):
+            ours = re.fullmatch(rf"{CHECKPOINT_PREFIX}_\d+({_DISCARDED}|\.orbax-checkpoint-tmp.*)?", child.name)
+            if ours and child.name not in whole:
                 child.rmtree()
 
     def read_log(self, name: str) -> list[dict[str, Any]]:

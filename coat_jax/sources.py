@@ -85,11 +85,10 @@ def read_inputs(arguments: Sequence[str], options: DataOptions | None = None) ->
     options = options or DataOptions()
     inputs: list[Example] = []
     for argument in arguments:
-        one_word_or_file = " " not in argument or os.path.exists(argument)
-        if one_word_or_file and argument.lower().endswith(".txt"):
+        if argument.lower().endswith(".txt"):
             lines = enumerate(read_lines(Path(argument), options.encoding), 1)
             inputs += [Example(str(number), line.strip()) for number, line in lines if line.strip()]
-        elif os.path.isfile(argument) or (one_word_or_file and argument.lower().endswith(_DATA_SUFFIXES)):
+        elif os.path.isfile(argument) or argument.lower().endswith(_DATA_SUFFIXES):
             inputs += dataclasses.replace(file_source(argument).with_options(options), roles=("input",)).examples(
                 "train"
             )

@@ -119,6 +119,15 @@ def test_a_mistake_gets_one_message_before_anything_compiles(coat, tmp_path, com
     assert not (tmp_path / "out").exists()
 
 
+def test_an_output_never_replaces_an_input_or_lands_in_a_folder_named_like_a_url(coat, tiny_dir, tmp_path):
+    data = support.write_jsonl(tmp_path / "a.jsonl", ROWS)
+    for command in ("construct", "predict"):
+        assert "is an input" in coat(command, data, "--model", tiny_dir, "--out", data)[2]
+    assert "is never cut" in coat("predict", "Who?", "--model", tiny_dir, "--out", data, "--max-prompt-tokens", 2)[2]
+    assert support.read_jsonl(data) == ROWS
+    assert "isn't a local path" in coat("export", tiny_dir, "--out", "scheme://bucket/model")[2]
+
+
 def test_the_recipes_say_what_they_lack(coat, tmp_path, monkeypatch, qa_file):
     monkeypatch.chdir(tmp_path)
     status, _, err = coat("train", "--gin_file", "gin/coat_stage1.gin", "--data-dir", tmp_path)

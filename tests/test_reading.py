@@ -55,6 +55,7 @@ FORMS = {
     "lines.json": JSONL,
     "array.json": json.dumps(ROWS, indent=2),
     "squad.json": json.dumps(squad(ROWS)),
+    "wrapped_squad.json": json.dumps(squad(ROWS)).replace('"data": ', '"data":\n'),
     "indented_squad.json": json.dumps(squad(ROWS), indent=1),
     "export.jsonl": "\n".join(
         json.dumps(
@@ -122,6 +123,7 @@ GOOD = '{"input": "a", "target": "b", "concept": "c"}\n'
         ("a.jsonl", GOOD + GOOD[:20], r"line 2: this isn't valid JSON"),
         ("a.jsonl", GOOD.replace("concept", "input"), r"'input' appears twice"),
         ("a.jsonl", GOOD + GOOD.replace("{", '{"context": "d", '), r"line 2: this row has 'context'"),
+        ("a.jsonl", GOOD.replace("{", '{"question": "d", '), r"both 'input' and 'question' could be the input"),
         ("a.jsonl", "\n", r"has no rows"),
         ("a.jsonl.gz", gzip.compress(GOOD.encode() * 50)[:-12], r"can't be read to its end"),
         ("a.csv", "input,target,concept\na,b,c\na, b, c, d\n", r"line 3: the row has 4 cells"),

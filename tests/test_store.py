@@ -42,8 +42,10 @@ def test_unknown_tokens_warn_and_then_stop(store_of, caplog):
     rows = support.qa_rows(9)
     store_of(rows)
     assert "can neither read" not in caplog.text
-    store_of([*rows, {"question": "Who?", "context": "ř " * 3, "answer": "ř"}])
+    store_of([*rows, {"question": "Who?", "context": "ř " * 3, "answer": "Ann"}])
     assert "can neither read" in caplog.text
+    with pytest.raises(CoatError, match="of the targets' tokens are unknown"):
+        store_of([row | {"context": "It is far. " * 60, "answer": "是"} for row in rows])
     ruined = [row | {"context": "žluťoučký kůň " * 5} for row in rows]
     with pytest.raises(CoatError, match=r"unknown to the model, as in žluťoučký.*--allow-unknown"):
         store_of(ruined)

@@ -178,6 +178,22 @@ def test_a_damaged_checkpoint_is_named_and_the_one_before_it_serves(recipe, copi
     assert support.run_record(copied) == before
 
 
+def test_starting_from_a_doubtful_stage_warns(recipe, copied, tmp_path, caplog):
+    prepare(recipe(tmp_path / "a", initial_checkpoint_path=str(copied)))
+    assert [record for record in caplog.records if record.levelname == "WARNING"] == []
+    shutil.rmtree(copied / "checkpoint_8")
+    prepare(recipe(tmp_path / "b", initial_checkpoint_path=str(copied), strategy="random", pretrained_model="other"))
+    assert all(text in caplog.text for text in ("update 6 of 8", "a coat run", "other is ignored"))
+
+
+def test_in_a_bucket_a_checkpoint_without_its_marker_is_cleared_away(copied, monkeypatch):
+    monkeypatch.setattr("coat_jax.run_folder.is_local", lambda path: False)
+    (copied / "checkpoint_6" / "commit_success.txt").touch()
+    (copied / "checkpoint_8" / "commit_success.txt").unlink(missing_ok=True)
+    RunFolder(copied).remove_unfinished()
+    assert (RunFolder(copied).steps()[-1], (copied / "checkpoint_8").exists()) == (6, False)
+
+
 def test_another_s_folder_is_left_alone(recipe, tmp_path):
     (tmp_path / "metrics.jsonl").write_text("mine\n")
     with pytest.raises(CoatError, match="Choose another folder"):

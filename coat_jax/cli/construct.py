@@ -4,6 +4,7 @@ import argparse
 
 from coat_jax.cli import flags
 from coat_jax.data.prompt import FORMATS
+from coat_jax.paths import local_output
 from coat_jax.selection.rules import Rules
 
 
@@ -20,6 +21,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    local_output(args.out, [args.data])
     rules = Rules(**flags.given_fields(args, Rules), **flags.k_range(args))
     from coat_jax.cli.display import Progress, console
     from coat_jax.data.task_source import DataOptions

@@ -16,7 +16,16 @@ _PACE_WINDOW = 30
 
 
 class _Handler(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self._said_of_data: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
+        # A file is read once for each split made from it, and needn't be described each time.
+        if record.name.startswith("coat_jax.data."):
+            if record.getMessage() in self._said_of_data:
+                return
+            self._said_of_data.add(record.getMessage())
         warns = record.levelno >= logging.WARNING
         console.print(f"{'warning: ' if warns else ''}{record.getMessage()}", style="yellow" if warns else None)
 

@@ -1,7 +1,6 @@
 """Write a model as a Hugging Face folder, with safetensors and its tokenizer."""
 
 import argparse
-from pathlib import Path
 
 from coat_jax.cli import flags
 
@@ -14,9 +13,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from coat_jax.cli.display import console
-    from coat_jax.models.export import export_model, require_free
+    from coat_jax.models.export import export_model, free_folder
     from coat_jax.models.loading import open_model
 
     files = open_model(args.model, args.tokenizer)
-    require_free(Path(args.out).expanduser())
+    free_folder(args.out)
     console.print(f"Exported {files.name} to {export_model(files.load(), args.out)}.")

@@ -4,10 +4,9 @@ import argparse
 import contextlib
 import json
 import sys
-from pathlib import Path
 
 from coat_jax.cli import flags
-from coat_jax.errors import CoatError
+from coat_jax.paths import local_output
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -27,8 +26,7 @@ def run(args: argparse.Namespace) -> None:
     from coat_jax.data.task_source import DataOptions
     from coat_jax.sources import read_demonstrations, read_inputs
 
-    if args.out and Path(args.out).resolve() in {Path(name).resolve() for name in [*args.inputs, args.demos or ""]}:
-        raise CoatError(f"{args.out} is an input. Write the answers to another file.")
+    file = local_output(args.out, [*args.inputs, args.demos]) if args.out else None
     options = DataOptions(**flags.given_fields(args, DataOptions))
     demonstrations, instruction = (
         read_demonstrations(args.demos, args.data_dir, options) if args.demos else ([], options.instruction or "")
@@ -42,7 +40,7 @@ def run(args: argparse.Namespace) -> None:
         load_model(args.model, args.tokenizer), demonstrations, inputs, instruction=instruction, **settings
     )
     with contextlib.ExitStack() as stack:
-        out = stack.enter_context(open(args.out, "w", encoding="utf-8")) if args.out else sys.stdout
+        out = stack.enter_context(file.open("w", encoding="utf-8")) if file else sys.stdout
         # On a terminal the answers themselves show the progress, and a bar would be drawn over them.
         bar = None if out.isatty() else stack.enter_context(Progress("Answering"))
         if bar:

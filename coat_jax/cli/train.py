@@ -61,7 +61,7 @@ def run(args: argparse.Namespace) -> None:
     bindings = args.gin_bindings if args.gin_file else ["FIT_TO_DATA = True", *args.gin_bindings]
     outcome = train_with_progress(load_recipe(args.gin_file, bindings, overrides, args.gin_search_paths.split(",")))
     folder = shlex.quote(outcome.model_dir.rstrip("/"))
-    print(f"{outcome.describe()}\nTo write it as a Hugging Face folder: coat export {folder} --out {folder}/exported")
+    print(f"{outcome.describe()}\nTo write it as a Hugging Face folder: coat export {folder} --out my-model")
 
 
 def train_with_progress(recipe: "Recipe") -> "Outcome":

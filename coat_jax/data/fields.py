@@ -57,6 +57,12 @@ def _choose_names(first: Record, spec: TaskSpec, required: Iterable[str]) -> dic
             continue
         if found := next((name for name in usual if name in first.fields and name not in names.values()), None):
             names[role] = found
+    rivals = [name for name in (*_USUAL_NAMES["input"], "instruction") if name in first.fields.keys() - names.values()]
+    if rivals and "input" in names and not spec.fields.input:
+        raise CoatError(
+            f"{first.where}: both {names['input']!r} and {rivals[0]!r} could be the input. Name it with --input-field, "
+            "and the other with --context-field if it belongs in the prompt too."
+        )
     asks = names.get("input") in _QUESTIONS
     for role in required:
         if role not in names and not (role == "concept" and (asks or spec.concept == FIRST_WORD)):
@@ -140,6 +146,11 @@ def to_examples(
         if number == 1:
             chosen = _choose_names(record, spec, roles)
             names = {role: name for role, name in chosen.items() if role in ("id", "context", *roles)}
+            taken = ({"concept": "the input's first word"} if "concept" in roles else {}) | names
+            if taken.keys() - _given_names(spec).keys() - {"id"} - ({"concept"} if spec.concept else set()):
+                logger.info(
+                    "Fields: %s.", ", ".join(f"{role} from {taken[role]}" for role in _USUAL_NAMES if role in taken)
+                )
             unexpected = set() if "context" in names else set(_USUAL_NAMES["context"]) - set(chosen.values())
         elif late := unexpected.intersection(record.fields):
             raise CoatError(

@@ -88,7 +88,7 @@ def _is_one_document(path: Path, encoding: str | None) -> bool:
     if len(head) < 2:
         return False
     first = head[0].strip()
-    return first.startswith("[") or (first.endswith(("{", "[", ",")) and not first.endswith("},"))
+    return first.startswith("[") or (first.endswith(("{", "[", ",", ":")) and not first.endswith("},"))
 
 
 def _json(path: Path, encoding: str | None) -> Iterator[Record]:

@@ -36,6 +36,7 @@ class TokenStore:
         self.instruction: str = meta["instruction"]
         self.instruction_tokens = np.array(meta["instruction_tokens"], np.int32)
         self.unknown_share: float = meta["unknown_share"]
+        self.unknown_target_share: float = meta["unknown_target_share"]
         self.unknown_words: list[str] = meta["unknown_words"]
         self.digest: str = meta["digest"]
         self._arrays = arrays = {

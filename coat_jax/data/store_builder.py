@@ -38,7 +38,7 @@ def open_store(
     with filelock.FileLock(folder.with_suffix(".lock")):
         try:
             store = TokenStore(folder, description)
-        except (OSError, ValueError):  # Absent, or cut short: `store.json` is written last.
+        except (OSError, ValueError, KeyError):  # Absent, or cut short: `store.json` is written last.
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir()
             try:
@@ -52,15 +52,18 @@ def open_store(
 
 
 def _report(store: TokenStore, allow_unknown: bool) -> None:
-    share = f"{store.unknown_share:.2%} of the tokens are unknown to the model"
-    logger.info("%s: %d examples, %d concepts; %s.", store.description, len(store), len(store.concept_names), share)
-    if store.unknown_share <= WARN_UNKNOWN:
+    counts = f"{len(store)} examples, {len(store.concept_names)} concepts, {store.unknown_share:.2%} unknown tokens"
+    logger.info("%s: %s.", store.description, counts)
+    # Targets are judged apart too: beside long inputs, labels that are all unknown would go unnoticed.
+    share, part = max((store.unknown_share, "tokens"), (store.unknown_target_share, "targets' tokens"))
+    if share <= WARN_UNKNOWN:
         return
     problem = (
-        f"{store.description}: {share}, as in {', '.join(store.unknown_words)}. It can neither read nor write those. "
+        f"{store.description}: {share:.2%} of the {part} are unknown to the model, as in "
+        f"{', '.join(store.unknown_words)}. It can neither read nor write those. "
         "Use a model whose vocabulary covers the language, such as google/mt5-large"
     )
-    if store.unknown_share > REFUSE_UNKNOWN and not allow_unknown:
+    if share > REFUSE_UNKNOWN and not allow_unknown:
         raise CoatError(f"{problem}, or pass --allow-unknown (ALLOW_UNKNOWN in gin).")
     logger.warning("%s.", problem)
 
@@ -88,7 +91,7 @@ def _write(
                 raise CoatError(
                     f"{description}, id {example.id}: the {lacking} is empty. Fill it in or remove the row."
                 )
-            unknown.add(example, text_ids + target_ids)
+            unknown.add(example, text_ids, target_ids)
             row = array("i", before + text_ids + after + target_ids)
             text = json.dumps([example.id, example.input, example.targets], ensure_ascii=False).encode()
             tokens.write(row)
@@ -127,6 +130,7 @@ def _write(
         "instruction": instruction,
         "instruction_tokens": tokenizer.encode(instruction),
         "unknown_share": unknown.count / unknown.total,
+        "unknown_target_share": unknown.in_targets / unknown.target_total,
         "unknown_words": [word[:20] for word, _ in unknown.words.most_common(3)],
         "digest": digest.hexdigest(),
     }
@@ -136,13 +140,15 @@ def _write(
 class _UnknownTally:
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
-        self._rows = self.count = self.total = 0
+        self._rows = self.count = self.total = self.in_targets = self.target_total = 0
         self.words: collections.Counter[str] = collections.Counter()
 
-    def add(self, example: Example, ids: list[int]) -> None:
-        found = ids.count(UNKNOWN)
+    def add(self, example: Example, text_ids: list[int], target_ids: list[int]) -> None:
+        found = text_ids.count(UNKNOWN) + target_ids.count(UNKNOWN)
         self.count += found
-        self.total += len(ids)
+        self.total += len(text_ids) + len(target_ids)
+        self.in_targets += target_ids.count(UNKNOWN)
+        self.target_total += len(target_ids)
         if found and self._rows < _UNKNOWN_ROWS_SHOWN:
             self._rows += 1
             words = f"{example.input} {example.targets[0]}".split()

@@ -57,6 +57,16 @@ class T5Config:
         if self.activation not in ACTIVATIONS:
             raise CoatError(f"The activation {self.activation!r} isn't one of {', '.join(ACTIVATIONS)}.")
 
+    def for_inference(self, platform: str, dtype: str | None = None) -> "T5Config":
+        """How to run without gradients. A CPU is fastest when a block of attention logits stays in its cache."""
+        return dataclasses.replace(
+            self,
+            dtype=device_dtype(dtype or self.dtype, platform),
+            dropout_rate=0.0,
+            remat=False,
+            query_block=128 if platform == "cpu" else 512,
+        )
+
     def architecture(self) -> dict[str, Any]:
         """The fields that belong to the weights, without those that only say how to run them."""
         how_to_run = ("dtype", "dropout_rate", "remat", "query_block")

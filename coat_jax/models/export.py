@@ -12,17 +12,19 @@ from coat_jax.errors import CoatError
 from coat_jax.models.config import to_hugging_face
 from coat_jax.models.hf_names import params_to_hugging_face
 from coat_jax.models.loading import PROMPT_FORMAT_KEY, Model
+from coat_jax.paths import local_output
 
 
-def require_free(folder: Path) -> None:
+def free_folder(out: str | os.PathLike[str]) -> Path:
+    folder = local_output(out)
     if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
         raise CoatError(f"{folder} already holds something. Export to a new folder, or remove it first.")
+    return folder
 
 
 def export_model(model: Model, out: str | os.PathLike[str]) -> Path:
     """Writes safetensors, the config and the tokenizer into a new or empty folder. The config comes last."""
-    folder = Path(out).expanduser()
-    require_free(folder)
+    folder = free_folder(out)
     folder.mkdir(parents=True, exist_ok=True)
     config = to_hugging_face(model.config) | {PROMPT_FORMAT_KEY: dataclasses.asdict(model.prompt_format)}
     try:

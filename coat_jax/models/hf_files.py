@@ -19,6 +19,7 @@ class Repository:
 
     def __init__(self, name: str) -> None:
         self.name = name
+        self.unreachable = False
         self._folder = Path(name).expanduser()
         if self._folder.is_file():
             raise CoatError(f"{name} is a file. Give the folder that holds the model.")
@@ -33,6 +34,10 @@ class Repository:
 
         try:
             return Path(huggingface_hub.hf_hub_download(self.name, filename))
+        except huggingface_hub.errors.LocalEntryNotFoundError:
+            # Offline, another of the model's formats may still be in the cache.
+            self.unreachable = True
+            return None
         except huggingface_hub.errors.EntryNotFoundError:
             return None
         except (OSError, ValueError) as error:
@@ -108,4 +113,6 @@ def read_tensors(repository: Repository) -> dict[str, np.ndarray]:
             except (safetensors.SafetensorError, pickle.UnpicklingError, ValueError, RuntimeError, EOFError) as error:
                 raise CoatError(f"{path} is damaged or holds more than weights. Download it again.") from error
         return tensors
+    if repository.unreachable:
+        raise CoatError(f"The weights of {repository.name} couldn't be downloaded. Check the connection.")
     raise CoatError(f"{repository.name} has no weights: none of {', '.join(_FORMATS)}, whole or sharded.")

@@ -1,6 +1,5 @@
 """Training prompts under fixed weights, for any trainer."""
 
-import dataclasses
 import functools
 import hashlib
 import json
@@ -17,8 +16,8 @@ from coat_jax.data.prompt import PromptFormat
 from coat_jax.data.store_builder import open_store
 from coat_jax.errors import CoatError
 from coat_jax.layout import PmapLayout
-from coat_jax.models.config import device_dtype
 from coat_jax.models.loading import Model, ModelFiles
+from coat_jax.paths import local_output
 from coat_jax.selection import picking
 from coat_jax.selection.episodes import Episodes
 from coat_jax.selection.rules import DEFAULT_SCORER_MEMORY_MB, Rules
@@ -64,7 +63,7 @@ class Construction:
     @functools.cached_property
     def _log_probs(self) -> picking.LogProbs:
         layout = PmapLayout()
-        config = dataclasses.replace(self._model.config, dtype=device_dtype(self._dtype, layout.platform))
+        config = self._model.config.for_inference(layout.platform, self._dtype)
         scorer = Scorer(config, layout, self._memory_mb)
         return functools.partial(scorer.log_probs, layout.put_params(self._model.params))
 
@@ -91,11 +90,9 @@ class Construction:
 
     def write(self, out: str | os.PathLike[str], on_progress: Callable[[int], None] = lambda done: None) -> Path:
         """Writes JSONL. Lines gather in a file named after the data, rules and weights, so a rerun resumes."""
-        path = Path(out).expanduser()
+        path = local_output(out, [self.episodes.samples.description])
         if path.is_dir():
             raise CoatError(f"{path} is a folder. Name the file to write, such as prompts.jsonl.")
-        if path.resolve() == Path(self.episodes.samples.description).resolve():
-            raise CoatError(f"{path} is the input. Write the prompts to another file.")
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_name(f"{path.name}.{self._identity()}.partial")
         lock = filelock.FileLock(f"{partial}.lock", blocking=False)

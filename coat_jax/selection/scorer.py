@@ -32,14 +32,12 @@ _LOGIT_POSITIONS = 8
 class _Sizes:
     """What a call takes on each device, memory allowing. More would only add padding."""
 
-    query_block: int
     encoder_tokens: int
     decoder_rows: int
 
 
-# A CPU is fastest when a block of attention logits stays in its cache.
-_CPU = _Sizes(query_block=128, encoder_tokens=256, decoder_rows=8)
-_ACCELERATOR = _Sizes(query_block=512, encoder_tokens=8192, decoder_rows=16)
+_CPU = _Sizes(encoder_tokens=256, decoder_rows=8)
+_ACCELERATOR = _Sizes(encoder_tokens=8192, decoder_rows=16)
 
 
 def _coarse(length: int) -> int:
@@ -85,9 +83,7 @@ class Scorer:
         self.layout = layout or PmapLayout()
         self._memory_mb = memory_mb
         self._sizes = _CPU if self.layout.platform == "cpu" else _ACCELERATOR
-        self.module = T5(
-            dataclasses.replace(config, dropout_rate=0.0, remat=False, query_block=self._sizes.query_block)
-        )
+        self.module = T5(config.for_inference(self.layout.platform))
         self._encode, self._decode = map(self.layout.map_rows, scoring_programs(self.module))
 
     def call_shape(self, prompt_length: int, target_length: int) -> tuple[int, int]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import logging
 import os
 from typing import Any
 
@@ -12,7 +13,6 @@ from t5x import utils
 
 from coat_jax import tasks
 from coat_jax.errors import CoatError
-from coat_jax.models.config import device_dtype
 from coat_jax.models.loading import Model, open_model
 from coat_jax.run_folder import as_path, checkpoint_step
 from coat_jax.selection.rules import Rules
@@ -21,6 +21,8 @@ from coat_jax.t5x_engine import inference, placement
 from coat_jax.t5x_engine.messages import plain_errors
 from coat_jax.t5x_engine.model import CoatModel
 from coat_jax.training.recipe import Recipe
+
+logger = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +37,7 @@ class _Settings:
     infer_eval_examples: int | None = None
     max_target_tokens: int = Rules.max_target_tokens
     dtype: str = "auto"
+    microbatch_size: int = 4
     num_partitions: int = 1
     split_weights_over_data: bool = False
 
@@ -56,8 +59,10 @@ class _Restorer:
 @functools.cache
 def _arguments() -> dict[str, Any]:
     own = [field.name for field in dataclasses.fields(_Settings)]
-    # A hardware file may be added here too, so training's macros are allowed, and have no effect.
+    # A hardware file may be added here too, so training's macros are allowed.
     given = inference.parsed_macros().settings([*own, *Recipe.setting_names()])
+    if ignored := [name.upper() for name in given if name not in own]:
+        logger.warning("These settings are for training, and have no effect here: %s.", ", ".join(ignored))
     settings = _Settings(**{name: value for name, value in given.items() if name in own})
     for name in ("checkpoint_path", "eval_output_dir", "mixture_or_task_name"):
         if not getattr(settings, name):
@@ -68,14 +73,15 @@ def _arguments() -> dict[str, Any]:
     tasks.use_model(files)
     tasks.use_data_dir(settings.data_dir)
     model = files.load()
-    config = dataclasses.replace(model.config, dtype=device_dtype(settings.dtype, jax.default_backend()))
+    config = model.config.for_inference(jax.default_backend(), settings.dtype)
     partitioner = placement.Partitioner(config, settings.num_partitions, settings.split_weights_over_data)
+    rows = partitioner.data_mesh_size * settings.microbatch_size
     restorer = functools.partial(_Restorer, model, checkpoint_step(as_path(files.name)) or 0)
     return {
         "model": CoatModel(config, settings.max_target_tokens, None),
         "partitioner": partitioner,
         "output_dir": os.path.expanduser(settings.eval_output_dir),
-        "dataset_cfg": inference.dataset_config(settings.mixture_or_task_name, settings.split, partitioner),
+        "dataset_cfg": inference.dataset_config(settings.mixture_or_task_name, settings.split, rows),
         "restore_checkpoint_cfg": utils.RestoreCheckpointConfig(
             files.name, "specific", checkpoint_manager_cls=restorer
         ),

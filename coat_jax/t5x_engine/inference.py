@@ -22,7 +22,7 @@ def parsed_macros() -> Macros:
     return macros
 
 
-def dataset_config(name: str, split: str, partitioner: Any) -> Any:
+def dataset_config(name: str, split: str, rows: int) -> Any:
     """A registered Task or Mixture, or a task file, with prompts that are never trimmed."""
     if name.endswith((".yaml", ".yml")):
         name = f"{tasks.register_task_file(name).name}_few_shot"
@@ -30,7 +30,6 @@ def dataset_config(name: str, split: str, partitioner: Any) -> Any:
     known = [*scored, *seqio.MixtureRegistry.names()]
     if name not in known:
         raise CoatError(f"{name} isn't a registered task with metrics.{did_you_mean(f'{name}_few_shot', known)}")
-    rows = partitioner.data_mesh_size * (4 if jax.default_backend() == "cpu" else 8)
     return utils.DatasetConfig(name, None, split, rows, shuffle=False, seed=0)
 
 

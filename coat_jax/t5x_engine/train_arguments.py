@@ -20,7 +20,8 @@ from coat_jax.t5x_engine.messages import plain_errors
 from coat_jax.t5x_engine.model import CoatModel
 from coat_jax.t5x_engine.trainer import CoatTrainer
 from coat_jax.tasks.few_shot import register_few_shot
-from coat_jax.training.job import Job, locked, prepare
+from coat_jax.training.guards import locked
+from coat_jax.training.job import Job, prepare
 from coat_jax.training.optimizer import make_optimizer
 from coat_jax.training.recipe import Recipe
 from coat_jax.training.signals import stop_requests
@@ -61,6 +62,8 @@ def _arguments() -> dict[str, Any]:
     held = contextlib.ExitStack()
     atexit.register(held.close)
     recipe = parsed_recipe()
+    if jax.process_count() > 1 and not jax.distributed.is_initialized():
+        raise CoatError("Checkpoints on several hosts need JAX's coordinator. Add --multiprocess_gpu, on TPUs too.")
     held.enter_context(locked(recipe))
     job = prepare(recipe)
     recipe, step = job.recipe, max(job.folder.steps(), default=0)
@@ -71,7 +74,8 @@ def _arguments() -> dict[str, Any]:
     tasks.use_model(job.model_files)
     tasks.use_data_dir(recipe.data_dir)
     register_few_shot(VALIDATION_TASK, lambda: job.validation_episodes)
-    evaluated = inference.dataset_config(recipe.infer_eval_task or VALIDATION_TASK, "validation", partitioner)
+    rows = partitioner.data_mesh_size * recipe.microbatch_size
+    evaluated = inference.dataset_config(recipe.infer_eval_task or VALIDATION_TASK, "validation", rows)
     return {
         "model": CoatModel(job.config, recipe.rules.max_target_tokens, make_optimizer(recipe)),
         "model_dir": os.fspath(t5x_files.absolute(job.folder.path)),

@@ -47,7 +47,15 @@ class CoatTrainer(trainer.Trainer):
         self._run = Run(job, self, stop_requested)
         with plain_errors():
             self._run.start()
-        self.stop_training = self._run.finished
+
+    @property
+    def stop_training(self) -> bool:
+        """T5X's actions may ask for a stop too, but their silence mustn't undo an early stop."""
+        return self._asked_to_stop or self._run.stopped_early
+
+    @stop_training.setter
+    def stop_training(self, stop: bool) -> None:
+        self._asked_to_stop = stop
 
     @property
     def params(self) -> Params:
@@ -76,7 +84,6 @@ class CoatTrainer(trainer.Trainer):
             for _ in range(num_steps):
                 if not self._run.finished:
                     row = self._run.advance()
-        self.stop_training = self._run.stopped_early
         summary.set_result(row)
         return summary
 

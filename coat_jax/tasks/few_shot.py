@@ -1,6 +1,7 @@
 """SeqIO Tasks that ask a model few-shot questions and score its answers."""
 
 import dataclasses
+import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -17,6 +18,8 @@ from coat_jax.selection.episodes import Episodes
 from coat_jax.selection.rules import Rules
 from coat_jax.tasks.datasets import TEXT, TEXTS, dataset_of, to_python
 from coat_jax.tasks.vocabulary import VOCABULARY
+
+logger = logging.getLogger(__name__)
 
 FEATURES = {name: seqio.Feature(VOCABULARY, add_eos=True) for name in ("inputs", "targets")}
 # Not `append_eos_after_trim`: a prompt ends in its question, which must never be cut to make room for an EOS.
@@ -44,9 +47,12 @@ def evaluation_episodes(source: Source) -> Episodes:
     """Validation samples, with three demonstrations of their concept from the training split."""
     source, model = source if "validation" in source.splits else PassageHoldout(source), VOCABULARY.files
     train, held_out = (
-        open_store(source, split, model.tokenizer, model.prompt_format) for split in ("train", "validation")
+        open_store(source, split, model.tokenizer, model.prompt_format, allow_unknown=True)
+        for split in ("train", "validation")
     )
-    return Episodes(held_out, _EVALUATION, pool=train)
+    episodes = Episodes(held_out, _EVALUATION, pool=train)
+    logger.log(logging.WARNING if any(episodes.left_out.values()) else logging.INFO, "%s", episodes.summary())
+    return episodes
 
 
 def register_few_shot(name: str, make_episodes: Callable[[], Episodes]) -> seqio.Task:

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from coat_jax.data.task_file import TaskSpec, builtin_tasks
 from coat_jax.data.task_source import TaskSource
+from coat_jax.errors import CoatError
 from coat_jax.sources import builtin_source, task_file_source
 from coat_jax.tasks import few_shot
 from coat_jax.tasks.datasets import TEXT, TEXTS, dataset_of
@@ -41,6 +42,9 @@ def _register(spec: TaskSpec, open_source: Callable[[Any], TaskSource]) -> seqio
 
         return dataset_of(rows, {"id": TEXT, "inputs": TEXT, "targets": TEXT, "concept": TEXTS, "context": TEXT})
 
+    for name in (spec.name, f"{spec.name}_few_shot"):
+        if name in seqio.TaskRegistry.names():
+            raise CoatError(f"A task called {name} is already registered. Change `name:` in the task file.")
     few_shot.register_few_shot(f"{spec.name}_few_shot", lambda: few_shot.evaluation_episodes(open_source(_data_dir)))
     return seqio.TaskRegistry.add(
         spec.name,

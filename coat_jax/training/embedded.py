@@ -1,6 +1,7 @@
 """The embedded engine: Optax and Orbax, data-parallel over one host's devices."""
 
 import contextlib
+import logging
 import os
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -17,11 +18,14 @@ from coat_jax.errors import CoatError
 from coat_jax.layout import MeshLayout, PmapLayout
 from coat_jax.models import t5x_files
 from coat_jax.models.t5 import Params, param_shapes
-from coat_jax.training.job import Job, locked, prepare
+from coat_jax.training.guards import locked
+from coat_jax.training.job import Job, prepare
 from coat_jax.training.optimizer import make_optimizer
 from coat_jax.training.recipe import Recipe
 from coat_jax.training.run import Outcome, Run
 from coat_jax.training.signals import stop_requests
+
+logger = logging.getLogger(__name__)
 
 
 def _state_tree(params: Params, optimizer_state: Any, step: Any) -> dict[str, Any]:
@@ -111,6 +115,8 @@ def train(
     """
     if jax.process_count() > 1:
         raise CoatError("The embedded engine runs on one host. Train on several with `python -m t5x.train`.")
+    if jax.device_count() > 1 and (recipe.num_partitions > 1 or recipe.split_weights_over_data):
+        logger.warning("Only T5X splits weights over devices. Here every device holds all of them.")
     with locked(recipe):
         job = prepare(recipe)
         with contextlib.closing(EmbeddedEngine(job)) as engine, stop_requests() as stop_requested:

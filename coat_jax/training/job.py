@@ -1,15 +1,11 @@
 """Everything that a run needs before its first compilation: the checked data, the model and the run folder."""
 
-import contextlib
 import dataclasses
 import importlib.metadata
 import logging
-import os
-from collections.abc import Iterator, Mapping
-from typing import Any
 
-import filelock
 import jax
+from jax.experimental import multihost_utils
 
 import coat_jax
 from coat_jax import run_folder
@@ -27,18 +23,10 @@ from coat_jax.selection.picking import pick_in_order, to_pair
 from coat_jax.selection.scorer import Pair
 from coat_jax.sources import open_source
 from coat_jax.training.gin_files import to_gin
+from coat_jax.training.guards import check_earlier_stage, check_settings, earlier_manifest
 from coat_jax.training.recipe import Recipe
 
 logger = logging.getLogger(__name__)
-
-# Settings that a resumed run may change. Data may move or be named differently, because its content is compared.
-_FREE = {
-    *("model_dir", "train_steps", "patience", "save_period", "eval_period", "fit_to_data", "allow_unknown"),
-    *("mixture_or_task_name", "mixture_or_task_module", "data_dir", "validation_file", "encoding", "tokenizer"),
-    *("infer_eval_task", "infer_eval_period", "infer_eval_examples"),
-}
-# These too, as running out of memory may call for it, but rounding and dropout masks then change.
-_INEXACT = {"microbatch_size", "scorer_memory_mb", "remat", "dtype", "num_partitions", "split_weights_over_data"}
 
 
 @dataclasses.dataclass
@@ -62,30 +50,6 @@ class Job:
         return params
 
 
-@contextlib.contextmanager
-def locked(recipe: Recipe) -> Iterator[None]:
-    """Keeps a second run out of a local folder. A folder that this made is removed if nothing was written to it."""
-    path = run_folder.as_path(recipe.model_dir)
-    if jax.process_index() > 0 or not run_folder.is_local(path):
-        yield
-        return
-    if path.exists() and not path.is_dir():
-        raise CoatError(f"{path} is a file. A run needs a folder.")
-    existed = path.exists()
-    path.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(os.fspath(path / ".lock"), blocking=False)
-    try:
-        lock.acquire()
-    except filelock.Timeout as error:
-        raise CoatError(f"Another process is training in {path}. Stop it, or choose another folder.") from error
-    try:
-        yield
-    finally:
-        if not existed and {child.name for child in path.iterdir()} <= {".lock"}:
-            path.rmtree()
-        lock.release()
-
-
 def _training_source(recipe: Recipe) -> Source:
     source = open_source(recipe.mixture_or_task_name, recipe.data_dir, recipe.data, recipe.mixture_or_task_module)
     # Naming the files finds a missing one before a model is downloaded.
@@ -93,49 +57,18 @@ def _training_source(recipe: Recipe) -> Source:
     if "validation" in source.splits:
         source.describe("validation")
     else:
+        if others := [split for split in source.splits if split != "train"]:
+            logger.warning("No split is called validation, so a tenth of train is held out; %s goes unused.", others[0])
         source = PassageHoldout(source)
     return ConceptHoldout(source, recipe.held_out_concepts, recipe.random_seed) if recipe.held_out_concepts else source
 
 
 def _starting_model(recipe: Recipe) -> ModelFiles:
     if path := recipe.initial_checkpoint_path:
-        if os.path.isabs(path) or path.startswith("runs/"):
-            _require_earlier_stage(path)
+        check_earlier_stage(path, recipe)
         return open_model(path, recipe.tokenizer)
     files = open_model(recipe.pretrained_model, recipe.tokenizer)
     return with_random_weights(files, recipe.random_model, recipe.random_seed) if recipe.random_model else files
-
-
-def _require_earlier_stage(path: str) -> None:
-    if not run_folder.as_path(path).exists():
-        raise CoatError(
-            f"This run starts from {path} (INITIAL_CHECKPOINT_PATH), which doesn't exist. Train stage 1 first, point "
-            "--gin.INITIAL_CHECKPOINT_PATH at its folder, or set that to None to start from the pretrained model."
-        )
-
-
-def _earlier_manifest(folder: RunFolder) -> dict[str, Any]:
-    """The manifest of the run to resume; empty for a new one."""
-    if folder.exists():
-        return folder.read_manifest() if folder.steps() else {}
-    theirs = (run_folder.METRICS, run_folder.VALIDATION, run_folder.PROMPTS, "config.json")
-    if folder.steps() or any((folder.path / name).exists() for name in theirs):
-        raise CoatError(f"{folder.path} holds a model or logs that aren't a coat_jax run's. Choose another folder.")
-    return {}
-
-
-def _check_settings(folder: RunFolder, earlier: Mapping[str, Any], now: Mapping[str, Any]) -> None:
-    def plain(value: Any) -> Any:
-        return os.path.normpath(value) if isinstance(value, str) else value
-
-    changed = [name for name in now if name not in _FREE and plain(earlier.get(name, now[name])) != plain(now[name])]
-    if refused := [name for name in changed if name not in _INEXACT]:
-        differences = "; ".join(f"{name.upper()} was {earlier[name]!r} and is now {now[name]!r}" for name in refused)
-        raise CoatError(
-            f"{folder.path} holds a run with other settings: {differences}. Restore them, or use a new folder."
-        )
-    if changed:
-        logger.warning("%s changed, so the run won't equal an unbroken one bit for bit.", ", ".join(changed).upper())
 
 
 def _validation_prompts(held_out: Episodes, count: int) -> list[Pair]:
@@ -144,9 +77,9 @@ def _validation_prompts(held_out: Episodes, count: int) -> list[Pair]:
 
 
 def prepare(recipe: Recipe) -> Job:
-    """Checks the recipe against its data, its model and its folder, and records it there. Hold `locked` around it."""
+    """Checks the recipe against its data, its model and its folder, and records it there. Hold its lock meanwhile."""
     folder, source = RunFolder(recipe.model_dir), _training_source(recipe)
-    earlier = _earlier_manifest(folder)
+    earlier = earlier_manifest(folder)
     files = open_model(folder.checkpoint(folder.steps()[-1])) if earlier else _starting_model(recipe)
     prompt_format = PromptFormat.named(recipe.prompt_format) if recipe.prompt_format else files.prompt_format
     train, held_out = (
@@ -163,7 +96,7 @@ def prepare(recipe: Recipe) -> Job:
     recipe = recipe.fitted(len(episodes.usable), earlier.get("recipe", {}))
     data = {"train": train.digest, "validation": held_out.digest}
     if earlier:
-        _check_settings(folder, earlier["recipe"], recipe.settings())
+        check_settings(folder, earlier["recipe"], recipe.settings())
         if changed := [split for split in data if data[split] != earlier["data"][split]]:
             raise CoatError(
                 f"{folder.path} holds a run on other data: {source.describe(changed[0])} has changed. Restore it, or "
@@ -193,7 +126,10 @@ def prepare(recipe: Recipe) -> Job:
             | {n: importlib.metadata.version(n) for n in ("jax", "flax")},
         }
         folder.write_manifest(manifest, files.tokenizer)
+        folder.remove_unfinished()
         run_folder.write_whole(folder.path / "operative_config.gin", to_gin(recipe).encode())
+    if jax.process_count() > 1:
+        multihost_utils.sync_global_devices("run folder ready")
     validation = _validation_prompts(validated, recipe.validation_prompts)
     files = dataclasses.replace(files, prompt_format=prompt_format)
     return Job(recipe, folder, config, files, episodes, validated, validation, params)

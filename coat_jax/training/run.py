@@ -13,7 +13,7 @@ import numpy as np
 from coat_jax.errors import Interrupted, TrainingDiverged
 from coat_jax.layout import MeshLayout, RowLayout
 from coat_jax.models.t5 import T5, Params
-from coat_jax.run_folder import METRICS, PROMPTS, VALIDATION, best_step
+from coat_jax.run_folder import METRICS, PROMPTS, VALIDATION, best_step, out_of_patience
 from coat_jax.selection import picking
 from coat_jax.selection.scorer import Pair, Scorer
 from coat_jax.training.gradients import loss_and_gradient
@@ -89,7 +89,6 @@ class Run:
         self._scorer.call_shape(rules.max_prompt_tokens, rules.max_target_tokens)
         if self._writes:
             self._job.folder.rewind_logs(step or -1)
-            self._job.folder.remove_unfinished()
         if step and not self.finished:
             logger.info("Resuming at update %d.", step)
         left_out = self._job.episodes.left_out
@@ -98,8 +97,7 @@ class Run:
 
     @property
     def stopped_early(self) -> bool:
-        best = best_step(self.validations)
-        return best is not None and self.validations[-1]["step"] - best >= self._recipe.patience
+        return out_of_patience(self.validations, self._recipe.patience)
 
     @property
     def finished(self) -> bool:

@@ -1,0 +1,100 @@
+"""What keeps a run from harming a folder, or from building on the wrong one."""
+
+import contextlib
+import logging
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import filelock
+import jax
+
+from coat_jax import run_folder
+from coat_jax.errors import CoatError
+from coat_jax.run_folder import RunFolder
+from coat_jax.training.recipe import Recipe
+
+logger = logging.getLogger(__name__)
+
+# Settings that a resumed run may change. Data may move or be named differently, because its content is compared.
+_FREE = {
+    *("model_dir", "train_steps", "patience", "save_period", "eval_period", "fit_to_data", "allow_unknown"),
+    *("mixture_or_task_name", "mixture_or_task_module", "data_dir", "validation_file", "encoding", "tokenizer"),
+    *("infer_eval_task", "infer_eval_period", "infer_eval_examples"),
+}
+# These too, as running out of memory may call for it, but rounding and dropout masks then change.
+_INEXACT = {"microbatch_size", "scorer_memory_mb", "remat", "dtype", "num_partitions", "split_weights_over_data"}
+
+
+@contextlib.contextmanager
+def locked(recipe: Recipe) -> Iterator[None]:
+    """Keeps a second run out of a local folder. A folder that this made is removed if nothing was written to it."""
+    path = run_folder.as_path(recipe.model_dir)
+    if jax.process_index() > 0 or not run_folder.is_local(path):
+        yield
+        return
+    if path.exists() and not path.is_dir():
+        raise CoatError(f"{path} is a file. A run needs a folder.")
+    existed = path.exists()
+    path.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(os.fspath(path / ".lock"), blocking=False)
+    try:
+        lock.acquire()
+    except filelock.Timeout as error:
+        raise CoatError(f"Another process is training in {path}. Stop it, or choose another folder.") from error
+    try:
+        yield
+    finally:
+        if not existed and {child.name for child in path.iterdir()} <= {".lock"}:
+            path.rmtree()
+        lock.release()
+
+
+def check_earlier_stage(path: str, recipe: Recipe) -> None:
+    """Refuses a missing folder to start from, and warns of one that probably isn't the one meant."""
+    stage = RunFolder(path)
+    # Other names with one slash may be on the Hub.
+    if (os.path.isabs(path) or path.startswith("runs/")) and not stage.path.exists():
+        raise CoatError(
+            f"This run starts from {path} (INITIAL_CHECKPOINT_PATH), which doesn't exist. Train stage 1 first, point "
+            "--gin.INITIAL_CHECKPOINT_PATH at its folder, or set that to None to start from the pretrained model."
+        )
+    if not (stage.exists() and stage.steps()):
+        return
+    theirs, step = stage.read_manifest()["recipe"], stage.steps()[-1]
+    validations = stage.read_log(run_folder.VALIDATION)
+    if step < theirs["train_steps"] and not run_folder.out_of_patience(validations, theirs["patience"]):
+        logger.warning("%s hasn't finished: it is at update %d of %d.", path, step, theirs["train_steps"])
+    if theirs["strategy"] != recipe.rules.strategy:
+        logger.warning("This %s run starts from %s, a %s run.", recipe.rules.strategy, path, theirs["strategy"])
+    if "pretrained_model" in recipe.model_fields_set and theirs["pretrained_model"] != recipe.pretrained_model:
+        logger.warning(
+            "%s is ignored: this run starts from %s, trained from %s.",
+            recipe.pretrained_model,
+            path,
+            theirs["pretrained_model"],
+        )
+
+
+def earlier_manifest(folder: RunFolder) -> dict[str, Any]:
+    """The manifest of the run to resume; empty for a new one."""
+    if folder.exists():
+        return folder.read_manifest() if folder.steps() else {}
+    theirs = (run_folder.METRICS, run_folder.VALIDATION, run_folder.PROMPTS, "config.json")
+    if folder.steps() or any((folder.path / name).exists() for name in theirs):
+        raise CoatError(f"{folder.path} holds a model or logs that aren't a coat_jax run's. Choose another folder.")
+    return {}
+
+
+def check_settings(folder: RunFolder, earlier: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+    def plain(value: Any) -> Any:
+        return os.path.normpath(value) if isinstance(value, str) else value
+
+    changed = [name for name in now if name not in _FREE and plain(earlier.get(name, now[name])) != plain(now[name])]
+    if refused := [name for name in changed if name not in _INEXACT]:
+        differences = "; ".join(f"{name.upper()} was {earlier[name]!r} and is now {now[name]!r}" for name in refused)
+        raise CoatError(
+            f"{folder.path} holds a run with other settings: {differences}. Restore them, or use a new folder."
+        )
+    if changed:
+        logger.warning("%s changed, so the run won't equal an unbroken one bit for bit.", ", ".join(changed).upper())
