@@ -138,6 +138,11 @@ def test_faults_name_their_place(tmp_path, name, content, message):
         read(tmp_path, name, content)
 
 
+def test_empty_contexts_are_counted(tmp_path, caplog):
+    read(tmp_path, "a.csv", "question,context,answer\nWho?,Ann.,Ann\nWho?,,Bob\nWhy?,,No\n")
+    assert "line 3: the context is empty, in the first of 2 such rows" in caplog.text
+
+
 def test_named_and_nested_fields_and_concept_lists(tmp_path):
     row = '{"Text": "a", "gold": {"all": ["b", "c"]}, "tags": ["x", "y"]}'
     examples = read(tmp_path, "a.jsonl", row, input_field="text", target_field="gold.all", concept="tags")

@@ -103,6 +103,12 @@ def test_episodes_are_a_function_of_seed_and_position(store):
     assert np.mean([c % 3 == e.sample % 3 for e in at_random for c in e.candidates]) == pytest.approx(1 / 3, abs=0.05)
 
 
+def test_candidates_don_t_depend_on_lengths_while_everything_fits(tiny, store, tmp_path):
+    longer = [row | {"answer": row["answer"] + " far" * (i % 7)} for i, row in enumerate(support.qa_rows(60))]
+    stores = (store, store_of(tiny, support.write_jsonl(tmp_path / "a.jsonl", longer)))
+    assert Episodes(stores[0], RULES).at_step(0, 9) == Episodes(stores[1], RULES).at_step(0, 9)
+
+
 def test_a_large_concept_is_drawn_evenly(tiny, tmp_path):
     rows = [{"input": f"a {i}", "target": "b", "concept": "c"} for i in range(5000)]
     episodes = Episodes(store_of(tiny, support.write_jsonl(tmp_path / "a.jsonl", rows)), Rules())

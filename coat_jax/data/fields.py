@@ -77,6 +77,13 @@ def _choose_names(first: Record, spec: TaskSpec, required: Iterable[str]) -> dic
     return names
 
 
+def _report_guesses(names: Mapping[str, str], spec: TaskSpec, roles: Iterable[str]) -> None:
+    taken = ({"concept": "the input's first word"} if "concept" in roles else {}) | dict(names)
+    told = {"id", *_given_names(spec), *(["concept"] if spec.concept else [])}
+    if taken.keys() - told:
+        logger.info("Fields: %s.", ", ".join(f"{role} from {taken[role]}" for role in _USUAL_NAMES if role in taken))
+
+
 def _scalar(value: Any, record: Record, name: str) -> str:
     if isinstance(value, list | dict):
         raise CoatError(f"{record.where}: {name!r} must be text, not a {type(value).__name__}.")
@@ -142,18 +149,20 @@ def to_examples(
 ) -> Iterator[Example]:
     """The rows as examples. Of the target and the concept, only those in `roles` are read and required."""
     names: dict[str, str] = {}
+    first_without, without_context = "", 0
     for number, record in enumerate(records, 1):
         if number == 1:
             chosen = _choose_names(record, spec, roles)
             names = {role: name for role, name in chosen.items() if role in ("id", "context", *roles)}
-            taken = ({"concept": "the input's first word"} if "concept" in roles else {}) | names
-            if taken.keys() - _given_names(spec).keys() - {"id"} - ({"concept"} if spec.concept else set()):
-                logger.info(
-                    "Fields: %s.", ", ".join(f"{role} from {taken[role]}" for role in _USUAL_NAMES if role in taken)
-                )
+            _report_guesses(names, spec, roles)
             unexpected = set() if "context" in names else set(_USUAL_NAMES["context"]) - set(chosen.values())
         elif late := unexpected.intersection(record.fields):
             raise CoatError(
                 f"{record.where}: this row has {min(late)!r} but the first row hasn't. Give it to all rows."
             )
-        yield _example(record, number, names, spec)
+        example = _example(record, number, names, spec)
+        if "context" in names and not example.context:
+            first_without, without_context = first_without or record.where, without_context + 1
+        yield example
+    if without_context:
+        logger.warning("%s: the context is empty, in the first of %d such rows.", first_without, without_context)

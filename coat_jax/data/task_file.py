@@ -82,6 +82,8 @@ class _Loader(yaml.BaseLoader):
 
 def _explain(error: Any) -> str:
     place = ".".join(map(str, error["loc"])) or "the file"
+    if error["type"] == "string_pattern_mismatch":
+        return f"{place}: use only letters, digits, dots and underscores"
     if error["type"] != "extra_forbidden":
         return f"{place}: {error['msg'].removeprefix('Value error, ')}"
     known = [*TaskSpec.model_fields, *Split.model_fields, *Fields.model_fields]

@@ -50,6 +50,8 @@ class Episodes:
         self.verdicts = self._judge()
         self.usable = np.flatnonzero(self.verdicts == Verdict.USABLE)
         self._order = functools.lru_cache(2)(self._shuffled)
+        # The store orders a concept by length. Drawing in the file's order gives every tokenizer the same candidates.
+        self._in_file_order = functools.cache(lambda concept: np.sort(self.pool.members(concept)))
         if not len(self.usable):
             raise CoatError(self._why_none())
 
@@ -74,15 +76,15 @@ class Episodes:
         }
         return f"{self.summary()} {mends[max(self.left_out, key=self.left_out.__getitem__)]}"
 
-    def _groups(self, sample: int) -> list[np.ndarray]:
-        return [self.pool.members(c) for c in self._pool_concept[self.samples.concepts(sample)] if c >= 0]
+    def _concepts_in_pool(self, sample: int) -> list[int]:
+        return [int(c) for c in self._pool_concept[self.samples.concepts(sample)] if c >= 0]
 
     def _shortest_mates(self, sample: int) -> list[int]:
         """Up to `k_min` of the shortest demonstrations that the sample may have."""
         own, k = self.samples.input_hashes[sample], self.rules.k_min
         heads = {
             int(member)
-            for group in self._groups(sample)
+            for group in map(self.pool.members, self._concepts_in_pool(sample))
             for member in itertools.islice((m for m in group if self.pool.input_hashes[m] != own), k)
         }
         return heapq.nsmallest(k, heads, key=lambda member: (self.pool.demonstration_lengths[member], member))
@@ -136,7 +138,7 @@ class Episodes:
         if rules.strategy == "random":
             members, count = self._everyone, max(rules.candidates, k)
         else:
-            groups = self._groups(sample)
+            groups = [self._in_file_order(c) for c in self._concepts_in_pool(sample)]
             members, count = groups[0] if len(groups) == 1 else np.unique(np.concatenate(groups)), rules.candidates
         drawn = members[:0]
         if len(members) > max(_LARGE_POOL, 4 * count):
