@@ -133,7 +133,9 @@ def test_an_old_t5x_checkpoint_opens_without_t5x(tiny, tiny_dir, tmp_path):
         if array.ndim == 2:
             spec = {"driver": "zarr", "kvstore": {"driver": "file", "path": str(folder / name)}}
             tensorstore.open(spec, create=True, dtype=array.dtype, shape=array.shape).result().write(array).result()
-        index[path] = array if array.ndim == 1 else {"driver": "zarr", "kvstore": {"driver": "file", "path": name}}
+        index[path] = (
+            array if array.ndim == 1 else {"driver": "zarr", "kvstore": {"driver": "file", "path": f"{name}/"}}
+        )
     contents = {"version": 3, "optimizer": {"target": traverse_util.unflatten_dict(index), "state": {"step": 1000000}}}
     (folder / "checkpoint").write_bytes(serialization.msgpack_serialize(contents))
     with pytest.raises(CoatError, match="--tokenizer"):

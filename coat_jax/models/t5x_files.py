@@ -55,7 +55,7 @@ def _read_legacy(path: epath.Path) -> Any:
         if not is_spec(node):
             return node
         # Only the name is taken from the index: public checkpoints name a bucket that doesn't exist.
-        name = os.path.basename(node.get("path") or node["kvstore"]["path"])
+        name = os.path.basename((node.get("path") or node["kvstore"]["path"]).rstrip("/"))
         store = f"{'file://' if is_local(path) else ''}{os.fspath(path)}/{name}/"
         array = tensorstore.open({"driver": "zarr", "kvstore": store}, read=True).result().read().result()
         # Early versions stored bfloat16 as uint16.

@@ -84,8 +84,9 @@ def _arguments() -> dict[str, Any]:
         "random_seed": recipe.random_seed,
         "trainer_cls": functools.partial(CoatTrainer, job, held.enter_context(stop_requests())),
         "train_state_initializer_cls": functools.partial(_Initializer, job),
-        # Without a period T5X's loop saves nothing, but it still resumes from the latest checkpoint.
-        "checkpoint_cfg": utils.CheckpointConfig(save=utils.SaveCheckpointConfig(period=None)),
+        # Without a period T5X's loop saves nothing, but it still resumes from the latest checkpoint. With a dtype
+        # it would cast the step counters too.
+        "checkpoint_cfg": utils.CheckpointConfig(save=utils.SaveCheckpointConfig(period=None, dtype=None)),
         "train_dataset_cfg": utils.DatasetConfig("", {}, "train", partitioner.data_mesh_size, False, None),
         "get_dataset_fn": _placeholder_dataset,
         "infer_eval_dataset_cfg": evaluated if recipe.infer_eval_period else None,
