@@ -14,30 +14,20 @@ FAST = ["--k", "2", "--candidates", "4", "--max-prompt-tokens", "128", "--max-ta
 def test_from_a_user_s_file_to_answers(coat, tiny_dir, tmp_path):
     rows = [row for i, row in enumerate(support.qa_rows(12)) if i % 3 < 2]
     data, run = support.write_jsonl(tmp_path / "eight.jsonl", rows), tmp_path / "run"
-    training = [
-        "--steps",
-        150,
-        "--batch-size",
-        4,
-        "--lr",
-        0.01,
-        "--gin.DROPOUT_RATE=0",
-        "--gin.PATIENCE=999",
-        "--eval-every",
-        50,
-    ]
-    selection = ["--strategy", "random", "--prompt-format", "authors", "--save-every", 999, *FAST]
+    training = ["--steps=400", "--batch-size=8", "--microbatch-size=2", "--lr=0.01", "--eval-every=400"]
+    training += ["--save-every=400", "--gin.DROPOUT_RATE=0", "--gin.DECAY_STEPS=400"]
+    selection = ["--strategy=random", "--prompt-format=authors", "--k=1"]
     status, out, err = coat(
         "train", "--data", data, "--validation", data, "--model", tiny_dir, "--out", run, *training, *selection
     )
-    assert (status, "warm-up 2," in err, "coat export" in out) == (0, True, True), err
+    assert (status, "warm-up 1," in err, "coat export" in out) == (0, True, True), err
 
     assert coat("export", run, "--out", tmp_path / "exported")[0] == 0
     assert load_model(tmp_path / "exported").prompt_format.target_prefix == "Answer:"
-    status, out, _ = coat("predict", "--model", tmp_path / "exported", "--demos", data, "--k", 2, data)
+    status, out, _ = coat("predict", "--model", tmp_path / "exported", "--demos", data, "--k", 1, data)
     answers = [json.loads(line) for line in out.splitlines()]
     assert [(one["id"], one["prediction"]) for one in answers] == [(row["id"], row["answer"]) for row in rows]
-    assert all(len(set(one["demonstrations"]) - {one["id"]}) == 2 for one in answers)
+    assert all(len(set(one["demonstrations"]) - {one["id"]}) == 1 for one in answers)
 
 
 def test_predict_takes_texts_and_keeps_demonstrations_whole(coat, tiny_dir, qa_file, tmp_path):

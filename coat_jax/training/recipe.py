@@ -76,7 +76,10 @@ class Recipe(pydantic.BaseModel):
             check_dtype(self.dtype)
         if self.prompt_format is not None:
             PromptFormat.named(self.prompt_format)
-        if self.train_steps > self.decay_steps or self.warmup_steps >= self.decay_steps:
+        will_be_fitted = self.fit_to_data and "warmup_steps" not in self.model_fields_set
+        if self.warmup_steps >= self.decay_steps and not will_be_fitted:
+            raise CoatError(f"WARMUP_STEPS ({self.warmup_steps}) must be below DECAY_STEPS ({self.decay_steps}).")
+        if self.train_steps > self.decay_steps:
             raise CoatError(
                 f"The rate reaches 0 at update {self.decay_steps}, before training ends. Raise DECAY_STEPS."
             )
