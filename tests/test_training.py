@@ -194,6 +194,16 @@ def test_in_a_bucket_a_checkpoint_without_its_marker_is_cleared_away(copied, mon
     assert (RunFolder(copied).steps()[-1], (copied / "checkpoint_8").exists()) == (6, False)
 
 
+def test_the_tiny_recipe_starts_from_seeded_random_weights(tiny, tiny_dir, qa_file, tmp_path):
+    def table(seed):
+        settings = support.small_run(tiny_dir, qa_file) | {"model_dir": str(tmp_path), "random_seed": seed}
+        job = prepare(load_recipe(["gin/coat_stage1.gin", "gin/models/tiny.gin"], overrides=settings))
+        return job.initial_params["token_embedder"]["embedding"]
+
+    assert table(0).shape == (tiny.tokenizer.size, 32)
+    assert table(0).tobytes() == table(0).tobytes() != table(1).tobytes()
+
+
 def test_another_s_folder_is_left_alone(recipe, tmp_path):
     (tmp_path / "metrics.jsonl").write_text("mine\n")
     with pytest.raises(CoatError, match="Choose another folder"):
