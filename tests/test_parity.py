@@ -136,6 +136,7 @@ def small_mt5(tmp_path_factory):
     model.lm_head.weight = torch.nn.Parameter(torch.randn_like(model.lm_head.weight) / 2)
     model.save_pretrained(folder)
     proto = sentencepiece_model_pb2.ModelProto.FromString(support.spiece())
+    proto.trainer_spec.model_type = proto.trainer_spec.UNIGRAM
     fillers = [f"▁filler{i}" for i in range(len(proto.pieces), 250_000)]
     for piece in [*fillers, *(f"▁<extra_id_{i}>" for i in reversed(range(100)))]:
         proto.pieces.add(piece=piece, score=-20 if "filler" in piece else 0)
@@ -162,7 +163,8 @@ def test_mt5_gradients_and_five_updates(small_mt5):
     assert ours["weights"].keys() == theirs["weights"].keys()
     start = params_to_hugging_face(model.config, model.params)
     for name, weights in theirs["weights"].items():
-        np.testing.assert_allclose(ours["gradient"][name], theirs["gradient"][name], atol=1e-4, err_msg=name)
+        # Float32 sums over 250,112 rows round more than those of the stored, small vocabulary.
+        np.testing.assert_allclose(ours["gradient"][name], theirs["gradient"][name], atol=5e-4, err_msg=name)
         np.testing.assert_allclose(ours["weights"][name], weights, atol=1e-3, rtol=0, err_msg=name)
         assert np.abs(weights - start[name]).max() > 1e-2
 
