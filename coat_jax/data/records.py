@@ -110,8 +110,8 @@ def _document(value: Any, where: str, path: Path) -> Iterator[Record]:
         yield from _rows_of(Record.of(f"{path}, item {number}", row))
 
 
-def _objects(record: Record, name: str) -> Iterator[Record]:
-    items = record.fields.get(f"{name}s" if name == "paragraph" else "qas")
+def _objects(record: Record, field: str, name: str) -> Iterator[Record]:
+    items = record.fields.get(field)
     if not isinstance(items, list):
         raise CoatError(f"{record.where}: a paragraph in SQuAD's layout needs a list called 'qas'.")
     for number, item in enumerate(items, 1):
@@ -124,8 +124,8 @@ def _rows_of(record: Record) -> Iterator[Record]:
     if not (isinstance(paragraphs, list) and any(isinstance(item, dict) and "qas" in item for item in paragraphs)):
         yield record
         return
-    for paragraph in _objects(record, "paragraph"):
-        for question in _objects(paragraph, "question"):
+    for paragraph in _objects(record, "paragraphs", "paragraph"):
+        for question in _objects(paragraph, "qas", "question"):
             fields = record.fields | paragraph.fields | question.fields
             yield Record(question.where, {k: v for k, v in fields.items() if k not in ("paragraphs", "qas")})
 
@@ -159,11 +159,16 @@ def _table(path: Path, encoding: str | None, delimiters: str, wanted: Collection
             raise CoatError(f"{where}: two columns are called {repeated[0]!r}. Rename one.")
         where = f"{path}, line {skipped + reader.line_num + 1}"
         for cells in reader:
-            if any(cell.strip() for cell in cells) and [field_key(cell) for cell in cells] != header:
+            if any(cell.strip() for cell in cells) and not _repeats(header, cells):
                 yield _row(where, header, cells, delimiter)
             where = f"{path}, line {skipped + reader.line_num + 1}"
     except csv.Error as error:
         raise CoatError(f"{where}: a quoted cell is broken ({error}). Double the quotes inside a cell.") from error
+
+
+def _repeats(header: list[str], cells: list[str]) -> bool:
+    """Whether a row is the header again. It stops at the first cell that differs, as later ones may be passages."""
+    return len(cells) == len(header) and all(field_key(cell) == name for cell, name in zip(cells, header, strict=True))
 
 
 def _quotes_are_syntax(path: Path, encoding: str | None) -> bool:
