@@ -1,64 +1,23 @@
 """Few-shot answers to new inputs."""
 
-import functools
 import logging
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import jax
-import numpy as np
-
+from coat_jax.answering import Answerer, warn_of_sentinels
 from coat_jax.data.example import Example
 from coat_jax.data.store_builder import WARN_UNKNOWN
 from coat_jax.errors import CoatError
-from coat_jax.layout import PmapLayout, RowFunction
-from coat_jax.models.decoding import greedy_decode
 from coat_jax.models.loading import Model
-from coat_jax.models.t5 import T5, Params
 from coat_jax.selection.rules import Rules
-from coat_jax.shapes import length_bucket, pad_rows
-from coat_jax.tokenizer import EOS, UNKNOWN
+from coat_jax.tokenizer import SENTINEL, UNKNOWN
 
 logger = logging.getLogger(__name__)
 
-# Prompts are sorted by length within this many batches, so that answers still come out in order as they are made.
-_BATCHES_SORTED = 16
 
-
-@functools.cache
-def _decoder(module: T5, max_tokens: int) -> RowFunction:
-    def decode(params: Params, inputs_BL: jax.Array) -> jax.Array:
-        return greedy_decode(module, params, inputs_BL, max_tokens)
-
-    return decode
-
-
-def answer(
-    model: Model,
-    prompts: Sequence[str],
-    *,
-    max_target_tokens: int = Rules.max_target_tokens,
-    batch_size: int | None = None,
-    dtype: str = "auto",
-) -> Iterator[str]:
-    """The greedy answer to each prompt, in order. `batch_size` counts rows on each device."""
-    layout = PmapLayout()
-    on_cpu = layout.platform == "cpu"
-    module = T5(model.config.for_inference(layout.platform, dtype))
-    decode, params = layout.map_rows(_decoder(module, max_target_tokens)), layout.put_params(model.params)
-    rows = layout.shards * min(batch_size or (4 if on_cpu else 16), max(1, len(prompts)))
-    for start in range(0, len(prompts), rows * _BATCHES_SORTED):
-        ids = [
-            np.array([*model.tokenizer.encode(text), EOS]) for text in prompts[start : start + rows * _BATCHES_SORTED]
-        ]
-        order = sorted(range(len(ids)), key=lambda i: -len(ids[i]))
-        answers: dict[int, str] = {}
-        for first in range(0, len(order), rows):
-            batch = order[first : first + rows]
-            inputs_BL = pad_rows([ids[i] for i in batch], rows, length_bucket(len(ids[batch[0]]), per_doubling=2))
-            tokens_BT = layout.fetch_rows(decode(params, layout.put_rows(inputs_BL)))
-            answers |= {i: model.tokenizer.decode(row) for i, row in zip(batch, tokens_BT, strict=False)}
-        yield from (answers[i] for i in range(len(ids)))
+def answer(model: Model, prompts: Sequence[str], **decoding: Any) -> Iterator[str]:
+    """The greedy answer to each prompt, in order. `decoding` goes to `Answerer`."""
+    return Answerer(model, **decoding).in_order(prompts)
 
 
 def _fit_demonstrations(
@@ -136,9 +95,6 @@ def _records(
 ) -> Iterator[dict[str, Any]]:
     sentinels = 0
     for sample, shown, text in zip(samples, chosen, answers, strict=True):
-        sentinels += "<extra_id_" in text
+        sentinels += SENTINEL in text
         yield {"id": sample.id, "input": sample.input, "prediction": text, "demonstrations": [one.id for one in shown]}
-    if sentinels:
-        logger.warning(
-            "%d of %d answers hold a sentinel, as those of a model that is only pretrained do.", sentinels, len(samples)
-        )
+    warn_of_sentinels(sentinels, len(samples))

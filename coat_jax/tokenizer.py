@@ -10,6 +10,7 @@ import sentencepiece
 from coat_jax.errors import CoatError
 
 PAD, EOS, UNKNOWN = 0, 1, 2
+SENTINEL = "<extra_id_"
 VOCABULARY_FILES = ("spiece.model", "tokenizer.json")
 FILES = (*VOCABULARY_FILES, "tokenizer_config.json", "special_tokens_map.json")
 

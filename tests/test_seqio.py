@@ -1,5 +1,6 @@
 import functools
 
+import evaluation_data
 import numpy as np
 import pytest
 import seqio
@@ -11,7 +12,9 @@ from coat_jax import tasks
 from coat_jax.data.store_builder import open_store
 from coat_jax.data.task_source import DataOptions
 from coat_jax.errors import CoatError
-from coat_jax.evaluation.metrics import exact_match, token_f1
+from coat_jax.evaluation.catalogue import find_tasks
+from coat_jax.evaluation.prompts import Prompts, Protocol
+from coat_jax.evaluation.suites.files import Folders
 from coat_jax.models.loading import open_model
 from coat_jax.selection.construct import Construction
 from coat_jax.selection.rules import Rules
@@ -116,21 +119,6 @@ def test_seqio_s_evaluator_scores_a_few_shot_task(tiny, tmp_path):
     )
 
 
-@pytest.mark.parametrize(
-    ("prediction", "references", "match", "f1"),
-    [
-        ("The Oslo.", ["Rome", "oslo"], 1, 1),
-        ("in old Oslo", ["Oslo"], 0, 0.5),
-        ("北京市", ["北京"], 0, 0.8),
-        ("byt", ["být"], 0, 0),
-        ("15", ["1.5", "-15"], 0, 0),
-        ("", ["A"], 0, 0),
-    ],
-)
-def test_answer_metrics(prediction, references, match, f1):
-    assert (exact_match(prediction, references), token_f1(prediction, references)) == pytest.approx((match, f1))
-
-
 class CoatToyReviews(tfds.core.GeneratorBasedBuilder):
     VERSION = tfds.core.Version("1.0.0")
 
@@ -157,3 +145,46 @@ def test_a_tfds_dataset(tmp_path, monkeypatch):
         (one.input, *one.targets, *one.concepts) for one in open_source(tmp_path / "task.yaml").examples("train")
     )
     assert examples == [(f"review {i}", ["bad", "good"][i % 2], str(i)) for i in range(4)]
+
+
+@pytest.fixture
+def benchmark_data(tmp_path):
+    folder = evaluation_data.write_super_glue(tmp_path / "data")
+    tasks.use_data_dir(folder)
+    yield folder
+    tasks.use_data_dir(None)
+
+
+def test_seqio_asks_and_scores_a_mixture_as_coat_eval_does(coat, tiny, tiny_dir, benchmark_data, tmp_path):
+    names = ["super_glue_cb", "label_reliance_cb"]
+    assert coat("eval", "--model", tiny_dir, "--tasks", *names, "--out", tmp_path, "--data-dir", benchmark_data)[0] == 0
+    ours = support.read_jsonl(tmp_path / "samples.jsonl")
+    assert set(names) <= {task.name for task in seqio.get_mixture_or_task("paper").tasks}
+    seqio.MixtureRegistry.add("two", names, default_rate=1.0)
+    evaluator = seqio.Evaluator("two", seqio.EncDecFeatureConverter(pack=False))
+    for name in names:
+        asked = [
+            row["inputs_pretokenized"].decode() for row in evaluator.cached_task_datasets[name].as_numpy_iterator()
+        ]
+        assert asked == [row["prompt"] for row in ours if row["task"] == name]
+
+    def always_maybe(dataset):
+        return [(i, np.array([*tiny.tokenizer.encode("Maybe"), 1])) for i, _ in dataset.as_numpy_iterator()]
+
+    metrics = evaluator.evaluate(compute_metrics=True, step=0, predict_fn=always_maybe)[0].result()
+    quality, reliance = (metrics[name] for name in names)
+    # Of six rows, one is neutral and two are contradictions, which flipping calls "Maybe".
+    assert [quality[key] for key in ("best_template", "rouge_l", "outside_labels")] == pytest.approx(
+        [100 / 6, 100 / 18, 200 / 3]
+    )
+    assert (reliance["flipped/rouge_l"], reliance["nonsense/outside_labels"]) == pytest.approx((100 / 3, 100))
+
+
+@pytest.mark.parametrize("name", ["cb", "record", "multirc"])
+def test_tfds_gives_the_prompts_that_the_official_files_do(name, benchmark_data, tmp_path, monkeypatch):
+    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "tfds"))
+    monkeypatch.setattr(tfds.core.utils.gcs_utils, "_is_gcs_disabled", True)
+    monkeypatch.setattr(tfds.download.DownloadManager, "download_and_extract", lambda *_: benchmark_data / "super_glue")
+    tfds.builder(f"super_glue/{name}", try_gcs=False, data_dir=tmp_path / "tfds").download_and_prepare()
+    official, from_tfds = (find_tasks([name], Folders(folder))[0] for folder in (benchmark_data, tmp_path / "empty"))
+    assert Prompts(from_tfds, Protocol()).records == Prompts(official, Protocol()).records

@@ -70,6 +70,13 @@ class Progress:
         self._bar.update(self._task, total=total, completed=done, description=f"{done}/{total}")
         self._bar.start()
 
+    def report(self, done: int, total: int) -> None:
+        """For work that knows its total only once it has begun."""
+        if total != self._total:
+            self.start(total, done)
+        else:
+            self.update(done)
+
     def update(self, done: int, note: str = "") -> None:
         # The pace is taken from the first finished item on, because that one includes compilation.
         now = time.monotonic()

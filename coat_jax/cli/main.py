@@ -8,7 +8,8 @@ import sys
 from collections.abc import Sequence
 
 import coat_jax
-from coat_jax.cli import construct, demo, doctor, export, predict, train
+from coat_jax.cli import compare, construct, data, demo, doctor, evaluate, export, predict, train
+from coat_jax.cli.commands import add_commands
 from coat_jax.errors import CoatError, Interrupted, TrainingDiverged, exit_report
 
 _COMMANDS = {
@@ -17,6 +18,9 @@ _COMMANDS = {
     "construct": construct,
     "export": export,
     "predict": predict,
+    "eval": evaluate,
+    "compare": compare,
+    "data": data,
     "doctor": doctor,
 }
 
@@ -24,11 +28,7 @@ _COMMANDS = {
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="coat", description=coat_jax.__doc__)
     parser.add_argument("--version", action="version", version=f"coat_jax {coat_jax.__version__}")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, module in _COMMANDS.items():
-        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
-        module.add_flags(command)
-        command.set_defaults(run=module.run)
+    add_commands(parser, _COMMANDS)
     return parser
 
 

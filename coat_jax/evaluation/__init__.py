@@ -1,1 +1,1 @@
-"""Scores for answers."""
+"""Few-shot evaluation: `catalogue` finds tasks, `prompts` fixes their text, `run` answers them, `results` sums up."""

@@ -1,13 +1,19 @@
-"""Exact match and token F1, as SQuAD defines them but for any script. Each is the best over the references, 0 to 1."""
+"""Exact match, token F1 and ROUGE-L, for any script. Each is the best over the references, from 0 to 1."""
 
 import collections
+import functools
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import regex
 
 _ARTICLES = {"a", "an", "the"}
-# Chinese, Japanese and Thai put no spaces between words, so each of their characters counts as one.
-_UNSPACED = re.compile(r"([\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff])")
+# These scripts put no spaces between words, so each of their characters counts as one.
+_UNSPACED = regex.compile(r"([\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}])")
+_WORD = regex.compile(r"[\p{L}\p{M}\p{N}]+")
 # Punctuation goes, but for a number's sign and separators: -5 isn't 5, and 1.5 isn't 15.
 _NUMBER_MARKS = re.compile(r"(?<=\d)\.(?=\d)|(?<!\w)-(?=\d)")
 
@@ -21,8 +27,8 @@ def answer_tokens(text: str) -> list[str]:
     text = unicodedata.normalize("NFKC", text).casefold()
     marks = {match.start() for match in _NUMBER_MARKS.finditer(text)}
     kept = "".join(c for i, c in enumerate(text) if i in marks or not unicodedata.category(c).startswith("P"))
-    words = _UNSPACED.sub(r" \1 ", kept).split()
-    return [word for word in words if word not in _ARTICLES] or words or text.split()
+    tokens = _UNSPACED.sub(r" \1 ", kept).split()
+    return [token for token in tokens if token not in _ARTICLES] or tokens or text.split()
 
 
 def exact_match(prediction: str, references: Sequence[str]) -> float:
@@ -32,4 +38,33 @@ def exact_match(prediction: str, references: Sequence[str]) -> float:
 def token_f1(prediction: str, references: Sequence[str]) -> float:
     predicted = collections.Counter(answer_tokens(prediction))
     expected = [collections.Counter(answer_tokens(reference)) for reference in references]
-    return max(2 * (predicted & words).total() / max(predicted.total() + words.total(), 1) for words in expected)
+    return max(2 * (predicted & one).total() / max(predicted.total() + one.total(), 1) for one in expected)
+
+
+def words(text: str) -> list[str]:
+    """The runs of letters and digits, without case. On ASCII they are ROUGE's usual tokens, which drop all else."""
+    spaced = _UNSPACED.sub(r" \1 ", unicodedata.normalize("NFKC", text).casefold())
+    return _WORD.findall(spaced) or text.split()
+
+
+@functools.cache
+def _rouge() -> Any:
+    from rouge_score.rouge_scorer import RougeScorer  # It takes a second to import.
+
+    return RougeScorer(["rougeL"], tokenizer=SimpleNamespace(tokenize=words))
+
+
+def rouge_l(prediction: str, references: Sequence[str]) -> float:
+    """The F-measure of the longest common subsequence of `words`, without stemming.
+
+    >>> rouge_l("Yes it is.", ["yes"])
+    0.5
+    """
+    return float(_rouge().score_multi(references, prediction)["rougeL"].fmeasure)
+
+
+METRICS: dict[str, Callable[[str, Sequence[str]], float]] = {
+    "exact_match": exact_match,
+    "token_f1": token_f1,
+    "rouge_l": rouge_l,
+}

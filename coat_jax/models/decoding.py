@@ -22,8 +22,14 @@ def empty_cache(config: T5Config, batch: int, length: int) -> list[LayerCache]:
 @functools.partial(jax.jit, static_argnames=("module", "max_tokens"))
 def greedy_decode(module: T5, params: Params, inputs_BL: jax.Array, max_tokens: int) -> jax.Array:
     """The answers `[B, max_tokens]`, each with its EOS and then padding. Rows of padding alone end at once."""
-    batch = inputs_BL.shape[0]
-    encoded_BLE, mask_BL = apply(module, params, "encode", inputs_BL), inputs_BL > 0
+    return greedy_from_states(module, params, apply(module, params, "encode", inputs_BL), inputs_BL > 0, max_tokens)
+
+
+def greedy_from_states(
+    module: T5, params: Params, encoded_BLE: jax.Array, mask_BL: jax.Array, max_tokens: int
+) -> jax.Array:
+    """`greedy_decode` of prompts that are already encoded."""
+    batch = len(mask_BL)
 
     def unfinished(state: _State) -> jax.Array:
         return (state[0] < max_tokens) & ~state[3].all()

@@ -19,7 +19,7 @@ from coat_jax.t5x_engine import inference, placement
 from coat_jax.t5x_engine.messages import plain_errors
 from coat_jax.t5x_engine.model import CoatModel
 from coat_jax.t5x_engine.trainer import CoatTrainer
-from coat_jax.tasks.few_shot import register_few_shot
+from coat_jax.tasks.few_shot import episode_records, register_few_shot
 from coat_jax.training.guards import locked
 from coat_jax.training.job import Job, prepare
 from coat_jax.training.optimizer import make_optimizer
@@ -73,7 +73,7 @@ def _arguments() -> dict[str, Any]:
 
     tasks.use_model(job.model_files)
     tasks.use_data_dir(recipe.data_dir)
-    register_few_shot(VALIDATION_TASK, lambda: job.validation_episodes)
+    register_few_shot(VALIDATION_TASK, lambda: episode_records(job.validation_episodes))
     rows = partitioner.data_mesh_size * recipe.microbatch_size
     evaluated = inference.dataset_config(recipe.infer_eval_task or VALIDATION_TASK, "validation", rows)
     return {

@@ -11,9 +11,16 @@ with contextlib.suppress(RuntimeError):
         tf.config.set_visible_devices([], _kind)
 
 from coat_jax.tasks.preprocessors import with_demonstrations
-from coat_jax.tasks.registry import register_builtin_tasks, register_task_file, use_data_dir
+from coat_jax.tasks.registry import register_builtin_tasks, register_evaluation, register_task_file, use_data_dir
 from coat_jax.tasks.vocabulary import ModelVocabulary, use_model
 
-__all__ = ["ModelVocabulary", "register_task_file", "use_data_dir", "use_model", "with_demonstrations"]
+__all__ = [
+    "ModelVocabulary",
+    "register_evaluation",
+    "register_task_file",
+    "use_data_dir",
+    "use_model",
+    "with_demonstrations",
+]
 
 register_builtin_tasks()

@@ -1,81 +1,91 @@
-"""SeqIO Tasks that ask a model few-shot questions and score its answers."""
+"""SeqIO Tasks that ask a model few-shot questions and score its answers, as `coat eval` does."""
 
-import dataclasses
-import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import seqio
 import tensorflow as tf
 
-from coat_jax.data.example import Source
-from coat_jax.data.holdout import PassageHoldout
-from coat_jax.data.store_builder import open_store
-from coat_jax.evaluation.metrics import exact_match, token_f1
+from coat_jax.evaluation import results
+from coat_jax.evaluation.prompts import Prompts, Protocol
+from coat_jax.evaluation.task import OWN, PLAIN, RANDOM, Task
 from coat_jax.selection import picking
 from coat_jax.selection.episodes import Episodes
-from coat_jax.selection.rules import Rules
 from coat_jax.tasks.datasets import TEXT, TEXTS, dataset_of, to_python
 from coat_jax.tasks.vocabulary import VOCABULARY
-
-logger = logging.getLogger(__name__)
 
 FEATURES = {name: seqio.Feature(VOCABULARY, add_eos=True) for name in ("inputs", "targets")}
 # Not `append_eos_after_trim`: a prompt ends in its question, which must never be cut to make room for an EOS.
 TOKENISE = (seqio.preprocessors.tokenize, seqio.preprocessors.append_eos)
 
-# The paper evaluates with three demonstrations.
-_EVALUATION = dataclasses.replace(Rules(), strategy="info", k_min=3, k_max=3)
+# Lines of `samples.jsonl` before they are answered.
+Records = Iterable[Mapping[str, Any]]
 
 
-def answer_metrics(targets: Sequence[Sequence[str]], predictions: Sequence[str]) -> dict[str, float]:
-    """Exact match and token F1 from 0 to 100, as SeqIO's metrics are, and the share of answers with a sentinel."""
-    pairs = list(zip(predictions, targets, strict=True))
-    return {
-        "exact_match": 100 * float(np.mean([exact_match(*pair) for pair in pairs])),
-        "token_f1": 100 * float(np.mean([token_f1(*pair) for pair in pairs])),
-        "with_sentinel": 100 * float(np.mean(["<extra_id_" in prediction for prediction in predictions])),
-    }
+def answer_metrics(targets: Sequence[Mapping[str, Any]], predictions: Sequence[str]) -> dict[str, float]:
+    """The figures of `results.json` from 0 to 100, as SeqIO's metrics are. Other conditions than the plain one
+    prefix theirs, as in `flipped/rouge_l`.
+    """
+    samples = [results.answered(*pair) for pair in zip(targets, predictions, strict=True)]
+    figures: dict[str, float | None] = {}
+    for condition, rows in results.grouped(samples, "condition").items():
+        templates = {name: results.shares(some) for name, some in results.grouped(rows, "template").items()}
+        own = results.shares(rows)
+        if len(templates) > 1:
+            metric = rows[0]["metrics"][0]
+            scores = {f"template/{name}": one[metric] or 0.0 for name, one in templates.items()}
+            own |= {**scores, "best_template": max(scores.values())}
+        figures |= {name if condition == RANDOM else f"{condition}/{name}": value for name, value in own.items()}
+    return {name: 100 * value for name, value in figures.items() if value is not None}
 
 
-def _references(output: str, example: Mapping[str, Any], is_target: bool = False) -> Any:
-    return to_python(example["references"]) if is_target else output
+def _what_is_scored(output: str, example: Mapping[str, Any], is_target: bool = False) -> Any:
+    return json.loads(to_python(example["scoring"])) if is_target else output
 
 
-def evaluation_episodes(source: Source) -> Episodes:
-    """Validation samples, with three demonstrations of their concept from the training split."""
-    source, model = source if "validation" in source.splits else PassageHoldout(source), VOCABULARY.files
-    train, held_out = (
-        open_store(source, split, model.tokenizer, model.prompt_format, allow_unknown=True)
-        for split in ("train", "validation")
-    )
-    episodes = Episodes(held_out, _EVALUATION, pool=train)
-    logger.log(logging.WARNING if any(episodes.left_out.values()) else logging.INFO, "%s", episodes.summary())
-    return episodes
+def task_records(task: Task, protocol: Protocol | None = None) -> Records:
+    """The prompts that `coat eval` asks by default."""
+    return Prompts(task, protocol or Protocol(prompt_format=VOCABULARY.files.prompt_format)).records
 
 
-def register_few_shot(name: str, make_episodes: Callable[[], Episodes]) -> seqio.Task:
-    """Registers a Task whose `validation` split has a prompt for each usable sample, in a fixed random order."""
+def episode_records(episodes: Episodes) -> Records:
+    """A prompt for each usable sample, built by a training run's own rules, in a fixed random order."""
+    for position in range(len(episodes.usable)):
+        (episode,) = episodes.at_step(position, 1)
+        record = picking.to_record(episodes, picking.pick_in_order(episodes, episode))
+        yield {
+            **{name: record[name] for name in ("id", "demonstrations")},
+            "prompt": record["inputs"],
+            "references": episodes.samples.example(episode.sample).targets,
+            "labels": [],
+            "condition": RANDOM,
+            "template": PLAIN,
+            "family": OWN,
+            "metrics": ["exact_match", "token_f1"],
+        }
+
+
+def register_few_shot(name: str, make_records: Callable[[], Records]) -> seqio.Task:
+    """Registers a Task whose `validation` split has these prompts. They are made when it is read."""
 
     def dataset(split: str, shuffle_files: bool, seed: int | None = None) -> tf.data.Dataset:
-        episodes = make_episodes()
+        # Made outside TensorFlow, where an error keeps its message.
+        records = list(make_records())
 
         def rows() -> Iterator[dict[str, Any]]:
-            for position in range(len(episodes.usable)):
-                (episode,) = episodes.at_step(position, 1)
-                record = picking.to_record(episodes, picking.pick_in_order(episodes, episode))
-                yield record | {"references": episodes.samples.example(episode.sample).targets}
+            for record in records:
+                scoring = json.dumps({key: value for key, value in record.items() if key != "prompt"})
+                yield {**record, "inputs": record["prompt"], "targets": record["references"][0], "scoring": scoring}
 
-        return dataset_of(
-            rows, {"id": TEXT, "inputs": TEXT, "targets": TEXT, "references": TEXTS, "demonstrations": TEXTS}
-        )
+        texts = dict.fromkeys(["id", "inputs", "targets", "scoring"], TEXT)
+        return dataset_of(rows, texts | {"references": TEXTS, "demonstrations": TEXTS})
 
     return seqio.TaskRegistry.add(
         name,
         source=seqio.FunctionDataSource(dataset, splits=["validation"]),
         preprocessors=TOKENISE,
         output_features=FEATURES,
-        postprocess_fn=_references,
+        postprocess_fn=_what_is_scored,
         metric_fns=[answer_metrics],
     )

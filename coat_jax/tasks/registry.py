@@ -1,4 +1,7 @@
-"""Registers a task file as two SeqIO Tasks: NAME, its examples with their concepts, and NAME_few_shot, to evaluate."""
+"""Registers SeqIO Tasks: the evaluation catalogue, and two for each task file.
+
+Those are NAME, its examples with their concepts, and NAME_few_shot, the prompts of `coat eval --tasks NAME`.
+"""
 
 import functools
 import os
@@ -11,6 +14,11 @@ import tensorflow as tf
 from coat_jax.data.task_file import TaskSpec, builtin_tasks
 from coat_jax.data.task_source import TaskSource
 from coat_jax.errors import CoatError
+from coat_jax.evaluation import catalogue
+from coat_jax.evaluation.prompts import Protocol
+from coat_jax.evaluation.suites import own
+from coat_jax.evaluation.suites.files import Folders
+from coat_jax.evaluation.task import Task
 from coat_jax.sources import builtin_source, task_file_source
 from coat_jax.tasks import few_shot
 from coat_jax.tasks.datasets import TEXT, TEXTS, dataset_of
@@ -22,6 +30,15 @@ def use_data_dir(folder: str | os.PathLike[str] | None) -> None:
     """Makes the registered Tasks look for their files here, in place of `COAT_DATA_DIR`."""
     global _data_dir
     _data_dir = folder
+
+
+def register_evaluation(name: str, make_task: Callable[[], Task], protocol: Protocol | None = None) -> seqio.Task:
+    """Registers any task that `coat eval` runs, such as one of `catalogue.find_tasks`, under any protocol."""
+    return few_shot.register_few_shot(name, lambda: few_shot.task_records(make_task(), protocol))
+
+
+def _read_built_in(name: str) -> Task:
+    return catalogue.built_in()[name](Folders(_data_dir))
 
 
 def _register(spec: TaskSpec, open_source: Callable[[Any], TaskSource]) -> seqio.Task:
@@ -42,10 +59,10 @@ def _register(spec: TaskSpec, open_source: Callable[[Any], TaskSource]) -> seqio
 
         return dataset_of(rows, {"id": TEXT, "inputs": TEXT, "targets": TEXT, "concept": TEXTS, "context": TEXT})
 
-    for name in (spec.name, f"{spec.name}_few_shot"):
+    for name in (spec.name, spec.name + catalogue.FEW_SHOT):
         if name in seqio.TaskRegistry.names():
             raise CoatError(f"A task called {name} is already registered. Change `name:` in the task file.")
-    few_shot.register_few_shot(f"{spec.name}_few_shot", lambda: few_shot.evaluation_episodes(open_source(_data_dir)))
+    register_evaluation(spec.name + catalogue.FEW_SHOT, lambda: own.from_source(spec.name, open_source(_data_dir)))
     return seqio.TaskRegistry.add(
         spec.name,
         source=seqio.FunctionDataSource(dataset, splits=list(spec.splits)),
@@ -62,3 +79,7 @@ def register_task_file(path: str | os.PathLike[str]) -> seqio.Task:
 def register_builtin_tasks() -> None:
     for spec in builtin_tasks().values():
         _register(spec, functools.partial(builtin_source, spec))
+    for name in catalogue.built_in():
+        register_evaluation(name, functools.partial(_read_built_in, name))
+    for name, members in catalogue.groups().items():
+        seqio.MixtureRegistry.add(name, members, default_rate=1.0)

@@ -1,5 +1,6 @@
 """Reads the rows of a TensorFlow Datasets split."""
 
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -28,7 +29,7 @@ def read(name: str, split: str) -> Iterator[Record]:
     # TFDS otherwise asks its public bucket about every dataset, which stalls for minutes without a network.
     tfds.core.utils.gcs_utils._is_gcs_disabled = True
     try:
-        builder = tfds.builder(name, try_gcs=False)
+        builder = tfds.builder(name, try_gcs=False, data_dir=os.environ.get("TFDS_DATA_DIR") or None)
         builder.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
         dataset = builder.as_dataset(split=split, shuffle_files=False)
     except (ValueError, AssertionError, OSError, tfds.download.DownloadError) as error:

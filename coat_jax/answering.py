@@ -1,0 +1,75 @@
+"""Greedy answers to many prompts, in length-sorted batches over all devices."""
+
+import functools
+import logging
+from collections.abc import Iterator, Sequence
+
+import jax
+import numpy as np
+
+from coat_jax.encoding import CallShape, Part, PromptEncoder, encoder_rows, joined
+from coat_jax.layout import PmapLayout, RowFunction
+from coat_jax.models.decoding import greedy_from_states
+from coat_jax.models.loading import Model
+from coat_jax.models.t5 import T5, Params
+from coat_jax.selection.rules import Rules
+from coat_jax.tokenizer import EOS
+
+logger = logging.getLogger(__name__)
+
+# `in_order` sorts within this many batches, so that answers still come out as they are made.
+_BATCHES_SORTED = 8
+
+
+@functools.cache
+def _decoder_program(module: T5, max_tokens: int) -> RowFunction:
+    def decode(params: Params, parts: Sequence[Part]) -> jax.Array:
+        return greedy_from_states(module, params, *joined(parts), max_tokens).reshape(-1, len(parts), max_tokens)
+
+    return decode
+
+
+class Answerer:
+    """`batch_size` counts the answers that a device decodes at once. No answer depends on it."""
+
+    def __init__(
+        self,
+        model: Model,
+        *,
+        max_target_tokens: int = Rules.max_target_tokens,
+        batch_size: int | None = None,
+        dtype: str = "auto",
+        layout: PmapLayout | None = None,
+    ) -> None:
+        self._layout = layout or PmapLayout()
+        module = T5(model.config.for_inference(self._layout.platform, dtype))
+        self.dtype, self._tokenizer = module.config.dtype, model.tokenizer
+        self._batch_size = batch_size or (8 if self._layout.platform == "cpu" else 32)
+        self._params = self._layout.put_params(model.params)
+        self._encoder = PromptEncoder(module, self._layout)
+        self._decode = self._layout.map_rows(_decoder_program(module, max_target_tokens))
+
+    def as_made(self, prompts: Sequence[str]) -> Iterator[tuple[int, str]]:
+        """Each prompt's index and answer. The longest come first, so that a lack of memory shows at once."""
+        ids = [np.array([*self._tokenizer.encode(text), EOS], np.int32) for text in prompts]
+        batch = min(self._batch_size, -(-len(ids) // self._layout.shards))
+
+        def shape_for(index: int) -> CallShape:
+            rows = min(batch, encoder_rows(len(ids[index]), self._layout.platform))
+            return CallShape(rows, batch // rows)
+
+        encoded = self._encoder.calls(self._params, ids, shape_for)
+        calls = ((indices, self._decode(self._params, parts)) for indices, parts, _ in encoded)
+        return ((index, self._tokenizer.decode(tokens_T)) for index, tokens_T in self._encoder.results(calls))
+
+    def in_order(self, prompts: Sequence[str]) -> Iterator[str]:
+        window = self._batch_size * self._layout.shards * _BATCHES_SORTED
+        for start in range(0, len(prompts), window):
+            yield from (answer for _, answer in sorted(self.as_made(prompts[start : start + window])))
+
+
+def warn_of_sentinels(count: int, answers: int) -> None:
+    if count:
+        logger.warning(
+            "%d of %d answers hold a sentinel, as those of a model that is only pretrained do.", count, answers
+        )

@@ -1,0 +1,15 @@
+"""Datasets and their concepts."""
+
+import argparse
+
+from coat_jax.cli import data_fetch, data_list
+from coat_jax.cli.commands import add_commands
+
+_COMMANDS = {
+    "list": data_list,
+    "fetch": data_fetch,
+}
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    add_commands(parser, _COMMANDS)

@@ -1,0 +1,180 @@
+"""Downloads the official files of the built-in datasets: resumable, checked, and never half there."""
+
+import dataclasses
+import fnmatch
+import hashlib
+import json
+import logging
+import os
+import shutil
+import urllib.parse
+import zipfile
+import zlib
+from collections.abc import Callable, Mapping
+from pathlib import Path, PurePosixPath
+
+import filelock
+import requests
+
+from coat_jax import paths
+from coat_jax.errors import CoatError, did_you_mean
+
+logger = logging.getLogger(__name__)
+
+MAX_UNPACKED_BYTES = 50 * 2**30
+_NATURAL_INSTRUCTIONS = "https://raw.githubusercontent.com/allenai/natural-instructions/master/tasks"
+_STAGING = ".downloads"
+_ATTEMPTS, _TIMEOUT_SECONDS = 3, 60
+
+# Takes the bytes so far, and the file's size if the server tells it.
+OnProgress = Callable[[int, int | None], None]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Download:
+    """See `tasks/evaluation/downloads.yaml`."""
+
+    url: str
+    into: str
+    name: str = ""
+    sha256: str = ""
+    unpack: Mapping[str, str] = dataclasses.field(default_factory=dict)
+
+    @property
+    def file_name(self) -> str:
+        return self.name or PurePosixPath(urllib.parse.urlsplit(self.url).path).name
+
+    def from_mirror(self, mirror: str) -> "Download":
+        return dataclasses.replace(self, url=f"{mirror.rstrip('/')}/{self.file_name}", name=self.file_name)
+
+
+def datasets() -> dict[str, list[Download]]:
+    listed = paths.shipped_table("evaluation/downloads.yaml")
+    tasks = paths.shipped_table("evaluation/natural_instructions.yaml")["sha256"]
+    return {name: [Download(**entry) for entry in entries] for name, entries in listed.items()} | {
+        "natural_instructions": [
+            Download(url=f"{_NATURAL_INSTRUCTIONS}/{task}.json", into="natural_instructions/tasks", sha256=checksum)
+            for task, checksum in tasks.items()
+        ]
+    }
+
+
+def downloads_of(name: str) -> list[Download]:
+    known = datasets()
+    if name == "all":
+        return [download for downloads in known.values() for download in downloads]
+    if name not in known:
+        raise CoatError(f"There is no dataset {name}.{did_you_mean(name, known)} Name all, or: {', '.join(known)}.")
+    return known[name]
+
+
+def _request_rest(url: str, partial: Path, on_progress: OnProgress) -> None:
+    """Appends what `partial` lacks. The server starts anew if its file has changed since, or if it can't resume."""
+    version = partial.with_suffix(".version")
+    headers = {"Accept-Encoding": "identity"}
+    if partial.exists() and version.exists():
+        headers |= {"Range": f"bytes={partial.stat().st_size}-"}
+        headers |= {"If-Range": tag} if (tag := version.read_text()) else {}
+    with requests.get(url, headers=headers, stream=True, timeout=_TIMEOUT_SECONDS) as response:
+        if response.status_code == requests.codes.range_not_satisfiable and "Range" in headers:
+            partial.unlink()
+            return _request_rest(url, partial, on_progress)
+        if not response.ok:
+            raise CoatError(f"{url} answered {response.status_code} {response.reason}.")
+        if response.headers.get("Content-Type", "").startswith("text/html"):
+            raise CoatError(f"{url} gave a web page in place of the file. Download it in a browser.")
+        with partial.open("ab" if response.status_code == requests.codes.partial_content else "wb") as file:
+            version.write_text(response.headers.get("ETag") or response.headers.get("Last-Modified", ""))
+            length = response.headers.get("Content-Length")
+            total = file.tell() + int(length) if length else None
+            for chunk in response.iter_content(2**16):
+                file.write(chunk)
+                on_progress(file.tell(), total)
+    version.unlink()
+
+
+def _transfer(download: Download, partial: Path, verify: bool, on_progress: OnProgress) -> None:
+    for attempt in range(1, _ATTEMPTS + 1):
+        try:
+            _request_rest(download.url, partial, on_progress)
+            break
+        except requests.RequestException as error:
+            if attempt == _ATTEMPTS:
+                raise CoatError(
+                    f"The download of {download.url} broke off ({type(error).__name__}). Run the command again to go "
+                    "on from there."
+                ) from error
+    if verify and download.sha256:
+        with partial.open("rb") as file:
+            checksum = hashlib.file_digest(file, "sha256").hexdigest()
+        if checksum != download.sha256:
+            partial.unlink()
+            raise CoatError(
+                f"{download.url} has the SHA-256 {checksum}, not the published {download.sha256}. Try again; if its "
+                "makers have changed it, add --no-verify."
+            )
+
+
+def _is_free(target: Path) -> bool:
+    if target.exists():
+        logger.warning("%s is already there, and is left as it is.", target)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    return not target.exists()
+
+
+def _unpack(archive_path: Path, download: Download, folder: Path) -> list[Path]:
+    """Only a member's last name is used, so none can land outside the folder."""
+    try:
+        with zipfile.ZipFile(archive_path) as archive:
+            wanted = {
+                folder / inner / name: member
+                for member in archive.infolist()
+                for pattern, inner in download.unpack.items()
+                if fnmatch.fnmatchcase(member.filename, pattern)
+                and not (name := PurePosixPath(member.filename.replace("\\", "/")).name).startswith(".")
+            }
+            if not wanted:
+                raise CoatError(f"{download.url} holds nothing like {' or '.join(download.unpack)}.")
+            if (size := sum(member.file_size for member in wanted.values())) > MAX_UNPACKED_BYTES:
+                raise CoatError(f"{download.url} unpacks to {size:,} bytes, over the limit of {MAX_UNPACKED_BYTES:,}.")
+            for target, member in wanted.items():
+                if _is_free(target):
+                    draft = target.with_name(f"{target.name}.partial")
+                    with archive.open(member) as packed, draft.open("wb") as file:
+                        shutil.copyfileobj(packed, file)
+                    draft.replace(target)
+    except (zipfile.BadZipFile, zlib.error) as error:
+        raise CoatError(f"{download.url}, kept as {archive_path}, can't be unpacked: {error}.") from error
+    archive_path.unlink()
+    return list(wanted)
+
+
+def fetch(
+    download: Download,
+    data_dir: str | os.PathLike[str] | None = None,
+    *,
+    verify: bool = True,
+    on_progress: OnProgress = lambda done, total: None,
+) -> list[Path]:
+    """The download's files in the data folder, fetched unless they are there. No file is ever overwritten."""
+    root = paths.local_output(data_dir or paths.data_dir())
+    folder, staging = root / download.into, root / _STAGING
+    plain, receipt = folder / download.file_name, staging / f"{download.file_name}.json"
+    if not download.unpack and plain.exists():
+        return [plain]
+    if receipt.exists() and all(map(Path.exists, files := [root / name for name in json.loads(receipt.read_text())])):
+        return files
+    staging.mkdir(parents=True, exist_ok=True)
+    partial = staging / f"{download.file_name}.partial"
+    try:
+        with filelock.FileLock(partial.with_suffix(".lock"), blocking=False):
+            _transfer(download, partial, verify, on_progress)
+            if not download.unpack:
+                folder.mkdir(parents=True, exist_ok=True)
+                return [Path(shutil.move(partial, plain))]
+            files = _unpack(partial, download, folder)
+            partial.write_text(json.dumps([str(file.relative_to(root)) for file in files]))
+            partial.replace(receipt)
+            return files
+    except filelock.Timeout as error:
+        raise CoatError(f"Another process is downloading {download.file_name} into {root}.") from error

@@ -1,0 +1,157 @@
+"""The evaluation tasks and their groups by name. `coat eval` and SeqIO's registry both take them from here."""
+
+import dataclasses
+import functools
+import logging
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from coat_jax import sources
+from coat_jax.data.task_file import builtin_tasks
+from coat_jax.data.task_source import DataOptions
+from coat_jax.errors import CoatError, did_you_mean
+from coat_jax.evaluation.suites import concepts, natural_instructions, own, super_glue
+from coat_jax.evaluation.suites.files import Folders
+from coat_jax.evaluation.task import CONCEPTS, LABELS, SUPER_GLUE, MissingData, Task
+from coat_jax.run_folder import RunFolder
+
+logger = logging.getLogger(__name__)
+
+FEW_SHOT = "_few_shot"
+SYNTHETIC_CONCEPTS = ("concepts_teabreac", "concepts_generated")
+
+
+def _unseen_chains(name: str, folders: Folders) -> Task:
+    return own.unseen_concepts(name, sources.open_source(name.removeprefix("concepts_"), folders.data_dir))
+
+
+@functools.cache
+def built_in() -> dict[str, Callable[[Folders], Task]]:
+    """How to read each built-in task."""
+    natural = (concepts.glue_diagnostics, concepts.hotpot_qa, concepts.openbookqa, concepts.worldtree)
+    readers: list[tuple[str, Callable[[str, Folders], Task], Sequence[str]]] = [
+        ("super_glue_", super_glue.quality, list(super_glue.DATASETS)),
+        ("", natural_instructions.built_in, list(natural_instructions.known_tasks())),
+        ("label_reliance_", super_glue.label_reliance, super_glue.WITH_DISCRETE_LABELS),
+        ("", _unseen_chains, SYNTHETIC_CONCEPTS),
+    ]
+    tasks = {prefix + name: functools.partial(read, name) for prefix, read, names in readers for name in names}
+    return {**tasks, **{f"concepts_{read.__name__}": read for read in natural}}
+
+
+@functools.cache
+def groups() -> dict[str, list[str]]:
+    """The tasks of each group. `paper` is everything that the paper evaluates."""
+    by_family = {
+        family: [name for name in built_in() if name.startswith(family)] for family in (SUPER_GLUE, CONCEPTS, LABELS)
+    }
+    of_instructions = natural_instructions.groups()
+    everything = [name for names in (*by_family.values(), of_instructions["natural_instructions"]) for name in names]
+    return {"paper": everything, **by_family, **of_instructions}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Reading:
+    """How to read tasks that aren't built in.
+
+    With `options.concept` a task is asked with concept-sharing demonstrations too. `unseen_by` is a run folder: only
+    the concepts that it held out are asked about.
+    """
+
+    options: DataOptions = dataclasses.field(default_factory=DataOptions)
+    demos: str | None = None
+    split: str | None = None
+    unseen_by: str | None = None
+    module: str | None = None
+
+
+def _held_out_concepts(run: str) -> list[str]:
+    if not RunFolder(run).exists():
+        raise CoatError(f"{run} isn't a run folder.")
+    if not (held_out := RunFolder(run).read_manifest()["held_out_concepts"]):
+        raise CoatError(f"{run} held out no concept. Train with HELD_OUT_CONCEPTS above 0.")
+    return list(held_out)
+
+
+def _own_task(name: str, folders: Folders, reading: Reading) -> Task:
+    options, path = reading.options, Path(name).expanduser()
+    if path.is_file() and (task := natural_instructions.read_file(path, options.encoding)):
+        if reading.demos or options.concept or reading.unseen_by:
+            raise CoatError(f"{name} is a Natural-Instructions task, which has its own demonstrations and no concept.")
+        return dataclasses.replace(task, instruction=options.instruction or task.instruction)
+    source = sources.open_source(name, folders.data_dir, options, reading.module)
+    bare = source.name == "file"
+    label = re.sub(r"(\.\w+)(\.gz)?$", "", path.name) if bare else source.name
+    if reading.unseen_by:
+        return own.unseen_concepts(label, source, _held_out_concepts(reading.unseen_by))
+    demos = sources.open_source(reading.demos, folders.data_dir, options) if reading.demos else None
+    split = reading.split or ("train" if bare else None)
+    return own.from_source(label, source, split=split, demos=demos, compare_concepts=bool(options.concept))
+
+
+def canonical(name: str) -> str:
+    """Takes `CB`, `super_glue/AX-b` and Natural-Instructions' own names too."""
+    short = name.lower().removeprefix("super_glue/").replace("-", "")
+    if short in super_glue.DATASETS:
+        return f"super_glue_{short}"
+    if re.fullmatch(r"task\d+(_[\w.-]+)?", name) and not name.endswith((".json", ".gz")) and not os.path.exists(name):
+        return natural_instructions.task_name(f"{name}_")
+    return name.removesuffix(FEW_SHOT) if name.removesuffix(FEW_SHOT) in builtin_tasks() else name
+
+
+def _is_built_in(name: str) -> bool:
+    return name in built_in() or name in groups() or bool(re.fullmatch(r"ni_task\d+", name))
+
+
+def _of_group(group: str, folders: Folders) -> Iterator[Task]:
+    missing = {}
+    for name in groups()[group]:
+        try:
+            yield built_in()[name](folders)
+        except MissingData as error:
+            missing[name] = error
+    if len(missing) == len(groups()[group]):
+        raise next(iter(missing.values()))
+    if missing:
+        logger.warning("%s goes on without %s. %s", group, ", ".join(missing), next(iter(missing.values())))
+
+
+def _named(name: str, folders: Folders, reading: Reading) -> Iterator[Task]:
+    if name in groups():
+        yield from _of_group(name, folders)
+    elif _is_built_in(name):
+        yield built_in().get(name, functools.partial(natural_instructions.built_in, name))(folders)
+    elif re.fullmatch(r"\w+", name) and not (name in builtin_tasks() or reading.module or os.path.exists(name)):
+        close = did_you_mean(name, [*groups(), *built_in(), *builtin_tasks()])
+        raise CoatError(f"{name} isn't a file or a task.{close} `coat data list` shows the tasks.")
+    else:
+        yield _own_task(name, folders, reading)
+
+
+def find_tasks(
+    names: Sequence[str | os.PathLike[str]], folders: Folders | None = None, reading: Reading | None = None
+) -> list[Task]:
+    """The tasks that the names of tasks, groups and files stand for, each once. A group skips what is missing."""
+    wanted, reading = list(dict.fromkeys(canonical(os.fspath(name)) for name in names)), reading or Reading()
+    if reading != Reading() and all(map(_is_built_in, wanted)):
+        raise CoatError("--demos and the flags for reading data are for your own files, and these tasks are built in.")
+    tasks: dict[str, Task] = {}
+    for name in wanted:
+        for task in _named(name, folders or Folders(), reading):
+            if task.name in tasks and not _is_built_in(name):
+                raise CoatError(f"{name} would be the second task called {task.name}. Rename it.")
+            tasks[task.name] = task
+    return list(tasks.values())
+
+
+def limit_templates(tasks: Sequence[Task], most: int | None, by_task: Mapping[str, int | None]) -> list[Task]:
+    """The tasks with only their first `most` templates, or as many as `by_task` says. None keeps all."""
+    limits = {canonical(name): count for name, count in by_task.items()}
+    if unknown := sorted(limits.keys() - {task.name for task in tasks}):
+        raise CoatError(f"--templates names {unknown[0]}, which isn't among the tasks.")
+    return [
+        dataclasses.replace(task, templates=dict(list(task.templates.items())[: limits.get(task.name, most)]))
+        for task in tasks
+    ]

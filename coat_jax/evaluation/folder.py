@@ -1,0 +1,114 @@
+"""The files of an evaluation."""
+
+import contextlib
+import hashlib
+import json
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from coat_jax.errors import CoatError
+from coat_jax.paths import local_output
+from coat_jax.run_folder import as_path, write_whole
+
+FORMAT_VERSION = 1
+RESULTS, SAMPLES, ANSWERS = "results.json", "samples.jsonl", "answers.jsonl"
+
+
+def prompt_hash(prompt: str) -> str:
+    return hashlib.sha256(prompt.encode()).hexdigest()[:32]
+
+
+def _parsed(line: bytes, where: str) -> dict[str, Any]:
+    try:
+        return dict(json.loads(line))
+    except (ValueError, TypeError) as error:
+        raise CoatError(f"{where} is damaged: {error}.") from error
+
+
+def _versioned(content: bytes, path: Path) -> dict[str, Any]:
+    fields = _parsed(content, str(path))
+    if "format_version" not in fields:
+        raise CoatError(f"{path} wasn't written by `coat eval`.")
+    if (version := fields["format_version"]) != FORMAT_VERSION:
+        raise CoatError(f"{path} has format {version}, and this coat_jax reads {FORMAT_VERSION}. Upgrade coat_jax.")
+    return fields
+
+
+class EvaluationFolder:
+    """`answers.jsonl` grows as answers come, under a first line that names who gave them. The rest is written last."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = local_output(path)
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        if self.path.is_file():
+            raise CoatError(f"{self.path} is a file. Name a folder for the evaluation.")
+        if not (self.path / ANSWERS).exists() and any((self.path / name).exists() for name in (RESULTS, SAMPLES)):
+            raise CoatError(f"{self.path} holds results that this evaluation would overwrite. Name another folder.")
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            with filelock.FileLock(self.path / ".lock", blocking=False):
+                yield
+        except filelock.Timeout as error:
+            raise CoatError(f"Another process is evaluating into {self.path}.") from error
+
+    @contextlib.contextmanager
+    def answers(
+        self, model: str, identity: Mapping[str, Any]
+    ) -> Iterator[tuple[dict[str, str], Callable[[str, str], None]]]:
+        """The answers so far by `prompt_hash`, and a function that adds one. Refuses those of another `identity`."""
+        path = self.path / ANSWERS
+        with path.open("a+b") as file:
+
+            def write(row: Mapping[str, Any]) -> None:
+                file.write(json.dumps(row, ensure_ascii=False).encode() + b"\n")
+                file.flush()
+
+            def add(key: str, answer: str) -> None:
+                write({"prompt": key, "answer": answer})
+                known[key] = answer
+
+            file.seek(0)
+            lines = [line for line in file if line.endswith(b"\n")]
+            if len(lines) < 2:
+                lines = []
+            elif changed := [key for key in identity if _versioned(lines[0], path).get(key) != identity[key]]:
+                raise CoatError(
+                    f"{self.path} holds the answers of {_versioned(lines[0], path).get('model')}, with other "
+                    f"{' and '.join(changed)}. Evaluate into another folder."
+                )
+            rows = [_parsed(line, f"{path}, line {number}") for number, line in enumerate(lines[1:], 2)]
+            known = {row["prompt"]: row["answer"] for row in rows if row.keys() >= {"prompt", "answer"}}
+            file.truncate(sum(map(len, lines)))
+            if not lines:
+                write({"format_version": FORMAT_VERSION, "model": model, **identity})
+            yield known, add
+
+    def write(self, results: Mapping[str, Any], samples: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+        lines = "".join(json.dumps(sample, ensure_ascii=False) + "\n" for sample in samples).encode()
+        whole = {"format_version": FORMAT_VERSION, **results}
+        # Removed first, so that a kill can't leave new samples beside old results.
+        (self.path / RESULTS).unlink(missing_ok=True)
+        write_whole(as_path(self.path / SAMPLES), lines)
+        write_whole(as_path(self.path / RESULTS), json.dumps(whole, indent=1, ensure_ascii=False).encode() + b"\n")
+        return whole
+
+    def read(self) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+        """The results and the samples of a finished evaluation."""
+        if not all((self.path / name).is_file() for name in (RESULTS, SAMPLES)):
+            if (self.path / ANSWERS).exists():
+                raise CoatError(f"The evaluation in {self.path} isn't finished. Run its `coat eval` again to go on.")
+            raise CoatError(f"{self.path} isn't the folder of an evaluation: it has no {RESULTS} and {SAMPLES}.")
+        results, path = _versioned((self.path / RESULTS).read_bytes(), self.path / RESULTS), self.path / SAMPLES
+        with path.open("rb") as file:
+            samples = [_parsed(line, f"{path}, line {n}") for n, line in enumerate(file, 1) if line.strip()]
+        if not results.keys() >= {"name", "model", "protocol", "prompts"}:
+            raise CoatError(f"{self.path / RESULTS} wasn't written by `coat eval`.")
+        if len(samples) != results["prompts"]:
+            raise CoatError(f"{path} has {len(samples)} of its {results['prompts']} lines. Run its `coat eval` again.")
+        return results, samples

@@ -1,0 +1,136 @@
+"""Fixes a task's prompts as text. No tokenizer takes part, so that every model gets the same ones."""
+
+import collections
+import dataclasses
+import logging
+import random
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from coat_jax.data.holdout import text_hash
+from coat_jax.data.prompt import PromptFormat
+from coat_jax.errors import CoatError
+from coat_jax.evaluation.task import CONCEPT, RANDOM, Row, Task, Template, Wording
+
+logger = logging.getLogger(__name__)
+
+REASONS = {
+    "few_of_its_concept": "samples are left out, as fewer than k other rows share a concept with them",
+    "fewer_than_k": "prompts have fewer than k demonstrations, as there are no more rows to show",
+    "dropped_demonstrations": "demonstrations are dropped whole, to keep within --max-prompt-chars",
+    "over_the_limit": "prompts are over --max-prompt-chars without any demonstration, and are asked whole",
+}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Protocol:
+    """`limit` counts a task's samples. The default length is about 3,072 tokens of English."""
+
+    k: int = 3
+    seed: int = 0
+    limit: int | None = None
+    max_prompt_chars: int = 12_000
+    prompt_format: PromptFormat = dataclasses.field(default_factory=PromptFormat)
+
+    def __post_init__(self) -> None:
+        for name, least in (("k", 0), ("limit", 1), ("max_prompt_chars", 1)):
+            if (value := getattr(self, name)) is not None and value < least:
+                raise CoatError(f"{name} must be at least {least}, not {value}.")
+
+
+def _shuffled(rows: Sequence[Row], seed: str) -> Iterator[Row]:
+    """A Fisher-Yates shuffle that costs only what is taken from it. `random()` is the same in every Python."""
+    rng = random.Random(seed)
+    moved: dict[int, int] = {}
+    for first in range(len(rows)):
+        chosen = first + int(rng.random() * (len(rows) - first))
+        yield rows[moved.get(chosen, chosen)]
+        moved[chosen] = moved.get(first, first)
+
+
+class Prompts:
+    """A task's `records`, the lines of `samples.jsonl` before they are answered, and the `counts` of what gave way.
+
+    The samples are in a seeded order that doesn't depend on the file's, so that a smaller `limit` asks a part of a
+    larger one's prompts. A sample has the same demonstrations under every template and every change of labels.
+    """
+
+    def __init__(self, task: Task, protocol: Protocol) -> None:
+        self.task, self._protocol = task, protocol
+        self.counts: collections.Counter[str] = collections.Counter()
+        self._pool = sorted(task.pool, key=lambda row: (row.id, row.key))
+        self._by_concept = collections.defaultdict(list)
+        for row in self._pool:
+            for concept in row.concepts:
+                self._by_concept[concept].append(row)
+        self.records = list(self._records())
+        if not self.records:
+            raise CoatError(
+                f"{task.name} has no sample whose concept {protocol.k} other rows share. Lower --k."
+                if self.counts["few_of_its_concept"]
+                else f"No template of {task.name} gives an input and an answer for any of its rows."
+            )
+        for reason, count in (+self.counts).items():
+            logger.warning("%s: %d %s.", task.name, count, REASONS[reason])
+
+    def _candidates(self, sample: Row, condition: str) -> Sequence[Row]:
+        if condition != CONCEPT:
+            return self._pool
+        groups = [self._by_concept[concept] for concept in sample.concepts]
+        return groups[0] if len(groups) == 1 else list({id(row): row for rows in groups for row in rows}.values())
+
+    def _demonstrations(self, sample: Row, condition: str, template: Template) -> list[tuple[str, Wording]]:
+        seed = f"{self._protocol.seed} {self.task.dataset} {sample.id} {CONCEPT if condition == CONCEPT else RANDOM}"
+        shown: list[tuple[str, Wording]] = []
+        keys = {sample.key}
+        for row in _shuffled(self._candidates(sample, condition), seed):
+            if len(shown) == self._protocol.k:
+                break
+            if row.key not in keys and (wording := template(row.fields, condition)):
+                keys.add(row.key)
+                shown.append((row.id, wording))
+        return shown
+
+    def _has_enough_of_its_concept(self, sample: Row) -> bool:
+        keys = {sample.key}
+        for row in self._candidates(sample, CONCEPT):
+            keys.add(row.key)
+            if len(keys) > self._protocol.k:
+                break
+        return len(keys) > self._protocol.k
+
+    def _records(self) -> Iterator[dict[str, Any]]:
+        task, protocol = self.task, self._protocol
+        samples = sorted(task.samples, key=lambda row: text_hash(f"{protocol.seed} {task.dataset} {row.id}"))
+        if CONCEPT in task.conditions:
+            samples = list(filter(self._has_enough_of_its_concept, samples))
+            self.counts["few_of_its_concept"] = len(task.samples) - len(samples)
+        for sample in samples[: protocol.limit]:
+            for name, template in task.templates.items():
+                for condition in task.conditions:
+                    if asked := template(sample.fields, condition):
+                        shown = self._demonstrations(sample, condition, template)
+                        named = {"task": task.name, "condition": condition, "template": name, "id": sample.id}
+                        yield named | self._prompt(asked, shown)
+
+    def _prompt(self, asked: Wording, shown: Sequence[tuple[str, Wording]]) -> dict[str, Any]:
+        def text(kept: Sequence[tuple[str, Wording]]) -> str:
+            pairs = [(wording.input, wording.references[0]) for _, wording in kept]
+            return self._protocol.prompt_format.prompt(pairs, asked.input, self.task.instruction)
+
+        kept: list[tuple[str, Wording]] = []
+        for one in shown:
+            if len(text([*kept, one])) <= self._protocol.max_prompt_chars:
+                kept.append(one)
+        prompt = text(kept)
+        self.counts["fewer_than_k"] += len(shown) < self._protocol.k
+        self.counts["dropped_demonstrations"] += len(shown) - len(kept)
+        self.counts["over_the_limit"] += len(prompt) > self._protocol.max_prompt_chars
+        return {
+            "demonstrations": [shown_id for shown_id, _ in kept],
+            "prompt": prompt,
+            "references": list(asked.references),
+            "labels": list(asked.labels),
+            "family": self.task.family,
+            "metrics": list(self.task.metrics),
+        }

@@ -1,0 +1,1 @@
+"""Evaluations side by side: a `comparison` gives `tables` and `plots`, which become `text` and a `page`."""

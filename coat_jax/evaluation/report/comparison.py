@@ -1,0 +1,151 @@
+"""Evaluations of the same prompts, and the statistics across them."""
+
+import collections
+import functools
+import itertools
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from coat_jax.errors import CoatError, did_you_mean
+from coat_jax.evaluation import results, statistics
+from coat_jax.evaluation.catalogue import SYNTHETIC_CONCEPTS, groups
+from coat_jax.evaluation.folder import SAMPLES, EvaluationFolder
+from coat_jax.evaluation.results import Sample
+from coat_jax.evaluation.statistics import Interval
+from coat_jax.evaluation.task import CONCEPTS, NATURAL_INSTRUCTIONS, OWN, RANDOM, SUPER_GLUE
+
+_KEY = ("task", "condition", "template", "id")
+_ASKED = ("prompt", "references", "metrics")
+_FIELDS = {*_KEY, *_ASKED, "family", "labels", "prediction", "score"}
+_Key = tuple[str, ...]
+
+
+def _by_key(samples: Sequence[Sample], folder: str) -> dict[_Key, Sample]:
+    for number, sample in enumerate(samples, 1):
+        if lacking := _FIELDS - sample.keys():
+            raise CoatError(f"{folder}/{SAMPLES}, line {number}: there is no {min(lacking)!r}.")
+    return {tuple(sample[field] for field in _KEY): sample for sample in samples}
+
+
+def _differing_settings(a: Mapping[str, Any], b: Mapping[str, Any]) -> str:
+    changed = [f"--{name.replace('_', '-')}" for name in a["protocol"] if a["protocol"][name] != b["protocol"][name]]
+    return f" They were run with another {' and '.join(changed)}." if changed else ""
+
+
+def _shared_keys(
+    folders: Sequence[str], summaries: Sequence[Mapping[str, Any]], keyed: Sequence[Mapping[_Key, Sample]], common: bool
+) -> list[_Key]:
+    shared = [key for key in keyed[0] if all(key in other for other in keyed)]
+    for folder, summary, other in zip(folders, summaries, keyed, strict=True):
+        refusal = f"{folders[0]} and {folder} can't be compared: their prompts differ."
+        refusal += _differing_settings(summaries[0], summary)
+        for key in shared:
+            if any(keyed[0][key][field] != other[key][field] for field in _ASKED):
+                raise CoatError(f"{refusal} The first is that of id {key[3]} in {key[0]}.")
+        if not common and (odd := keyed[0].keys() ^ other.keys()):
+            mend = " Add --common to compare the samples that both have." if shared else ""
+            raise CoatError(f"{refusal} {len(odd)} are in only one of them, such as in {min(odd)[0]}.{mend}")
+    if not shared:
+        raise CoatError(f"The prompts of {', '.join(folders)} differ: none is in all of them.")
+    return shared
+
+
+class Comparison:
+    """`samples` holds each model's answers to the same prompts, in one order.
+
+    `bootstrap` is "paired", or "paper" for the paper's statistics: there a difference is that of the best templates,
+    and counts when the two `paper_interval`s don't overlap. `reference` names the models to compare the others with.
+    """
+
+    def __init__(
+        self,
+        folders: Sequence[str | os.PathLike[str]],
+        *,
+        common: bool = False,
+        bootstrap: str = "paired",
+        reference: Sequence[str] = (),
+        seed: int | None = None,
+    ) -> None:
+        paths = [os.path.normpath(folder) for folder in folders]
+        if len(set(map(os.path.realpath, paths))) < len(paths):
+            raise CoatError("An evaluation is named twice.")
+        summaries, samples = zip(*(EvaluationFolder(path).read() for path in paths), strict=True)
+        keyed = list(map(_by_key, samples, paths))
+        shared = _shared_keys(paths, summaries, keyed, common)
+        given = [summary["name"] for summary in summaries]
+        self.models = [n if given.count(n) == 1 else f"{n} ({path})" for n, path in zip(given, paths, strict=True)]
+        self.summaries = dict(zip(self.models, summaries, strict=True))
+        self.samples = {model: [one[key] for key in shared] for model, one in zip(self.models, keyed, strict=True)}
+        self.bootstrap, self.seed = bootstrap, summaries[0]["protocol"]["seed"] if seed is None else seed
+        self.families = {sample["task"]: sample["family"] for sample in self.samples[self.models[0]]}
+        for name in reference:
+            if name not in self.models:
+                raise CoatError(f"No model is called {name}.{did_you_mean(name, self.models)}")
+        pairs = itertools.combinations(sorted(self.models, key=lambda model: model not in reference), 2)
+        self.pairs = [(a, b) for a, b in pairs if not reference or a in reference]
+        self._cells = collections.defaultdict(list)
+        for model, rows in self.samples.items():
+            for row in rows:
+                self._cells[model, row["task"], row["condition"]].append(row)
+        self.difference = functools.cache(self._difference)
+
+    def tasks(self, family: str) -> list[str]:
+        return [task for task, its_family in self.families.items() if its_family == family]
+
+    def conditions(self, task: str) -> list[str]:
+        return [condition for model, name, condition in self._cells if (model, name) == (self.models[0], task)]
+
+    def rows(self, model: str, task: str, condition: str = RANDOM, template: str | None = None) -> list[Sample]:
+        return [row for row in self._cells[model, task, condition] if template in (None, row["template"])]
+
+    def _scores(self, model: str, task: str, condition: str = RANDOM, template: str | None = None) -> np.ndarray:
+        return results.score_matrix(self.rows(model, task, condition, template))
+
+    def templates(self, task: str) -> list[str]:
+        return list(results.grouped(self.rows(self.models[0], task), "template"))
+
+    def best_template(self, model: str, task: str) -> str:
+        return max(self.templates(task), key=lambda template: self._scores(model, task, RANDOM, template).mean())
+
+    def score(self, model: str, task: str, condition: str = RANDOM, template: str | None = None) -> Interval:
+        """A template's score, or the mean over templates."""
+        interval = statistics.paper_interval if self.bootstrap == "paper" else statistics.mean_interval
+        return interval(self._scores(model, task, condition, template), seed=self.seed)
+
+    def change(self, model: str, tasks: Sequence[str], condition: str) -> Interval | None:
+        """The relative change from the plain condition, over some tasks. None without tasks or from a score of 0."""
+        pairs = [(self._scores(model, task, condition), self._scores(model, task)) for task in tasks]
+        return statistics.relative_change(pairs, seed=self.seed) if pairs else None
+
+    def _difference(self, a: str, b: str, task: str) -> Interval:
+        if self.bootstrap != "paper":
+            return statistics.paired_difference(self._scores(a, task), self._scores(b, task), seed=self.seed)
+        first, second = (self.score(model, task, RANDOM, self.best_template(model, task)) for model in (a, b))
+        return Interval(first.value - second.value, first.low - second.high, first.high - second.low)
+
+    def wins(self, a: str, b: str, tasks: Sequence[str]) -> tuple[int, int, int]:
+        """The numbers of tasks on which `a` is significantly better, similar and worse."""
+        signs = [self.difference(a, b, task).sign for task in tasks]
+        return signs.count(1), signs.count(0), signs.count(-1)
+
+    def concept_groups(self) -> dict[str, list[str]]:
+        tasks = self.tasks(CONCEPTS)
+        return {
+            "Unseen reasoning chains": [task for task in tasks if task in SYNTHETIC_CONCEPTS],
+            "Natural concepts": [task for task in tasks if task not in SYNTHETIC_CONCEPTS],
+        }
+
+    def win_groups(self) -> dict[str, list[str]]:
+        """The evaluated tasks of each group that wins are counted over; a group may be empty."""
+        instructed = self.tasks(NATURAL_INSTRUCTIONS)
+        titles = {"reasoning": "reasoning", "unseen_labels": "unseen labels", "english": "English"}
+        titles |= {"non_english": "non-English"}
+        return {
+            "NI, all": instructed,
+            **{f"NI, {title}": [t for t in instructed if t in groups()[f"ni_{key}"]] for key, title in titles.items()},
+            "SuperGLUE": self.tasks(SUPER_GLUE),
+            "Your tasks": self.tasks(OWN),
+        }

@@ -1,0 +1,60 @@
+"""Writes the report: one self-contained HTML page, and its tables as CSV and LaTeX."""
+
+import collections
+import os
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from coat_jax.errors import CoatError
+from coat_jax.evaluation.prompts import REASONS
+from coat_jax.evaluation.report import text
+from coat_jax.evaluation.report.comparison import Comparison
+from coat_jax.evaluation.report.plots import plots
+from coat_jax.evaluation.report.tables import legend, tables
+from coat_jax.paths import local_output
+from coat_jax.run_folder import as_path, write_whole
+from coat_jax.tokenizer import SENTINEL
+
+
+def _examples(of: Comparison, most: int) -> list[dict[str, Any]]:
+    """The first prompts behind each score, each once, with every model's answer."""
+    seen: collections.Counter[tuple[str, str, str]] = collections.Counter()
+    kept = []
+    for answers in zip(*of.samples.values(), strict=True):
+        first = answers[0]
+        seen[key := (first["task"], first["condition"], first["template"])] += 1
+        if seen[key] <= most:
+            asked = {field: first[field] for field in ("task", "condition", "template", "id", "prompt", "references")}
+            kept.append(asked | {"answers": [[one["prediction"], one["score"]] for one in answers]})
+    return kept
+
+
+def write_report(comparison: Comparison, out: str | os.PathLike[str], *, examples: int = 50) -> list[Path]:
+    """Writes `out`, and `.tables.csv` and `.tables.tex` under its name. `examples` keeps the page small."""
+    path = local_output(out)
+    if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
+        raise CoatError(f"The report is a web page, so name a file such as report.html, not {path}.")
+    all_tables = tables(comparison)
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    page = environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8")).render(
+        summaries=comparison.summaries,
+        sentinels={model: sum(SENTINEL in s["prediction"] for s in rows) for model, rows in comparison.samples.items()},
+        prompts=len(comparison.samples[comparison.models[0]]),
+        legend=legend(comparison),
+        tables=all_tables,
+        plots=plots(comparison),
+        most=examples,
+        reasons=REASONS,
+        data={"models": comparison.models, "examples": _examples(comparison, examples)},
+    )
+    contents = {
+        path: page,
+        path.with_suffix(".tables.csv"): text.as_csv(all_tables),
+        path.with_suffix(".tables.tex"): text.as_latex(all_tables),
+    }
+    path.parent.mkdir(parents=True, exist_ok=True)
+    for file, content in contents.items():
+        write_whole(as_path(file), content.encode())
+    return list(contents)

@@ -1,0 +1,187 @@
+"""A comparison's tables, before they are given a format. Figures are in points or per cent."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+
+from coat_jax.evaluation import paper, results
+from coat_jax.evaluation.report.comparison import Comparison
+from coat_jax.evaluation.statistics import Interval
+from coat_jax.evaluation.suites.super_glue import DATASETS
+from coat_jax.evaluation.task import (
+    CONCEPT,
+    CONCEPTS,
+    FLIPPED,
+    LABELS,
+    NATURAL_INSTRUCTIONS,
+    NONSENSE,
+    OWN,
+    RANDOM,
+    SUPER_GLUE,
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Cell:
+    """`numbers` are a value, and its bounds if it has any. `behind` is the task, condition and template of a score."""
+
+    text: str
+    numbers: tuple[float, ...] = ()
+    behind: tuple[str, str, str | None] | None = None
+    significant: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    """The first `keys` columns name a row. A `detail` table is left out of the terminal."""
+
+    name: str
+    title: str
+    note: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    keys: int = 2
+    detail: bool = False
+
+
+def _points(numbers: Sequence[float]) -> tuple[float, ...]:
+    return tuple(100 * number for number in numbers)
+
+
+def _count(number: int) -> Cell:
+    return Cell(str(number), (number,))
+
+
+def _share(share: float | None) -> Cell:
+    return Cell("-") if share is None else Cell(f"{100 * share:.1f}", _points([share]))
+
+
+def _signed(interval: Interval | None, unit: str = "") -> Cell:
+    if interval is None:
+        return Cell("undefined")
+    value, low, high = numbers = _points(interval)
+    return Cell(f"{value:+.1f}{unit} [{low:+.0f}, {high:+.0f}]", numbers, significant=bool(interval.sign))
+
+
+def _score(of: Comparison, model: str, task: str, condition: str = RANDOM, template: str | None = None) -> Cell:
+    value, low, high = numbers = _points(of.score(model, task, condition, template))
+    text = f"{value:.1f}±{high - value:.1f}" if of.bootstrap == "paper" else f"{value:.1f} [{low:.0f}, {high:.0f}]"
+    return Cell(text, numbers, (task, condition, template))
+
+
+def _heads(of: Comparison, tasks: Sequence[str]) -> Iterator[tuple[str, str, list[Cell]]]:
+    """Each task with each model, and the cells that open their row."""
+    for task in tasks:
+        for model in of.models:
+            yield model, task, [Cell(task), Cell(model), _count(len(results.grouped(of.rows(model, task), "id")))]
+
+
+def _outside(of: Comparison, model: str, task: str, condition: str = RANDOM, template: str | None = None) -> Cell:
+    return _share(results.outside_labels(of.rows(model, task, condition, template)))
+
+
+def _super_glue(of: Comparison) -> Iterator[Table]:
+    summary, every = [], []
+    for model, task, head in _heads(of, of.tasks(SUPER_GLUE)):
+        best, templates = of.best_template(model, task), of.templates(task)
+        scores = [_score(of, model, task, RANDOM, best), _score(of, model, task)]
+        summary.append([*head, *scores, _count(len(templates)), _outside(of, model, task)])
+        for name in templates:
+            cells = [_score(of, model, task, RANDOM, name), _outside(of, model, task, RANDOM, name)]
+            every.append([*head[:2], Cell(name), _count(len(of.rows(model, task, RANDOM, name))), *cells])
+    yield Table(
+        "super_glue",
+        "SuperGLUE, ROUGE-L",
+        "The best template is chosen on the samples that it is scored on, which flatters a model. The mean doesn't.",
+        ["Task", "Model", "Samples", "Best template", "Mean over templates", "Templates", "% no label"],
+        summary,
+    )
+    header = ["Task", "Model", "Template", "Samples", "ROUGE-L", "% no label"]
+    yield Table("templates", "SuperGLUE under every template", "", header, every, keys=3, detail=True)
+    if summary:
+        rows = [[Cell(model), *map(Cell, cells)] for model, cells in paper.super_glue().items()]
+        header = ["Model", *(dataset.folder for dataset in DATASETS.values())]
+        yield Table("paper", "SuperGLUE as the paper reports it", paper.PROTOCOL_NOTE, header, rows, 1, detail=True)
+
+
+def _answers(of: Comparison, family: str, title: str) -> Table:
+    rows = [
+        [
+            *head,
+            _score(of, model, task),
+            _share(results.metric_mean("token_f1", of.rows(model, task))),
+            _outside(of, model, task),
+        ]
+        for model, task, head in _heads(of, of.tasks(family))
+    ]
+    return Table(family, title, "", ["Task", "Model", "Samples", "Exact match", "Token F1", "% no label"], rows)
+
+
+def _concepts(of: Comparison) -> Table:
+    tasks = [task for task in of.families if CONCEPT in of.conditions(task)]
+    rows = [
+        [
+            *head,
+            *(_score(of, model, task, c) for c in (RANDOM, CONCEPT)),
+            _signed(of.change(model, [task], CONCEPT), "%"),
+        ]
+        for model, task, head in _heads(of, tasks)
+    ]
+    header = ["Task", "Model", "Samples", "Random", "Concept-sharing", "Relative change"]
+    return Table(
+        CONCEPTS, "Use of concepts, exact match", "The same samples under two kinds of demonstration.", header, rows
+    )
+
+
+def _labels(of: Comparison) -> Table:
+    rows = []
+    for model, task, head in _heads(of, of.tasks(LABELS)):
+        rows.append([*head, _score(of, model, task)])
+        for condition in (NONSENSE, FLIPPED):
+            change = _signed(of.change(model, [task], condition), "%")
+            rows[-1] += [_score(of, model, task, condition), change]
+        rows[-1].append(_outside(of, model, task, NONSENSE))
+    header = ["Task", "Model", "Samples", "Own labels", "Nonsense", "Nonsense, change", "Flipped", "Flipped, change"]
+    note = "A model that learns the mapping from its demonstrations loses nothing."
+    return Table(LABELS, "Reliance on label meaning, ROUGE-L", note, [*header, "% no nonsense label"], rows)
+
+
+def _differences(of: Comparison) -> Iterator[Table]:
+    rule = (
+        "A task is won when the best templates' intervals don't overlap."
+        if of.bootstrap == "paper"
+        else "A task is won when the paired interval of the mean over templates excludes 0. Between equal models about "
+        "one task in twenty is won or lost by chance."
+    )
+    groups = {title: tasks for title, tasks in of.win_groups().items() if tasks}
+    wins = [
+        [Cell(title), Cell(a), Cell(b), *map(_count, of.wins(a, b, tasks))]
+        for title, tasks in groups.items()
+        for a, b in of.pairs
+    ]
+    yield Table("wins", "Wins over tasks", rule, ["Tasks", "Model", "Against", "Wins", "Ties", "Losses"], wins, keys=3)
+    rows = [
+        [Cell(task), Cell(a), Cell(b), _signed(of.difference(a, b, task))]
+        for task in dict.fromkeys(task for tasks in groups.values() for task in tasks)
+        for a, b in of.pairs
+    ]
+    header = ["Task", "Model", "Against", "Difference"]
+    yield Table("differences", "Differences by task", "", header, rows, keys=3, detail=len(rows) > 10)
+
+
+def tables(of: Comparison) -> list[Table]:
+    """The tables that have rows."""
+    every = [
+        _answers(of, OWN, "Your tasks"),
+        *_super_glue(of),
+        _answers(of, NATURAL_INSTRUCTIONS, "Natural-Instructions"),
+        _concepts(of),
+        _labels(of),
+        *_differences(of),
+    ]
+    return [table for table in every if table.rows]
+
+
+def legend(of: Comparison) -> str:
+    brackets = "Brackets hold 95% bootstrap intervals, paired for changes and differences."
+    paper_sign = " ± is the deviation of 200 means of 100 samples, as in the paper." if of.bootstrap == "paper" else ""
+    return f"{brackets}{paper_sign} '% no label' counts answers outside a task's labels."

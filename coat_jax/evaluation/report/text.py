@@ -1,0 +1,84 @@
+"""Tables for the terminal, as CSV and as LaTeX. In each, a name from a user's file stays text."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+
+import rich.box
+import rich.table
+from rich.console import Console
+from rich.text import Text
+
+from coat_jax.evaluation.report.comparison import Comparison
+from coat_jax.evaluation.report.tables import Table, legend, tables
+
+_LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "±": r"$\pm$",
+    # After a row's closing backslashes, these would be read as its argument.
+    "[": "{[}",
+    "*": "{*}",
+}
+
+
+def printable(text: str) -> str:
+    """Without the control characters that a terminal would obey, or that no page can hold."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)
+
+
+def show(comparison: Comparison) -> None:
+    """Prints the main tables on standard output."""
+    console = Console(highlight=False, markup=False, emoji=False)
+    if not console.is_terminal:
+        console.width = 250
+    for table in (table for table in tables(comparison) if not table.detail):
+        shown = [i for i, name in enumerate(table.header) if name != "Model" or len(comparison.models) > 1]
+        grid = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+        for i in shown:
+            grid.add_column(table.header[i], justify="left" if i < table.keys else "right", overflow="fold")
+        for row in table.rows:
+            grid.add_row(*(Text(printable(row[i].text), "bold" if row[i].significant else "") for i in shown))
+        console.print(table.title, style="bold")
+        console.print(grid, *filter(None, [table.note]), "", sep="\n")
+    console.print(legend(comparison))
+
+
+def _no_formula(text: str) -> str:
+    """A spreadsheet runs a cell that starts with one of these signs."""
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def as_csv(all_tables: Sequence[Table]) -> str:
+    """One figure a line, unrounded."""
+    out = io.StringIO()
+    writer = csv.writer(out, lineterminator="\n")
+    writer.writerow(["table", "task", "model", "template_or_against", "column", "value", "low", "high"])
+    for table in all_tables:
+        for row in table.rows:
+            keys = [_no_formula(printable(cell.text)) for cell in row[: table.keys]] + [""] * (3 - table.keys)
+            for column, cell in zip(table.header, row, strict=True):
+                if cell.numbers:
+                    writer.writerow([table.name, *keys, column, *(*cell.numbers, "", "")[:3]])
+    return out.getvalue()
+
+
+def _latex(text: str) -> str:
+    return printable(text).translate(str.maketrans(_LATEX))
+
+
+def as_latex(all_tables: Sequence[Table]) -> str:
+    """A `longtable` for each table, to `\\input`."""
+    lines = [r"% Needs \usepackage{booktabs,longtable}."]
+    for table in all_tables:
+        columns = "l" * table.keys + "r" * (len(table.header) - table.keys)
+        lines += ["", rf"\begin{{longtable}}{{{columns}}}", rf"\caption{{{_latex(f'{table.title}. {table.note}')}}} \\"]
+        lines += [r"\toprule", " & ".join(map(_latex, table.header)) + r" \\", r"\midrule", r"\endhead"]
+        lines += [" & ".join(_latex(cell.text) for cell in row) + r" \\" for row in table.rows]
+        lines += [r"\bottomrule", r"\end{longtable}"]
+    return "\n".join(lines) + "\n"

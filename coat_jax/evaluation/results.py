@@ -1,0 +1,99 @@
+"""From answered samples to a task's figures. Everything here follows from `samples.jsonl` and the seed."""
+
+import collections
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from coat_jax.evaluation import statistics
+from coat_jax.evaluation.metrics import METRICS, exact_match
+from coat_jax.evaluation.task import RANDOM
+from coat_jax.tokenizer import SENTINEL
+
+# A line of `samples.jsonl`.
+Sample = Mapping[str, Any]
+
+
+def answered(record: Mapping[str, Any], prediction: str) -> dict[str, Any]:
+    """A prompt's record with its `prediction` and `score`."""
+    score = METRICS[record["metrics"][0]](prediction, record["references"])
+    return {**record, "prediction": prediction, "score": score}
+
+
+def grouped(samples: Iterable[Sample], field: str) -> dict[str, list[Sample]]:
+    groups = collections.defaultdict(list)
+    for sample in samples:
+        groups[sample[field]].append(sample)
+    return dict(groups)
+
+
+def score_matrix(samples: Sequence[Sample]) -> np.ndarray:
+    """One condition's scores `[N, T]`, by id and by template, with NaN where a template skips a sample."""
+    rows, columns = (
+        {name: i for i, name in enumerate(sorted(grouped(samples, field)))} for field in ("id", "template")
+    )
+    scores_NT = np.full((len(rows), len(columns)), np.nan)
+    for sample in samples:
+        scores_NT[rows[sample["id"]], columns[sample["template"]]] = sample["score"]
+    return scores_NT
+
+
+def metric_mean(name: str, samples: Sequence[Sample]) -> float:
+    """The mean over templates of each template's mean."""
+    by_template = grouped(samples, "template").values()
+    means = [np.mean([METRICS[name](one["prediction"], one["references"]) for one in rows]) for rows in by_template]
+    return float(np.mean(means))
+
+
+def outside_labels(samples: Sequence[Sample]) -> float | None:
+    """The share of answers that are none of their sample's labels; None where any text is a fair answer."""
+    outside = [1 - exact_match(one["prediction"], one["labels"]) for one in samples if one["labels"]]
+    return float(np.mean(outside)) if outside else None
+
+
+def shares(samples: Sequence[Sample]) -> dict[str, float | None]:
+    return {
+        **{name: metric_mean(name, samples) for name in samples[0]["metrics"]},
+        "outside_labels": outside_labels(samples),
+        "with_sentinel": float(np.mean([SENTINEL in one["prediction"] for one in samples])),
+    }
+
+
+def _figures(samples: Sequence[Sample], seed: int) -> dict[str, Any]:
+    scores_NT = score_matrix(samples)
+    mean, paper = statistics.mean_interval(scores_NT, seed=seed), statistics.paper_interval(scores_NT, seed=seed)
+    return {
+        "samples": len(scores_NT),
+        "score": mean.value,
+        "interval": [mean.low, mean.high],
+        "paper_spread": paper.high - paper.value,
+        **shares(samples),
+    }
+
+
+def _condition(samples: Sequence[Sample], baseline: Sequence[Sample], seed: int) -> dict[str, Any]:
+    templates = {name: _figures(rows, seed) for name, rows in grouped(samples, "template").items()}
+    best = max(templates, key=lambda name: templates[name]["score"])
+    figures = {**_figures(samples, seed), "best_template": best, "templates": templates}
+    if baseline and baseline is not samples:
+        pair = score_matrix(samples), score_matrix(baseline)
+        change = statistics.relative_change([pair], seed=seed)
+        figures["difference"] = statistics.paired_difference(*pair, seed=seed)._asdict()
+        figures["relative_change"] = change and change._asdict()
+    return figures
+
+
+def summarise(samples: Iterable[Sample], seed: int = 0) -> dict[str, Any]:
+    """The `tasks` of `results.json`. A condition's `score` is the mean over its templates."""
+    tasks = {}
+    for name, rows in grouped(samples, "task").items():
+        conditions = grouped(rows, "condition")
+        tasks[name] = {
+            "family": rows[0]["family"],
+            "metric": rows[0]["metrics"][0],
+            "conditions": {
+                condition: _condition(some, conditions.get(RANDOM, ()), seed) for condition, some in conditions.items()
+            },
+        }
+    return tasks

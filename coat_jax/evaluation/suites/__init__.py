@@ -1,0 +1,1 @@
+"""Readers that make a `Task` of each dataset."""

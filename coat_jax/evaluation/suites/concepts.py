@@ -1,0 +1,144 @@
+"""The four natural datasets on which the paper measures the use of concepts, in the wording of its table 3."""
+
+import csv
+import dataclasses
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from coat_jax.data.holdout import text_hash
+from coat_jax.data.records import Record, read_records
+from coat_jax.data.text_files import read_lines
+from coat_jax.evaluation.suites import super_glue
+from coat_jax.evaluation.suites.explanations import main_verb, relation_with_tail
+from coat_jax.evaluation.suites.files import Folders, layout_of, prepared_tfds
+from coat_jax.evaluation.task import CONCEPT, CONCEPTS, RANDOM, Row, Task
+
+_THREE_WAY = {"entailment": "True", "contradiction": "False", "neutral": "Neither"}
+
+
+def _row(row_id: str, text: str, answer: str, concepts: Iterable[str], labels: Sequence[str] = ()) -> Row:
+    fields = {"input": text, "references": [answer], "labels": labels}
+    return Row(row_id, text_hash(text), fields, tuple(sorted(set(concepts) - {""})))
+
+
+def _task(name: str, samples: Sequence[Row], more: Sequence[Row] = ()) -> Task:
+    """Demonstrations come from the other samples and from `more`."""
+    return Task(
+        name=f"concepts_{name}",
+        family=CONCEPTS,
+        dataset=name,
+        samples=samples,
+        pool=[*samples, *more],
+        conditions=(RANDOM, CONCEPT),
+    )
+
+
+def glue_diagnostics(folders: Folders) -> Task:
+    """The concept is the kind of logic. Without GLUE's own file, AX-b gives the same rows with two-way labels."""
+    rows = []
+    if path := folders.find("glue/diagnostic-full.tsv"):
+        for number, record in enumerate(read_records(path, wanted=["premise", "logic"])):
+            with layout_of("the GLUE diagnostics", record.where):
+                one = record.fields
+                text = f"{one['premise']} Question: {one['hypothesis']} True, False, or Neither?"
+                labels = list(_THREE_WAY.values())
+                rows.append(_row(str(number), text, _THREE_WAY[one["label"]], one["logic"].split(";"), labels))
+    else:
+        for row in super_glue.read_splits("axb", folders)[0]:
+            text = f"{row.fields['sentence1']} Question: {row.fields['sentence2']} True or False?"
+            rows.append(_row(row.id, text, ("True", "False")[row.fields["label"]], row.concepts, ("True", "False")))
+    return _task("glue_diagnostics", [row for row in rows if row.concepts])
+
+
+def hotpot_qa(folders: Folders) -> Task:
+    """The concepts are the relations of R4C's derivations, each with its tail.
+
+    The input holds the supporting paragraphs, where a row has them all, and else its first two. With all ten, four
+    examples would be twice the length that the models are trained on.
+    """
+    pattern = "hotpot_qa/hotpot_dev_{}_v1.json"
+    folders.require(pattern.format("*"), "hotpot_qa")
+    derivations = next(read_records(folders.require("r4c/dev_csf.json", "r4c")), Record("", {}))
+    rows: dict[str, Row] = {}
+    for path in filter(None, (folders.find(pattern.format(kind)) for kind in ("distractor", "fullwiki"))):
+        for record in read_records(path):
+            with layout_of("HotpotQA", record.where):
+                one = record.fields
+                if one["_id"] in rows or one["_id"] not in derivations.fields or not one["context"]:
+                    continue
+                supporting = {title for title, _ in one["supporting_facts"]}
+                paragraphs = sorted(one["context"], key=lambda paragraph: paragraph[0] not in supporting)[:2]
+                context = " ".join("".join(sentences).strip() for _, sentences in paragraphs)
+                text = f"{one['question'].strip()} Context: {context}"
+                row = _row(one["_id"], text, one["answer"], ())
+            with layout_of("R4C", f"{derivations.where}, {row.id}"):
+                steps = [step[2] for derivation in derivations.fields[row.id] for step in derivation]
+                concepts = {relation_with_tail(relation, tail) for _, relation, tail in steps}
+            rows[row.id] = dataclasses.replace(row, concepts=tuple(sorted(concepts - {""})))
+    return _task("hotpot_qa", list(rows.values()))
+
+
+def _openbookqa_rows(records: Iterable[Record]) -> list[Row]:
+    rows = {}
+    for record in records:
+        with layout_of("OpenBookQA", record.where):
+            one, question = record.fields, record.fields["question"]
+            if "choices" in question:
+                options = {choice["label"]: choice["text"] for choice in question["choices"]}
+            else:
+                options = {letter: question[f"choice_{letter}"] for letter in "ABCD"}
+            text = f"{question['stem']} Choices: {', '.join(options.values())}."
+            # TFDS drops the ids, so the text names a row.
+            row_id = f"{text_hash(text):016x}"
+            answer = options[one["answerkey"]]
+            rows[row_id] = _row(row_id, text, answer, [main_verb(one["fact1"])], list(options.values()))
+    return list(rows.values())
+
+
+def openbookqa(folders: Folders) -> Task:
+    """The concept is the main verb of the fact that a question was written about. The fact isn't shown."""
+    pattern = "openbookqa/Additional/{}_complete.jsonl"
+    if test := folders.find(pattern.format("test")):
+        train = folders.find(pattern.format("train"))
+        splits = [read_records(test), read_records(train) if train else ()]
+    elif records := prepared_tfds("openbookqa", "test"):
+        splits = [records, prepared_tfds("openbookqa", "train") or ()]
+    else:
+        raise folders.missing(pattern.format("test"), "openbookqa")
+    return _task("openbookqa", *map(_openbookqa_rows, splits))
+
+
+def _worldtree_facts(folder: Path) -> dict[str, str]:
+    """Each fact's sentence by its id. The tables repeat column names, so they are read by position."""
+    facts: dict[str, str] = {}
+    for path in sorted(folder.glob("*.tsv")):
+        with layout_of("a WorldTree table", str(path)):
+            header, *lines = csv.reader(read_lines(path), delimiter="\t")
+            uid = header.index("[SKIP] UID")
+        for cells in (cells for cells in lines if len(cells) > uid):
+            parts = [cell for name, cell in zip(header, cells, strict=False) if not name.startswith("[SKIP]")]
+            facts.setdefault(cells[uid], " ".join(" ".join(parts).split()))
+    return facts
+
+
+def _worldtree_rows(path: Path, facts: dict[str, str]) -> Iterator[Row]:
+    for record in read_records(path, wanted=["questionid", "question"]):
+        with layout_of("WorldTree", record.where):
+            one = record.fields
+            roles = dict(item.split("|")[:2] for item in one["explanation"].split())
+            marks = "1-5" if one["answerkey"].isdigit() else "A-E"
+            _, *parts = re.split(rf"\(([{marks}])\)", one["question"])
+            options = {mark: text.strip() for mark, text in zip(parts[::2], parts[1::2], strict=True)}
+            text = f"Facts: {' '.join(f'{facts[uid]}.' for uid in roles)} Question: {one['question'].strip()}"
+            central = [uid for uid, role in roles.items() if role == "CENTRAL"]
+            row = _row(one["questionid"], text, options[one["answerkey"]], central, list(options.values()))
+        if roles:
+            yield dataclasses.replace(row, key=text_hash(one["question"]))
+
+
+def worldtree(folders: Folders) -> Task:
+    """The concepts are the central facts of a question's explanation. Each input holds all of its own facts."""
+    facts = _worldtree_facts(folders.require("worldtree/tablestore/v2.1/tables/*.tsv", "worldtree").parent)
+    files = [folders.require(f"worldtree/questions/questions.{split}.tsv", "worldtree") for split in ("dev", "train")]
+    return _task("worldtree", *(list(_worldtree_rows(path, facts)) for path in files))

@@ -1,0 +1,111 @@
+"""Natural-Instructions (Wang et al., 2022): a task's instances under its instruction."""
+
+import functools
+import logging
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from coat_jax import paths
+from coat_jax.data.holdout import text_hash
+from coat_jax.data.records import read_records
+from coat_jax.errors import CoatError
+from coat_jax.evaluation.metrics import words
+from coat_jax.evaluation.suites.files import Folders, layout_of, prepared_tfds
+from coat_jax.evaluation.task import NATURAL_INSTRUCTIONS, Row, Task
+
+logger = logging.getLogger(__name__)
+
+
+def _table() -> dict[str, Any]:
+    return paths.shipped_table("evaluation/natural_instructions.yaml")
+
+
+def task_name(file_name: str) -> str:
+    """Upstream's numbers are prefixes of each other, and its names hold dots and hyphens.
+
+    >>> task_name("task1529_scitail1.1_classification"), task_name("mine")
+    ('ni_task1529', 'mine')
+    """
+    return f"ni_{match[1]}" if (match := re.match(r"(task\d+)_", file_name)) else file_name
+
+
+def known_tasks() -> dict[str, str]:
+    """Upstream's name of each task that is known here by name."""
+    return {task_name(name): name for name in _table()["sha256"]}
+
+
+def groups() -> dict[str, list[str]]:
+    """Our groups of tasks; the paper doesn't list its own."""
+    listed = {name: [f"ni_task{int(n):03}" for n in numbers.split()] for name, numbers in _table()["groups"].items()}
+    return {NATURAL_INSTRUCTIONS: listed["ni_english"] + listed["ni_non_english"], **listed}
+
+
+def answers_stand_in(instruction: str, references: Iterable[Sequence[str]]) -> bool:
+    """Whether each instance has a reference that is in the instruction as whole words, case and punctuation aside."""
+    text = f" {' '.join(words(instruction))} "
+    return all(any(f" {' '.join(words(one))} " in text for one in answers) for answers in set(map(tuple, references)))
+
+
+def _texts(value: Any) -> list[str]:
+    """Older revisions have a string where newer ones have a list."""
+    return [text.strip() for text in (value if isinstance(value, list) else [value]) if text.strip()]
+
+
+def _task(name: str, definition: Any, instances: Sequence[Mapping[str, Any]], where: str) -> Task:
+    with layout_of("Natural-Instructions", where):
+        instruction = _texts(definition)[0]
+    pairs = {}
+    for number, instance in enumerate(instances, 1):
+        with layout_of("Natural-Instructions", f"{where}, instance {number}"):
+            row_id = str(instance.get("id", number))
+            if row_id in pairs:
+                raise ValueError(f"the id {row_id} is taken")
+            pairs[row_id] = (instance["input"].strip(), _texts(instance["output"]))
+            if not pairs[row_id][1]:
+                raise ValueError("its output is empty")
+    if not pairs:
+        raise CoatError(f"{where} has no instances.")
+    all_references = [references for _, references in pairs.values()]
+    closed = answers_stand_in(instruction, all_references)
+    if not closed:
+        logger.warning("%s: not all answers stand in the instruction, so exact match will be harsh.", name)
+    labels = sorted({one for references in all_references for one in references}) if closed else []
+    rows = [
+        Row(row_id, text_hash(text), {"input": text, "references": references, "labels": labels})
+        for row_id, (text, references) in pairs.items()
+    ]
+    return Task(name=name, family=NATURAL_INSTRUCTIONS, dataset=name, samples=rows, pool=rows, instruction=instruction)
+
+
+def read_file(path: Path, encoding: str | None = None) -> Task | None:
+    """The task in a `.json` file of Natural-Instructions' layout; None for any other file."""
+    if not path.name.lower().removesuffix(".gz").endswith(".json"):
+        return None
+    first = next(read_records(path, encoding=encoding), None)
+    if first is None or not {"definition", "instances"} <= first.fields.keys():
+        return None
+    name = task_name(path.name[: path.name.lower().rindex(".json")])
+    return _task(name, first.fields["definition"], first.fields["instances"], str(path))
+
+
+@functools.cache
+def _tfds_instances() -> dict[str, list[dict[str, Any]]]:
+    """TFDS has all tasks in one split of millions of rows, which is read once."""
+    found: dict[str, list[dict[str, Any]]] = {name: [] for name in known_tasks()}
+    for record in prepared_tfds("natural_instructions", "train") or ():
+        found.get(task_name(record.fields["task_name"]), []).append(record.fields)
+    return found
+
+
+def built_in(name: str, folders: Folders) -> Task:
+    """A task by its name here, such as `ni_task020`."""
+    number = name.removeprefix("ni_")
+    if path := folders.find(f"natural_instructions/tasks*/{number}_*.json"):
+        if task := read_file(path):
+            return task
+        raise CoatError(f"{path} isn't a Natural-Instructions task: it needs a Definition and Instances.")
+    if instances := _tfds_instances().get(name):
+        return _task(name, instances[0]["definition"], instances, f"{name} in TFDS")
+    raise folders.missing(f"natural_instructions/tasks/{number}_*.json", "natural_instructions")

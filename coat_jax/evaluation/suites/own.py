@@ -1,0 +1,109 @@
+"""Tasks made of anything that training reads: a data file, a task file, a built-in task or a SeqIO Task."""
+
+import collections
+import dataclasses
+from collections.abc import Collection, Sequence
+
+from coat_jax.data.example import Example, Source
+from coat_jax.data.holdout import PassageHoldout, text_hash
+from coat_jax.data.task_source import TaskSource
+from coat_jax.errors import CoatError
+from coat_jax.evaluation.task import CONCEPT, CONCEPTS, OWN, RANDOM, MissingData, Row, Task
+
+_MAX_LABELS = 20
+
+
+def _without_concepts(source: Source) -> Source:
+    """A source whose rows needn't have a concept."""
+    return dataclasses.replace(source, roles=("input", "target")) if isinstance(source, TaskSource) else source
+
+
+def _labels(examples: Sequence[Example]) -> list[str]:
+    """The targets, where so few recur that they must be classes."""
+    targets = {target for example in examples for target in example.targets}
+    return sorted(targets) if len(targets) <= min(_MAX_LABELS, len(examples) / 2) else []
+
+
+def from_examples(
+    name: str,
+    samples: Sequence[Example],
+    pool: Sequence[Example] | None = None,
+    *,
+    instruction: str = "",
+    compare_concepts: bool = False,
+) -> Task:
+    """A task scored by exact match and token F1. Without a `pool`, the samples are each other's demonstrations."""
+    if not samples:
+        raise CoatError(f"{name} has no rows.")
+    ((commonest, count),) = collections.Counter(example.id for example in samples).most_common(1)
+    if count > 1:
+        raise CoatError(f"{name}: {count} rows have the id {commonest!r}. Give each its own, or drop the field.")
+    labels = _labels([*samples, *(pool or ())])
+
+    def rows(examples: Sequence[Example]) -> list[Row]:
+        return [
+            Row(
+                one.id,
+                text_hash(one.input.casefold()),
+                {"input": one.input, "references": one.targets, "labels": labels},
+                one.concepts,
+            )
+            for one in examples
+        ]
+
+    asked = rows(samples)
+    return Task(
+        name=name,
+        family=OWN,
+        # The name stays out of the draws, so that a file gives the same prompts wherever it is and whatever its name.
+        dataset=OWN,
+        samples=asked,
+        pool=asked if pool is None else rows(pool),
+        conditions=(RANDOM, CONCEPT) if compare_concepts else (RANDOM,),
+        instruction=instruction,
+    )
+
+
+def from_source(
+    name: str, source: Source, *, split: str | None = None, demos: Source | None = None, compare_concepts: bool = False
+) -> Task:
+    """Asks about a split, with demonstrations from the training split of `demos` or of the source itself.
+
+    The default split is the validation split, or else the tenth that training holds out.
+    """
+    if not compare_concepts:
+        source, demos = _without_concepts(source), demos and _without_concepts(demos)
+    if split is None and source.splits == ("train",):
+        source = PassageHoldout(source)
+    split = split or next((one for one in ("validation", "test") if one in source.splits), source.splits[-1])
+    demos = demos or (source if "train" in source.splits and split != "train" else None)
+    samples, pool = list(source.examples(split)), list(demos.examples("train")) if demos else None
+    return from_examples(name, samples, pool, instruction=source.instruction, compare_concepts=compare_concepts)
+
+
+def unseen_concepts(name: str, source: Source, held_out: Collection[str] | None = None) -> Task:
+    """The rows whose concepts training never saw, as each other's demonstrations.
+
+    Those are the `held_out` concepts of a run, or else the ones that the training split lacks.
+    """
+    if isinstance(source, TaskSource):
+        try:
+            for split in source.splits:
+                source.path(split)
+        except CoatError as error:
+            raise MissingData(str(error)) from error
+    if held_out is None:
+        split = "test" if "test" in source.splits else "validation"
+        trained = {concept for example in source.examples("train") for concept in example.concepts}
+        samples = [example for example in source.examples(split) if trained.isdisjoint(example.concepts)]
+    else:
+        samples = [
+            dataclasses.replace(example, id=f"{split}-{example.id}")
+            for split in source.splits
+            for example in source.examples(split)
+            if set(example.concepts) <= set(held_out)
+        ]
+    if not samples:
+        raise MissingData(f"{source.name} has no row whose concept is unseen in training.")
+    task = from_examples(name, samples, instruction=source.instruction, compare_concepts=True)
+    return dataclasses.replace(task, family=CONCEPTS if held_out is None else OWN)

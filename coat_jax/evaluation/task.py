@@ -1,0 +1,69 @@
+"""What an evaluation task is: rows to ask about, rows to show, and the ways to put a row into words."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from coat_jax.errors import CoatError
+
+# The families of tasks.
+SUPER_GLUE, NATURAL_INSTRUCTIONS, CONCEPTS, LABELS, OWN = (
+    "super_glue",
+    "natural_instructions",
+    "concepts",
+    "label_reliance",
+    "own",
+)
+# The conditions. `random` is the plain one, which the others are compared with.
+RANDOM, CONCEPT, NONSENSE, FLIPPED = "random", "concept", "nonsense", "flipped"
+PLAIN = "plain"
+
+
+class MissingData(CoatError):
+    """A task's files aren't there. A group of tasks goes on without it."""
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Row:
+    """Rows with one `key` give each other's answer away, so that none is a demonstration for another."""
+
+    id: str
+    key: int
+    fields: Mapping[str, Any]
+    concepts: tuple[str, ...] = ()
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Wording:
+    """A row in words. `labels` are the answers that count as following the task; none where any text does."""
+
+    input: str
+    references: tuple[str, ...]
+    labels: tuple[str, ...] = ()
+
+
+# Words a row's fields under a condition. None where the template doesn't apply to the row.
+Template = Callable[[Mapping[str, Any], str], Wording | None]
+
+
+def as_written(fields: Mapping[str, Any], condition: str) -> Wording:
+    """The template of rows that already hold an `input` and `references`."""
+    return Wording(fields["input"], tuple(fields["references"]), tuple(fields.get("labels", ())))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Task:
+    """`samples` are asked about, with demonstrations from `pool`. The first of the `metrics` is a sample's score.
+
+    Tasks with one `dataset` draw the same samples and demonstrations.
+    """
+
+    name: str
+    family: str
+    dataset: str
+    samples: Sequence[Row] = dataclasses.field(repr=False)
+    pool: Sequence[Row] = dataclasses.field(repr=False)
+    templates: Mapping[str, Template] = dataclasses.field(default_factory=lambda: {PLAIN: as_written})
+    conditions: tuple[str, ...] = (RANDOM,)
+    metrics: tuple[str, ...] = ("exact_match", "token_f1")
+    instruction: str = ""
