@@ -1,61 +1,74 @@
-"""Times exact selection beside a plain PyTorch loop, on the same AdversarialQA episodes, in one run.
+"""Times exact and fast selection beside a plain PyTorch loop, and a whole update, on AdversarialQA, in one run.
 
     COAT_DATA_DIR=... python benchmarks/selection_speed.py [--k 2 3 4 5 6 7 8] [--model google/flan-t5-small]
 
-There is one sample for each k. The two take turns, sample by sample, so that a change in the machine's speed hits both.
-The exit status is 1 if their picks differ by more than a near-tie.
+There is one sample for each k, with 20 candidates. Ours takes them as one batch, as training does. Half of PyTorch's
+samples run before our warm passes and half after, so that a drift in the machine's speed hits both. Without PyTorch,
+only ours is timed: that needs JAX, Flax, Optax, NumPy, safetensors and SentencePiece, and a folder as --model.
+The exit status is 1 if float32 scores differ by more than a near-tie.
 """
 
 import argparse
 import dataclasses
-import functools
+import importlib.util
 import json
 import os
+import re
+import resource
 import sys
 import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
 
 import jax
-import torch
-import transformers
+import numpy as np
+import optax
+from adversarial_qa import open_episodes
 
-from coat_jax.data.store_builder import open_store
-from coat_jax.layout import PmapLayout
-from coat_jax.models.loading import load_model
+from coat_jax.layout import MeshLayout, PmapLayout
+from coat_jax.models.cost import forward_flops
+from coat_jax.models.loading import Model, load_model
+from coat_jax.models.t5 import T5
+from coat_jax.planning.devices import matmul_rate
 from coat_jax.selection.episodes import Episode, Episodes
-from coat_jax.selection.picking import pick_hardest
-from coat_jax.selection.rules import Rules
-from coat_jax.selection.scorer import Scorer
-from coat_jax.sources import open_source
+from coat_jax.selection.picking import Picks, pick_hardest, to_pair
+from coat_jax.selection.scorer import Pair, Scorer
+from coat_jax.training.gradients import loss_and_gradient
 
 NEAR_TIE = 1e-5
 
 
-class PyTorchLoop:
-    """One padded batch a round, in inference mode, on all cores, with Transformers' default attention."""
+class Meter:
+    """Each phase's seconds, compilations and peak memory. Phases of one name add up."""
 
-    def __init__(self, name: str, episodes: Episodes) -> None:
-        self.device = "cuda" if torch.cuda.is_available() else "cpu"
-        self.model = transformers.AutoModelForSeq2SeqLM.from_pretrained(name).to(self.device).eval()
-        self.tokenizer = transformers.AutoTokenizer.from_pretrained(name, model_max_length=sys.maxsize)
-        self.episodes = episodes
+    def __init__(self) -> None:
+        self.phases: dict[str, dict[str, float]] = {}
+        self._compilations = 0
+        jax.monitoring.register_event_duration_secs_listener(self._listen)
 
-    @torch.inference_mode()
-    def pick(self, episode: Episode) -> tuple[list[int], list[float]]:
-        picks: list[int] = []
-        scores: list[float] = []
-        target = self.episodes.samples.example(episode.sample).targets[0]
-        labels_1T = self.tokenizer(target, return_tensors="pt").input_ids.to(self.device)
-        for _ in range(episode.k):
-            rivals = [candidate for candidate in episode.candidates if candidate not in picks]
-            prompts = [self.episodes.prompt_text(episode.sample, [*picks, rival]) for rival in rivals]
-            batch = self.tokenizer(prompts, padding=True, return_tensors="pt").to(self.device)
-            labels_BT = labels_1T.repeat(len(rivals), 1)
-            starts_BT = self.model.prepare_decoder_input_ids_from_labels(labels_BT)
-            logits_BTV = self.model(**batch, decoder_input_ids=starts_BT, use_cache=False).logits
-            likelihood_B = logits_BTV.softmax(-1).gather(-1, labels_BT[..., None]).mean((1, 2))
-            picks.append(rivals[int(likelihood_B.argmin())])
-            scores.append(float(likelihood_B.min()))
-        return picks, scores
+    def _listen(self, event: str, duration: float, **details: Any) -> None:
+        self._compilations += event.endswith("backend_compile_duration")
+
+    def run(self, name: str, work: Callable[..., Any], *arguments: Any) -> Any:
+        status = Path("/proc/self/status")
+        if status.exists():
+            status.with_name("clear_refs").write_text("5")  # Linux then counts the peak anew.
+        before, start = self._compilations, time.perf_counter()
+        result = jax.block_until_ready(work(*arguments))
+        phase = self.phases.setdefault(name, {"seconds": 0.0, "compilations": 0, "peak_host_gb": 0.0})
+        phase["seconds"] += time.perf_counter() - start
+        phase["compilations"] += self._compilations - before
+        found = status.exists() and re.search(r"VmHWM:\s*(\d+)", status.read_text())
+        peak = 1024 * int(found[1]) if found else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        phase["peak_host_gb"] = max(phase["peak_host_gb"], peak / 1e9)
+        if stats := jax.local_devices()[0].memory_stats():
+            phase["peak_device_gb_so_far"] = stats["peak_bytes_in_use"] / 1e9
+        print(name, {key: round(value, 1) for key, value in phase.items()}, file=sys.stderr)
+        return result
+
+    def seconds(self, name: str) -> float:
+        return self.phases[name]["seconds"]
 
 
 def choose_episodes(episodes: Episodes, ks: list[int]) -> list[Episode]:
@@ -69,54 +82,109 @@ def choose_episodes(episodes: Episodes, ks: list[int]) -> list[Episode]:
     return [dataclasses.replace(next(episode for episode in stream if roomy(episode, k)), k=k) for k in ks]
 
 
+def time_step(meter: Meter, model: Model, dtype: str, pairs: Sequence[Pair]) -> None:
+    """The gradient, with dropout, and AdamW's update."""
+    layout = MeshLayout.data_parallel(tuple(jax.local_devices()))
+    remat = layout.platform != "cpu"
+    how = {"dtype": dtype, "dropout_rate": 0.1, "remat": remat, "attention": "blocks" if remat else "whole"}
+    module, params = T5(dataclasses.replace(model.config, **how)), layout.replicate(model.params)
+    optimizer = optax.chain(optax.clip_by_global_norm(1.0), optax.adamw(5e-5))
+    state = jax.jit(optimizer.init)(params)
+
+    @jax.jit
+    def update(params: Any, state: Any, gradient: Any) -> Any:
+        updates, state = optimizer.update(gradient, state, params)
+        return optax.apply_updates(params, updates), state
+
+    def step() -> Any:
+        return update(
+            params, state, loss_and_gradient(module, layout, params, pairs, microbatch_size=1, seed=0, step=0)[1]
+        )
+
+    for name in ("step_cold", "step_warm"):
+        meter.run(name, step)
+
+
+def agreement(ours: Sequence[Picks], theirs: Sequence[tuple[list[int], list[float]]]) -> tuple[int, float]:
+    """The samples with the same picks, and the largest difference of scores up to a sample's first other pick."""
+    gaps = []
+    for picks, (their_picks, their_scores) in zip(ours, theirs, strict=True):
+        for i, score in enumerate(picks.scores):
+            gaps.append(abs(score - their_scores[i]))
+            if picks.demonstrations[i] != their_picks[i]:
+                break
+    return sum(picks.demonstrations == other for picks, (other, _) in zip(ours, theirs, strict=True)), max(gaps)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--model", default="google/flan-t5-small")
     parser.add_argument("--k", type=int, nargs="+", default=list(range(2, 9)))
+    parser.add_argument("--shortlist", type=int, default=3)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--data-dir")
     args = parser.parse_args()
 
-    model = load_model(args.model)
-    store = open_store(open_source("adversarial_qa", args.data_dir), "train", model.tokenizer, model.prompt_format)
-    episodes = Episodes(store, Rules(), args.seed)
+    model, layout, meter, rates = load_model(args.model), PmapLayout(), Meter(), [matmul_rate()]
+    episodes = open_episodes(model, args.data_dir, seed=args.seed)
     batch = choose_episodes(episodes, args.k)
-    layout = PmapLayout()
-    log_probs = functools.partial(Scorer(model.config, layout).log_probs, layout.put_params(model.params))
-    baseline = PyTorchLoop(args.model, episodes)
-    baseline.pick(dataclasses.replace(batch[0], k=1))
+    scorer, params = (
+        Scorer(model.config.for_inference(layout.platform, "auto"), layout),
+        layout.put_params(model.params),
+    )
+    flops: list[float] = []
 
-    seconds = {"ours_cold": 0.0, "ours_warm": 0.0, "pytorch": 0.0}
-    same, largest_gap = 0, 0.0
-    for episode in batch:
-        marks = [time.perf_counter()]
-        for _ in ("cold", "warm"):
-            (ours,) = pick_hardest(episodes, [episode], log_probs)
-            marks.append(time.perf_counter())
-        their_picks, their_scores = baseline.pick(episode)
-        marks.append(time.perf_counter())
-        taken = {name: marks[i + 1] - marks[i] for i, name in enumerate(seconds)}
-        seconds = {name: seconds[name] + taken[name] for name in seconds}
-        same += ours.demonstrations == their_picks
-        for i, (score, their_score) in enumerate(zip(ours.scores, their_scores, strict=True)):
-            largest_gap = max(largest_gap, abs(score - their_score))
-            if ours.demonstrations[i] != their_picks[i]:
-                break
-        tokens = len(episodes.prompt_ids(episode.sample, ours.demonstrations))
-        print(f"k={episode.k}, {tokens} tokens:", {name: round(s, 1) for name, s in taken.items()}, file=sys.stderr)
+    def log_probs(pairs: Sequence[Pair]) -> list[np.ndarray]:
+        flops.extend(forward_flops(model.config, len(prompt), len(target)) for prompt, target in pairs)
+        return scorer.log_probs(params, pairs)
 
-    report = {
+    def select(name: str, shortlist: int | None) -> list[Picks]:
+        flops.clear()
+        all_picks: list[Picks] = meter.run(name, pick_hardest, episodes, batch, log_probs, lambda rounds: shortlist)
+        meter.phases[name]["useful_gflops"] = sum(flops) / meter.seconds(name) / 1e9
+        rates.append(matmul_rate())
+        return all_picks
+
+    select("exact_cold", None)
+    select("fast_first", args.shortlist)
+    baseline, theirs = None, {}
+    if importlib.util.find_spec("torch") and importlib.util.find_spec("transformers"):
+        from pytorch_baseline import PyTorchBaseline
+
+        baseline = PyTorchBaseline(args.model)
+        theirs |= {episode: meter.run("pytorch", baseline.pick, episodes, episode) for episode in batch[1::2]}
+    exact = select("exact_warm", None)
+    select("fast_warm", args.shortlist)
+    if baseline:
+        theirs |= {episode: meter.run("pytorch", baseline.pick, episodes, episode) for episode in batch[::2]}
+    pairs, dtype = [to_pair(episodes, picks) for picks in exact], scorer.module.config.dtype
+    time_step(meter, model, dtype, pairs)
+
+    devices_rate = max(rates) * (1 if layout.platform == "cpu" else layout.shards) / 1e9
+    report: dict[str, Any] = {
         "device": f"{jax.devices()[0].device_kind} x {jax.device_count()}, {os.cpu_count()} cores",
-        "versions": {"jax": jax.__version__, "torch": torch.__version__, "transformers": transformers.__version__},
-        "pytorch": {"attention": baseline.model.config._attn_implementation, "threads": torch.get_num_threads()},
+        "ours": {"jax": jax.__version__, "dtype": dtype, "attention": scorer.module.config.attention},
         "k": args.k,
-        "seconds_a_sample": {name: round(total / len(batch), 2) for name, total in seconds.items()},
-        "warm_speedup": round(seconds["pytorch"] / seconds["ours_warm"], 2),
-        "samples_with_the_same_picks": f"{same} of {len(batch)}",
-        "largest_score_difference": largest_gap,
+        "prompt_tokens": [len(prompt) for prompt, _ in pairs],
+        "matmul_gflops": round(devices_rate),
+        "exact_share_of_matmul_rate": round(meter.phases["exact_warm"]["useful_gflops"] / devices_rate, 3),
+        "phases": {
+            name: {key: round(x, 2) for key, x in {"seconds_a_sample": phase["seconds"] / len(batch), **phase}.items()}
+            for name, phase in meter.phases.items()
+        },
     }
+    gap = 0.0
+    if baseline:
+        same, gap = agreement(exact, [theirs[episode] for episode in batch])
+        report |= {
+            "pytorch": baseline.describe(),
+            "exact_speedup": round(meter.seconds("pytorch") / meter.seconds("exact_warm"), 2),
+            "fast_speedup": round(meter.seconds("pytorch") / meter.seconds("fast_warm"), 2),
+            "samples_with_the_same_picks": f"{same} of {len(batch)}",
+            "largest_score_difference": gap,
+        }
     print(json.dumps(report, indent=2))
-    return int(largest_gap > NEAR_TIE)
+    return int(dtype == "float32" and gap > NEAR_TIE)
 
 
 if __name__ == "__main__":

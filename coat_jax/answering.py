@@ -1,5 +1,6 @@
 """Greedy answers to many prompts, in length-sorted batches over all devices."""
 
+import dataclasses
 import functools
 import logging
 from collections.abc import Iterator, Sequence
@@ -7,9 +8,11 @@ from collections.abc import Iterator, Sequence
 import jax
 import numpy as np
 
-from coat_jax.encoding import CallShape, Part, PromptEncoder, encoder_rows, joined
+from coat_jax.encoding import CallShape, Part, PromptEncoder, concurrent_calls, encoder_rows, joined
+from coat_jax.errors import out_of_memory_advice
 from coat_jax.layout import PmapLayout, RowFunction
 from coat_jax.models.decoding import greedy_from_states
+from coat_jax.models.kernels import fastest_config
 from coat_jax.models.loading import Model
 from coat_jax.models.t5 import T5, Params
 from coat_jax.selection.rules import Rules
@@ -42,12 +45,14 @@ class Answerer:
         layout: PmapLayout | None = None,
     ) -> None:
         self._layout = layout or PmapLayout()
-        module = T5(model.config.for_inference(self._layout.platform, dtype))
+        platform = self._layout.platform
+        module = T5(fastest_config(model.config, platform, dtype))
         self.dtype, self._tokenizer = module.config.dtype, model.tokenizer
-        self._batch_size = batch_size or (8 if self._layout.platform == "cpu" else 32)
+        self._batch_size = batch_size or (16 if platform == "cpu" else 32)
         self._params = self._layout.put_params(model.params)
         self._encoder = PromptEncoder(module, self._layout)
-        self._decode = self._layout.map_rows(_decoder_program(module, max_target_tokens))
+        decoder = T5(dataclasses.replace(module.config, ragged_decoding=platform == "cpu"))
+        self._decode = self._layout.map_rows(_decoder_program(decoder, max_target_tokens))
 
     def as_made(self, prompts: Sequence[str]) -> Iterator[tuple[int, str]]:
         """Each prompt's index and answer. The longest come first, so that a lack of memory shows at once."""
@@ -56,11 +61,13 @@ class Answerer:
 
         def shape_for(index: int) -> CallShape:
             rows = min(batch, encoder_rows(len(ids[index]), self._layout.platform))
-            return CallShape(rows, batch // rows)
+            return CallShape(rows, batch // rows, concurrent_calls(self._layout))
 
         encoded = self._encoder.calls(self._params, ids, shape_for)
         calls = ((indices, self._decode(self._params, parts)) for indices, parts, _ in encoded)
-        return ((index, self._tokenizer.decode(tokens_T)) for index, tokens_T in self._encoder.results(calls))
+        with out_of_memory_advice("answering", f"Lower --batch-size, now {self._batch_size}, or shorten the prompts."):
+            for index, tokens_T in self._encoder.results(calls):
+                yield index, self._tokenizer.decode(tokens_T)
 
     def in_order(self, prompts: Sequence[str]) -> Iterator[str]:
         window = self._batch_size * self._layout.shards * _BATCHES_SORTED

@@ -6,35 +6,67 @@ very few tokens, so it takes the parts that several encoder calls give, padded t
 
 import collections
 import functools
+import itertools
+import os
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from coat_jax.layout import RowFunction, RowLayout
+from coat_jax.layout import PmapLayout, RowFunction, RowLayout
 from coat_jax.models.t5 import T5, Params, apply
-from coat_jax.shapes import length_bucket, pad_rows
+from coat_jax.shapes import length_bucket, pad_rows, round_up
 
 # One encoder call's states `[R, L, E]` and mask `[R, L]`.
 Part = tuple[jax.Array, jax.Array]
+_Item = TypeVar("_Item")
 
 
 class CallShape(NamedTuple):
-    """A device's rows in an encoder call, and the number of those calls that one decoder call takes."""
+    """A device's rows in an encoder call, the calls that one decoder call takes, and how many may run at once."""
 
     rows: int
     parts: int
+    at_once: int = 1
 
 
 def coarse_length(length: int) -> int:
     return length_bucket(length, per_doubling=1, shortest=256)
 
 
+def fine_length(length: int, platform: str) -> int:
+    """A CPU pays for every padded token. An accelerator compiles slowly, and works in tiles of 128."""
+    if platform == "cpu":
+        return round_up(length_bucket(length, per_doubling=8), 32)
+    return round_up(length_bucket(length, per_doubling=4), 128)
+
+
 def encoder_rows(length: int, platform: str) -> int:
     """The rows that keep a device busy. More would only add padding."""
     return max(1, (256 if platform == "cpu" else 8192) // coarse_length(length))
+
+
+def concurrent_calls(layout: RowLayout) -> int:
+    """A CPU's cores are much faster with a prompt each than sharing every small product of one prompt.
+
+    On a mesh, all hosts must make their calls in one order.
+    """
+    if layout.platform != "cpu" or not isinstance(layout, PmapLayout):
+        return 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, min(cores // layout.shards, 8))
+
+
+def _split(items: Sequence[_Item], size: int) -> list[list[_Item]]:
+    return [list(items[start : start + size]) for start in range(0, len(items), size)]
+
+
+def _one_ahead(items: Iterable[_Item]) -> Iterator[_Item]:
+    """Gives an item only once the next is made, so that work is always queued, but never much."""
+    return (item for item, _ in itertools.pairwise(itertools.chain(items, [None])) if item is not None)
 
 
 @functools.cache
@@ -75,28 +107,27 @@ class PromptEncoder:
         for group in groups.values():
             shape = shape_for(group[0])
             rows = shape.rows * self._layout.shards
-            for start in range(0, len(group), rows * shape.parts):
-                indices, parts = group[start : start + rows * shape.parts], []
-                for first in range(0, len(indices), rows):
-                    some = [prompts[i] for i in indices[first : first + rows]]
-                    inputs_RL = pad_rows(some, rows, length_bucket(len(some[0]), per_doubling=4))
-                    parts.append(self._encode(params, self._layout.put_rows(inputs_RL)))
+            batches = _split(group, rows * shape.parts)
+            all_parts = self._encoded(params, [[prompts[i] for i in batch] for batch in batches], rows, shape.at_once)
+            for indices, parts in zip(batches, all_parts, strict=True):
                 yield indices, parts + parts[-1:] * (shape.parts - len(parts)), rows
 
+    def _encoded(
+        self, params: Params, batches: Sequence[Sequence[np.ndarray]], rows: int, at_once: int
+    ) -> Iterator[list[Part]]:
+        def encode(prompts: Sequence[np.ndarray]) -> Part:
+            inputs_RL = pad_rows(prompts, rows, fine_length(len(prompts[0]), self._layout.platform))
+            part: Part = self._encode(params, self._layout.put_rows(inputs_RL))
+            return part if at_once == 1 else jax.block_until_ready(part)
+
+        if at_once == 1:
+            yield from (list(map(encode, _split(batch, rows))) for batch in batches)
+            return
+        with ThreadPoolExecutor(at_once) as threads:
+            yield from map(list, _one_ahead(threads.map(encode, _split(batch, rows)) for batch in batches))
+
     def results(self, calls: Iterable[tuple[list[int], jax.Array]]) -> Iterator[tuple[int, np.ndarray]]:
-        """Each prompt's index and its row of a decoder's result `[R, P, T]`.
-
-        Waiting for a call only once the next is queued keeps the devices busy, and bounds what is held on them.
-        """
-
-        def fetched(indices: list[int], result: jax.Array) -> Iterator[tuple[int, np.ndarray]]:
+        """Each prompt's index and its row of a decoder's result `[R, P, T]`."""
+        for indices, result in _one_ahead(calls):
             result_PRT = self._layout.fetch_rows(result).swapaxes(0, 1)
-            return zip(indices, result_PRT.reshape(-1, result_PRT.shape[-1]), strict=False)
-
-        previous = None
-        for call in calls:
-            if previous:
-                yield from fetched(*previous)
-            previous = call
-        if previous:
-            yield from fetched(*previous)
+            yield from zip(indices, result_PRT.reshape(-1, result_PRT.shape[-1]), strict=False)

@@ -1,7 +1,8 @@
 """The exceptions that the commands turn into one message and an exit status."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 
 class CoatError(ValueError):
@@ -25,6 +26,19 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
     by_lower = {option.lower(): option for option in known}
     close = difflib.get_close_matches(name.lower(), by_lower, n=1)
     return f" Did you mean {by_lower[close[0]]!r}?" if close else ""
+
+
+@contextlib.contextmanager
+def out_of_memory_advice(doing: str, mend: str) -> Iterator[None]:
+    """Turns an allocation that XLA or Python couldn't make into a message that names the setting to lower."""
+    try:
+        yield
+    except CoatError:
+        raise
+    except (MemoryError, RuntimeError, ValueError) as error:
+        if isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error) or "Out of memory" in str(error):
+            raise CoatError(f"Memory ran out while {doing}. {mend}") from error
+        raise
 
 
 def exit_report(error: Exception) -> tuple[str, int]:

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 import jax
 import numpy as np
+from flax import linen as nn
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from coat_jax.models.t5 import Params
@@ -67,6 +68,22 @@ def _pmap(function: RowFunction, devices: tuple[jax.Device, ...]) -> RowFunction
     return jax.pmap(lambda params, rows: function(params, *rows), in_axes=(None, 0), devices=devices)
 
 
+def partition_on(mesh: Mesh, rules: Sequence[tuple[str, str]] = ()) -> Callable[..., Callable[..., Any]]:
+    """A `MeshLayout.partition`. The `rules` map the logical axes of the model's activations to the mesh's."""
+
+    def partition(function: Any, inputs: Any, outputs: Any, donate_argnums: Sequence[int] = ()) -> Any:
+        @functools.wraps(function)
+        def under_rules(*arguments: Any) -> Any:
+            with jax.sharding.use_abstract_mesh(mesh.abstract_mesh), nn.logical_axis_rules(rules):
+                return function(*arguments)
+
+        inputs, outputs = jax.tree.map(functools.partial(NamedSharding, mesh), (inputs, outputs))
+        traced = under_rules if rules else function
+        return jax.jit(traced, in_shardings=inputs, out_shardings=outputs, donate_argnums=donate_argnums)
+
+    return partition
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class MeshLayout:
     """A mesh over any number of hosts, all of which must make the same calls.
@@ -85,12 +102,7 @@ class MeshLayout:
     def data_parallel(devices: Sequence[jax.Device]) -> "MeshLayout":
         """Whole weights on every device."""
         mesh = Mesh(np.array(devices), ("data",))
-
-        def partition(function: Any, inputs: Any, outputs: Any, donate_argnums: Sequence[int] = ()) -> Any:
-            inputs, outputs = jax.tree.map(functools.partial(NamedSharding, mesh), (inputs, outputs))
-            return jax.jit(function, in_shardings=inputs, out_shardings=outputs, donate_argnums=donate_argnums)
-
-        return MeshLayout(mesh, PartitionSpec(), PartitionSpec("data"), len(devices), partition)
+        return MeshLayout(mesh, PartitionSpec(), PartitionSpec("data"), len(devices), partition_on(mesh))
 
     @property
     def platform(self) -> str:
@@ -102,6 +114,15 @@ class MeshLayout:
 
     def replicate(self, tree: Any) -> Any:
         return jax.device_put(tree, NamedSharding(self.mesh, PartitionSpec()))
+
+    def shardings(self, specs: Any, tree: Any) -> Any:
+        """A sharding for each leaf of the tree. One spec may stand for a whole branch."""
+        return jax.tree.map(functools.partial(NamedSharding, self.mesh), jax.tree.broadcast(specs, tree))
+
+    def for_scoring(self, params: Params) -> RowLayout:
+        """`pmap` where one host has whole weights on each device. Otherwise `jit` on this mesh."""
+        whole = all(leaf.sharding.is_fully_replicated for leaf in jax.tree.leaves(params))
+        return PmapLayout(tuple(self.mesh.devices.flat)) if whole and jax.process_count() == 1 else self
 
     def put_rows(self, rows: np.ndarray) -> jax.Array:
         return self.put(rows, self.row_spec)

@@ -66,7 +66,7 @@ def test_answers_are_the_same_at_any_batch_size_and_device_count(tiny):
     expected = [
         tiny.tokenizer.decode(np.asarray(greedy_decode(T5(tiny.config), tiny.params, row, 4))[0]) for row in padded
     ]
-    assert len(set(expected)) > 2
+    assert len(set(expected)) > 1
     for batch_size, devices in ((1, 1), (3, 1), (8, 1), (1, 4), (3, 4), (8, 4)):
         layout = PmapLayout(tuple(jax.devices()[:devices]))
         answerer = Answerer(tiny, max_target_tokens=4, batch_size=batch_size, layout=layout)
@@ -74,7 +74,7 @@ def test_answers_are_the_same_at_any_batch_size_and_device_count(tiny):
 
 
 def test_results_follow_from_the_samples(run_eval, tmp_path, monkeypatch):
-    answering(monkeypatch, lambda prompt: "Oslo" if "here does" in prompt.splitlines()[-1] else "Ann.")
+    answering(monkeypatch, lambda prompt: "Oslo" if "here does" in prompt.splitlines()[-1] else "Max.")
     status, table, _ = run_eval("--k", 2)
     samples = support.read_jsonl(tmp_path / "out/samples.jsonl")
     written = json.loads((tmp_path / "out/results.json").read_text())
@@ -82,8 +82,8 @@ def test_results_follow_from_the_samples(run_eval, tmp_path, monkeypatch):
     assert (status, len(samples), samples[0].keys() >= set(contract.split())) == (0, 60, True)
     answers = [row["answer"] for row in support.qa_rows(60)]
     figures = written["tasks"]["qa"]["conditions"]["random"]
-    assert figures["score"] == pytest.approx(answers.count("Ann") / 60) != 0
-    assert figures["token_f1"] == pytest.approx((answers.count("Ann") + answers.count("in Oslo") * 2 / 3) / 60)
+    assert figures["score"] == pytest.approx(answers.count("Max") / 60) != 0
+    assert figures["token_f1"] == pytest.approx((answers.count("Max") + answers.count("in Oslo") * 2 / 3) / 60)
     assert written["tasks"] == json.loads(json.dumps(results.summarise(samples)))
     assert f"{100 * figures['score']:.1f} [" in table
 

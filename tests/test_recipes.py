@@ -7,7 +7,7 @@ from coat_jax.training.gin_files import load_recipe
 from coat_jax.training.recipe import Recipe
 
 STAGE_1 = "gin/coat_stage1.gin"
-ADD_ONS = sorted(str(path.relative_to(support.ROOT)) for path in support.ROOT.glob("gin/*/*.gin"))
+ADD_ONS = ["gin/fast.gin", *sorted(str(path.relative_to(support.ROOT)) for path in support.ROOT.glob("gin/*/*.gin"))]
 
 
 def test_the_two_stages_are_the_paper_s():

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from coat_jax.data.store_builder import open_store
 from coat_jax.data.task_source import DataOptions
+from coat_jax.encoding import encoder_program
 from coat_jax.errors import CoatError
 from coat_jax.layout import MeshLayout, PmapLayout
 from coat_jax.models.loading import load_model
@@ -20,7 +21,7 @@ from coat_jax.models.t5 import param_shapes
 from coat_jax.selection import picking
 from coat_jax.selection.episodes import Episodes
 from coat_jax.selection.rules import STRATEGIES, Rules
-from coat_jax.selection.scorer import Scorer, scoring_programs
+from coat_jax.selection.scorer import Scorer, decoder_program
 from coat_jax.sources import open_source
 
 RULES = Rules(k_max=5, candidates=7)
@@ -207,7 +208,8 @@ def test_new_lengths_and_batch_sizes_compile_nothing_new(tiny, compilations):
 def test_compiled_programs_stay_within_the_memory_budget_at_mt5_s_vocabulary(tiny, length, memory_mb):
     config = dataclasses.replace(tiny.config, vocab_size=250_112, d_model=128, num_heads=8, d_kv=16, d_ff=256)
     scorer = Scorer(config, memory_mb=memory_mb)
-    (encode, decode), (rows, parts) = scoring_programs(scorer.module), scorer.call_shape(length, 64)
+    encode, decode = encoder_program(scorer.module), decoder_program(scorer.module)
+    rows, parts, _ = scorer.call_shape(length, 64)
     params, inputs = param_shapes(config), jax.ShapeDtypeStruct((rows, length), np.int32)
     encoded, targets = (
         [jax.eval_shape(encode, params, inputs)] * parts,
@@ -215,7 +217,7 @@ def test_compiled_programs_stay_within_the_memory_budget_at_mt5_s_vocabulary(tin
     )
     programs = (jax.jit(encode).lower(params, inputs), jax.jit(decode).lower(params, encoded, targets))
     usages = [program.compile().memory_analysis() for program in programs]
-    held = 2 * parts * usages[0].output_size_in_bytes
+    held = 3 * parts * usages[0].output_size_in_bytes
     assert held + sum(usage.temp_size_in_bytes for usage in usages) < memory_mb * 2**20
     with pytest.raises(CoatError, match="SCORER_MEMORY_MB"):
         Scorer(config, memory_mb=10).call_shape(length, 64)

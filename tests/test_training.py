@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import shutil
@@ -19,7 +20,7 @@ from coat_jax.models.hf_names import params_to_hugging_face
 from coat_jax.models.loading import load_model
 from coat_jax.run_folder import RunFolder
 from coat_jax.training import run as run_module
-from coat_jax.training.embedded import train
+from coat_jax.training.embedded import EmbeddedEngine, train
 from coat_jax.training.gin_files import load_recipe
 from coat_jax.training.job import prepare
 from coat_jax.training.recipe import Recipe
@@ -224,3 +225,32 @@ def test_a_trained_and_exported_model_gives_our_likelihoods_in_pytorch(finished,
     for (prompt, target), ours in zip(pairs, plain_log_probs(finished[0], pairs), strict=True):
         theirs = torch_reference.log_probs(reference, prompt, target)[np.arange(len(target)), target]
         np.testing.assert_allclose(ours, theirs, atol=1e-4)
+
+
+def test_split_weights_train_and_resume_as_whole_ones_do(tiny_dir, qa_file, tmp_path):
+    settings = support.small_run(tiny_dir, qa_file) | {"dropout_rate": 0.0, "train_steps": 4}
+    split = settings | {"model_dir": str(tmp_path / "split"), "num_partitions": 2, "split_weights_over_data": True}
+    train(Recipe.from_settings(settings | {"model_dir": str(tmp_path / "whole")}))
+    train(Recipe.from_settings(split | {"train_steps": 2}))
+    with contextlib.closing(EmbeddedEngine(prepare(Recipe.from_settings(split)))) as engine:
+        largest = max(jax.tree.leaves((engine.params, engine._state)), key=lambda leaf: leaf.addressable_data(0).size)
+        assert largest.addressable_data(0).size == 208 * 24 // 4
+    train(Recipe.from_settings(split))
+    rows = [support.read_jsonl(tmp_path / name / "metrics.jsonl") for name in ("whole", "split")]
+    for name in ("loss", "likelihood"):
+        np.testing.assert_allclose(*([row[name] for row in run] for run in rows), atol=1e-4)
+
+
+def test_a_fast_run_audits_its_shortlist_against_exact_picks(tiny_dir, qa_file, tmp_path):
+    def metrics(name, steps, **more):
+        settings = support.small_run(tiny_dir, qa_file) | {"model_dir": str(tmp_path / name), "train_steps": steps}
+        train(Recipe.from_settings(settings | {"candidates": 8, "audit_period": 2, "audit_episodes": 5} | more))
+        return support.read_jsonl(tmp_path / name / "metrics.jsonl")
+
+    (exact,), (first, second) = metrics("exact", 1), metrics("fast", 2, shortlist=1)
+    exact_gain, fast_gain = (row["info_likelihood"] - row["likelihood"] for row in (exact, first))
+    assert first["gain_kept"] == pytest.approx(fast_gain / exact_gain) != 1
+    assert not {"gain_kept"} & {*exact, *second}
+    resumed = metrics("fast", 3, shortlist=1)
+    pooled = [resumed[0][name] + resumed[2][name] for name in ("audit_gain", "audit_exact_gain")]
+    assert resumed[2]["gain_kept"] == pytest.approx(pooled[0] / pooled[1])

@@ -8,13 +8,15 @@ import sys
 from collections.abc import Sequence
 
 import coat_jax
-from coat_jax.cli import compare, construct, data, demo, doctor, evaluate, export, predict, train
+from coat_jax import runtime
+from coat_jax.cli import compare, construct, data, demo, doctor, evaluate, export, plan, predict, train
 from coat_jax.cli.commands import add_commands
 from coat_jax.errors import CoatError, Interrupted, TrainingDiverged, exit_report
 
 _COMMANDS = {
     "demo": demo,
     "train": train,
+    "plan": plan,
     "construct": construct,
     "export": export,
     "predict": predict,
@@ -36,6 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command and returns its exit status."""
     args = _parser().parse_args(train.rewrite_gin_flags(sys.argv[1:] if argv is None else argv))
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    runtime.configure()
     if isinstance(sys.stdout, io.TextIOWrapper):  # Results are UTF-8, whatever the locale.
         sys.stdout.reconfigure(encoding="utf-8")
     from coat_jax.cli.display import project_logs

@@ -28,11 +28,16 @@ def rewrite_gin_flags(argv: Sequence[str]) -> list[str]:
     return [rewrite(flag) if flag.startswith("--gin.") else flag for flag in argv]
 
 
-def add_flags(parser: argparse.ArgumentParser) -> None:
+def add_gin_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--gin_file", "--gin-file", action="append", default=[], metavar="F", help="a recipe; later files override")
     add("--gin_bindings", action="append", default=[], metavar="'NAME = VALUE'", help="also written --gin.NAME=VALUE")
     add("--gin_search_paths", default="", metavar="DIR,DIR", help="folders to look for gin files in")
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    add_gin_flags(parser)
+    add = parser.add_argument
     add("--data", dest="mixture_or_task_name", metavar="FILE", help=flags.DATA_HELP)
     add("--model", dest="pretrained_model", metavar="MODEL", help=flags.MODEL_HELP)
     add("--out", dest="model_dir", metavar="DIR", help="the run folder")

@@ -9,6 +9,8 @@ from coat_jax.errors import CoatError
 PAPER_MODEL = "google/mt5-large"
 DTYPES = ("float32", "bfloat16")
 ACTIVATIONS = ("relu", "gelu", "gelu_new", "silu")
+# The attention logits that fit a core's second-level cache beside their keys and values.
+_CACHED_LOGITS = 200_000
 
 
 def device_dtype(dtype: str, platform: str) -> str:
@@ -28,8 +30,9 @@ class T5Config:
     """An architecture. The defaults are T5 1.1's, which mT5 and Flan-T5 share.
 
     `dtype` is that of the activations; weights, norms, softmax and logits are always float32.
-    `query_block` makes the encoder attend with that many queries at a time when dropout is off, so that it never
-    holds all of a long prompt's attention logits; 0 attends with all at once.
+    `attention` is how the encoder attends: to the `whole` prompt at once; in `blocks` of queries, which never holds all
+    logits; in such blocks of one of the `heads` at a time, which stay in a CPU's cache; or with `cudnn`'s kernel.
+    With `ragged_decoding`, a decoding step reads no padding and no prompt whose answer has ended.
     """
 
     vocab_size: int
@@ -50,7 +53,8 @@ class T5Config:
     dtype: str = "float32"
     dropout_rate: float = 0.0
     remat: bool = False
-    query_block: int = 0
+    attention: str = "whole"
+    ragged_decoding: bool = False
 
     def __post_init__(self) -> None:
         check_dtype(self.dtype)
@@ -58,19 +62,48 @@ class T5Config:
             raise CoatError(f"The activation {self.activation!r} isn't one of {', '.join(ACTIVATIONS)}.")
 
     def for_inference(self, platform: str, dtype: str | None = None) -> "T5Config":
-        """How to run without gradients. A CPU is fastest when a block of attention logits stays in its cache."""
+        """How to run without gradients, in plain XLA."""
         return dataclasses.replace(
             self,
             dtype=device_dtype(dtype or self.dtype, platform),
             dropout_rate=0.0,
             remat=False,
-            query_block=128 if platform == "cpu" else 512,
+            attention="heads" if platform == "cpu" else "blocks",
         )
+
+    def query_block(self, length: int) -> int:
+        """The queries that the encoder attends with at a time: the most that divide the length and aren't too many."""
+        in_cache = max(_CACHED_LOGITS // length // 8 * 8, 128)
+        most, multiple = {"heads": (in_cache, 8), "blocks": (512, 128)}.get(self.attention, (length, 1))
+        if length <= most:
+            return length
+        return next((block for block in range(most, 63, -multiple) if length % block == 0), length)
 
     def architecture(self) -> dict[str, Any]:
         """The fields that belong to the weights, without those that only say how to run them."""
-        how_to_run = ("dtype", "dropout_rate", "remat", "query_block")
+        how_to_run = ("dtype", "dropout_rate", "remat", "attention", "ragged_decoding")
         return {name: value for name, value in dataclasses.asdict(self).items() if name not in how_to_run}
+
+
+# The public mT5 models (Xue et al., 2021), so that a run can be planned without reaching the Hub.
+PUBLIC_MT5 = {
+    f"google/mt5-{size}": T5Config(
+        vocab_size=250_112,
+        d_model=width,
+        d_ff=hidden,
+        num_heads=heads,
+        num_layers=depth,
+        num_decoder_layers=depth,
+        model_type="mt5",
+    )
+    for size, (width, hidden, heads, depth) in {
+        "small": (512, 1024, 6, 8),
+        "base": (768, 2048, 12, 12),
+        "large": (1024, 2816, 16, 24),
+        "xl": (2048, 5120, 32, 24),
+        "xxl": (4096, 10240, 64, 24),
+    }.items()
+}
 
 
 def from_hugging_face(raw: Mapping[str, Any], name: str) -> T5Config:

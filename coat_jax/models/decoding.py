@@ -36,7 +36,8 @@ def greedy_from_states(
 
     def step(state: _State) -> _State:
         position, tokens_BT, previous_B, ended_B, cache = state
-        logits_BV, cache = apply(module, params, "decode_step", encoded_BLE, mask_BL, previous_B, cache, position)
+        open_BL = mask_BL & ~ended_B[:, None]
+        logits_BV, cache = apply(module, params, "decode_step", encoded_BLE, open_BL, previous_B, cache, position)
         next_B = jnp.where(ended_B, PAD, logits_BV.argmax(axis=-1))
         return position + 1, tokens_BT.at[:, position].set(next_B), next_B, ended_B | (next_B == EOS), cache
 

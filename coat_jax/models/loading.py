@@ -46,12 +46,16 @@ class Model:
 
 @dataclasses.dataclass(frozen=True)
 class ModelFiles:
-    """A model that has been found and checked, but whose weights needn't have been downloaded or read yet."""
+    """A model that has been found and checked, but whose weights needn't have been downloaded or read yet.
+
+    `sizes` is its architecture as far as it is known without them: the tensors may tie or untie the output layer.
+    """
 
     name: str
     tokenizer: Tokenizer
     prompt_format: PromptFormat
     read_weights: Callable[[], tuple[T5Config, Params]]
+    sizes: T5Config
 
     def load(self) -> Model:
         config, params = self.read_weights()
@@ -92,6 +96,8 @@ def _open_hugging_face(name: str) -> ModelFiles:
         Tokenizer.from_files(repository.find, name),
         PromptFormat(**raw.get(PROMPT_FORMAT_KEY, {})),
         lambda: hf_names.params_from_hugging_face(config, hf_files.read_tensors(repository), name),
+        # Transformers 5 calls every output layer tied, but only T5 1.0's is, and that has no gates.
+        dataclasses.replace(config, tied_output=config.tied_output and not config.gated),
     )
 
 
@@ -105,6 +111,7 @@ def _open_checkpoint(path: epath.Path, tokenizer: str | None) -> ModelFiles:
             run.read_tokenizer(),
             PromptFormat(**manifest["prompt_format"]),
             lambda: (config, t5x_files.to_params(config, t5x_files.read_tensors(path), name)),
+            config,
         )
     tensors = t5x_files.read_tensors(path)
     config = t5x_files.infer_config(tensors, name)
@@ -113,7 +120,9 @@ def _open_checkpoint(path: epath.Path, tokenizer: str | None) -> ModelFiles:
         raise CoatError(f"{name} comes without a tokenizer. Name a model or folder that has it with --tokenizer.")
     logger.info("%s comes without a tokenizer; using that of %s.", name, tokenizer)
     vocabulary = Tokenizer.from_files(hf_files.Repository(tokenizer).find, tokenizer)
-    return ModelFiles(name, vocabulary, PromptFormat(), lambda: (config, t5x_files.to_params(config, tensors, name)))
+    return ModelFiles(
+        name, vocabulary, PromptFormat(), lambda: (config, t5x_files.to_params(config, tensors, name)), config
+    )
 
 
 def with_random_weights(files: ModelFiles, sizes: Mapping[str, Any], seed: int) -> ModelFiles:
@@ -130,4 +139,4 @@ def with_random_weights(files: ModelFiles, sizes: Mapping[str, Any], seed: int) 
         variables = jax.jit(functools.partial(init_variables, config))(jax.random.key(seed))
         return config, jax.device_get(variables["params"])
 
-    return dataclasses.replace(files, name="a model with random weights", read_weights=initialise)
+    return dataclasses.replace(files, name="a model with random weights", read_weights=initialise, sizes=config)

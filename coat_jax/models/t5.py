@@ -4,7 +4,6 @@ Id 0 pads prompts and targets on the right, and starts the decoder. Dropout is o
 `dropout` key.
 """
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,14 +12,11 @@ import jax.numpy as jnp
 from flax import linen as nn
 from flax.linen import partitioning
 
-from coat_jax.models.attention import MASKED, CrossAttention, LayerCache, SelfAttention
+from coat_jax.models.attention import MASKED, CrossAttention, DecoderAttention, EncoderAttention, LayerCache
 from coat_jax.models.config import T5Config
 from coat_jax.models.layers import Dense, Embedder, Mlp, RelativePositionBias, RMSNorm, dropout, einsum
 
 Params = Mapping[str, Any]
-
-# Up to this length, blocks of queries only add overhead.
-_WHOLE_ATTENTION = 512
 
 
 def _residual(layer: nn.Module, x_BLE: jax.Array, update_BLE: jax.Array, rate: float) -> jax.Array:
@@ -34,7 +30,7 @@ class EncoderLayer(nn.Module):
     def __call__(self, x_BLE: jax.Array, band_HCW: jax.Array, mask_BL: jax.Array) -> jax.Array:
         cfg = self.config
         normed_BLE = RMSNorm(cfg, name="pre_attention_layer_norm")(x_BLE)
-        attended_BLE, _ = SelfAttention(cfg, name="attention")(normed_BLE, band_HCW, mask_BL)
+        attended_BLE = EncoderAttention(cfg, name="attention")(normed_BLE, band_HCW, mask_BL)
         x_BLE = _residual(self, x_BLE, attended_BLE, cfg.dropout_rate)
         normed_BLE = RMSNorm(cfg, name="pre_mlp_layer_norm")(x_BLE)
         return _residual(self, x_BLE, Mlp(cfg, name="mlp")(normed_BLE), cfg.dropout_rate)
@@ -55,7 +51,7 @@ class DecoderLayer(nn.Module):
     ) -> tuple[jax.Array, LayerCache]:
         cfg = self.config
         normed_BTE = RMSNorm(cfg, name="pre_self_attention_layer_norm")(y_BTE)
-        attended_BTE, cache = SelfAttention(cfg, name="self_attention")(normed_BTE, bias_HTS, None, cache, position)
+        attended_BTE, cache = DecoderAttention(cfg, name="self_attention")(normed_BTE, bias_HTS, cache, position)
         y_BTE = _residual(self, y_BTE, attended_BTE, cfg.dropout_rate)
         normed_BTE = RMSNorm(cfg, name="pre_cross_attention_layer_norm")(y_BTE)
         attended_BTE = CrossAttention(cfg, name="encoder_decoder_attention")(normed_BTE, encoded_BLE, mask_BL)
@@ -71,10 +67,10 @@ class Encoder(nn.Module):
     def __call__(self, x_BLE: jax.Array, mask_BL: jax.Array) -> jax.Array:
         cfg = self.config
         layer = nn.remat(EncoderLayer) if cfg.remat else EncoderLayer
-        length = block = x_BLE.shape[1]
-        if cfg.query_block and length > _WHOLE_ATTENTION and length % 128 == 0 and not self.has_rng("dropout"):
-            block = math.gcd(length, cfg.query_block)
-        band_HCW = RelativePositionBias(cfg, bidirectional=True, name="relpos_bias")(length, block)
+        length = x_BLE.shape[1]
+        band_HCW = RelativePositionBias(cfg, bidirectional=True, name="relpos_bias")(length, cfg.query_block(length))
+        if cfg.attention == "cudnn":
+            band_HCW = band_HCW.astype(cfg.dtype)
         x_BLE = dropout(self, x_BLE, cfg.dropout_rate)
         for i in range(cfg.num_layers):
             x_BLE = layer(cfg, name=f"layers_{i}")(x_BLE, band_HCW, mask_BL)

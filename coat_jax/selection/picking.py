@@ -66,11 +66,20 @@ def pick_in_order(episodes: Episodes, episode: Episode) -> Picks:
     return picks
 
 
-def pick_hardest(episodes: Episodes, batch: Sequence[Episode], log_probs: LogProbs) -> list[Picks]:
-    """CoAT's greedy pick. One call of `log_probs` scores a round's candidates for the whole batch."""
+def pick_hardest(
+    episodes: Episodes,
+    batch: Sequence[Episode],
+    log_probs: LogProbs,
+    shortlist_after: Callable[[int], int | None] | None = None,
+) -> list[Picks]:
+    """CoAT's greedy pick. One call of `log_probs` scores a round's candidates for the whole batch.
+
+    `shortlist_after` takes the place of the rules' shortlist: it gives the size after so many rounds.
+    """
     all_picks = [Picks(episode) for episode in batch]
     while True:
-        contests = [(picks, _shortlisted(episodes, picks)) for picks in all_picks]
+        size = shortlist_after or (lambda rounds: episodes.rules.shortlist)
+        contests = [(picks, _shortlisted(episodes, picks, size(len(picks.rounds)))) for picks in all_picks]
         prompts = [(picks.episode.sample, [*picks.demonstrations, c]) for picks, rivals in contests for c in rivals]
         if not prompts:
             return all_picks
@@ -81,8 +90,8 @@ def pick_hardest(episodes: Episodes, batch: Sequence[Episode], log_probs: LogPro
                 picks.demonstrations.append(min(rivals, key=picks.rounds[-1].__getitem__))
 
 
-def _shortlisted(episodes: Episodes, picks: Picks) -> list[int]:
-    candidates, size = _open_candidates(episodes, picks), episodes.rules.shortlist
+def _shortlisted(episodes: Episodes, picks: Picks, size: int | None) -> list[int]:
+    candidates = _open_candidates(episodes, picks)
     if size is None or not picks.rounds:
         return candidates
     last_scores = {candidate: score for scores in picks.rounds for candidate, score in scores.items()}

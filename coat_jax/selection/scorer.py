@@ -10,10 +10,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from coat_jax.encoding import CallShape, Part, PromptEncoder, coarse_length, encoder_rows, joined
-from coat_jax.errors import CoatError
+from coat_jax.encoding import CallShape, Part, PromptEncoder, coarse_length, concurrent_calls, encoder_rows, joined
+from coat_jax.errors import CoatError, out_of_memory_advice
 from coat_jax.layout import PmapLayout, RowFunction, RowLayout
 from coat_jax.models.config import T5Config
+from coat_jax.models.kernels import fastest_config
 from coat_jax.models.t5 import T5, Params, apply, log_prob_of
 from coat_jax.selection.rules import DEFAULT_SCORER_MEMORY_MB
 from coat_jax.shapes import pad_rows, target_bucket
@@ -56,18 +57,19 @@ class Scorer:
         self.layout = layout or PmapLayout()
         self._memory_mb = memory_mb
         self._decoder_rows = 8 if self.layout.platform == "cpu" else 16
-        self.module = T5(config.for_inference(self.layout.platform))
+        self.module = T5(fastest_config(config, self.layout.platform, fused=isinstance(self.layout, PmapLayout)))
         self._encoder = PromptEncoder(self.module, self.layout)
         self._decode = self.layout.map_rows(decoder_program(self.module))
 
     def call_shape(self, prompt_length: int, target_length: int) -> CallShape:
         cfg, length, targets = self.module.config, coarse_length(prompt_length), target_bucket(target_length, 8)
-        queries = length if length <= 512 else cfg.query_block
+        # cuDNN holds no logits, but the whole bias and the copies that it is built from.
+        queries = length // 2 if cfg.attention == "cudnn" else min(length, 512)
         width = 3 * cfg.d_ff + 4 * cfg.d_model + 4 * cfg.num_heads * cfg.d_kv
         # Bytes for a row, as if all were float32. The encoder's include the position bias, which rows really share.
         encoder_row = 4 * length * (7 * cfg.num_heads * queries + width)
         decoder_row = 4 * (
-            length * 4 * cfg.d_model
+            length * 5 * cfg.d_model
             + targets * (3 * cfg.num_heads * (length + cfg.d_model) + width)
             + 3 * _LOGIT_POSITIONS * cfg.vocab_size
         )
@@ -79,7 +81,10 @@ class Scorer:
             )
         wanted = min(encoder_rows(length, self.layout.platform), self._decoder_rows)
         rows = min(wanted, budget // (encoder_row + decoder_row))
-        return CallShape(rows, min(self._decoder_rows, (budget - rows * encoder_row) // decoder_row) // rows)
+        parts = min(self._decoder_rows, (budget - rows * encoder_row) // decoder_row) // rows
+        # Threads take only the memory that is left, so that the cores change no shape and no result.
+        room = (budget - rows * parts * decoder_row) // (rows * encoder_row)
+        return CallShape(rows, parts, min(concurrent_calls(self.layout), room))
 
     def log_probs(self, params: Params, pairs: Sequence[Pair]) -> list[np.ndarray]:
         """For each pair, the log-probability of each of its target's tokens. Equal pairs get equal results."""
@@ -89,7 +94,9 @@ class Scorer:
         return [results[key] for key in keys]
 
     def _score(self, params: Params, pairs: Sequence[Pair]) -> list[np.ndarray]:
-        results = dict(self._encoder.results(self._calls(params, pairs)))
+        mend = f"Lower SCORER_MEMORY_MB (--scorer-memory-mb), now {self._memory_mb}."
+        with out_of_memory_advice("scoring", mend):
+            results = dict(self._encoder.results(self._calls(params, pairs)))
         return [results[i][: len(target)] for i, (_, target) in enumerate(pairs)]
 
     def _calls(self, params: Params, pairs: Sequence[Pair]) -> Iterator[tuple[list[int], jax.Array]]:

@@ -69,7 +69,7 @@ def _arguments() -> dict[str, Any]:
     recipe, step = job.recipe, max(job.folder.steps(), default=0)
     if step > recipe.train_steps:
         raise CoatError(f"{recipe.model_dir} is at update {step}, past TRAIN_STEPS = {recipe.train_steps}.")
-    partitioner = placement.Partitioner(job.config, recipe.num_partitions, recipe.split_weights_over_data)
+    partitioner = placement.Partitioner(job.config, recipe.num_partitions, job.splits_over_data)
 
     tasks.use_model(job.model_files)
     tasks.use_data_dir(recipe.data_dir)

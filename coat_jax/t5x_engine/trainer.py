@@ -33,7 +33,7 @@ class CoatTrainer(trainer.Trainer):
         )
         axes, partitioner = self._train_state_axes, self._partitioner
         self.layout = placement.mesh_layout(partitioner, axes.params)
-        self.scoring_layout = placement.scoring_layout(self.layout, self.params)
+        self.scoring_layout = self.layout.for_scoring(self.params)
         self.step = int(utils.get_local_data(self.train_state.step))
         self._apply = partitioner.partition(
             lambda state, gradient: state.apply_gradient(gradient, self._learning_rate_fn(state.step)),

@@ -1,7 +1,6 @@
-"""The embedded engine: Optax and Orbax, data-parallel over one host's devices."""
+"""The embedded engine: Optax and Orbax, over one host's devices."""
 
 import contextlib
-import logging
 import os
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -11,21 +10,19 @@ import numpy as np
 import optax
 import orbax.checkpoint as ocp
 from flax import serialization, traverse_util
-from jax.sharding import NamedSharding, PartitionSpec
+from jax.sharding import PartitionSpec
 from tensorboardX import SummaryWriter
 
-from coat_jax.errors import CoatError
-from coat_jax.layout import MeshLayout, PmapLayout
+from coat_jax.errors import CoatError, out_of_memory_advice
 from coat_jax.models import t5x_files
 from coat_jax.models.t5 import Params, param_shapes
 from coat_jax.training.guards import locked
 from coat_jax.training.job import Job, prepare
 from coat_jax.training.optimizer import make_optimizer
+from coat_jax.training.placement import STATE_TOO_LARGE, training_layout
 from coat_jax.training.recipe import Recipe
 from coat_jax.training.run import Outcome, Run
 from coat_jax.training.signals import stop_requests
-
-logger = logging.getLogger(__name__)
 
 
 def _state_tree(params: Params, optimizer_state: Any, step: Any) -> dict[str, Any]:
@@ -45,31 +42,41 @@ class EmbeddedEngine:
     """An `Engine` that starts from the job's latest checkpoint, or else from its initial weights."""
 
     def __init__(self, job: Job) -> None:
-        self.scoring_layout = PmapLayout()
-        self.layout = MeshLayout.data_parallel(self.scoring_layout.devices)
+        self.layout = training_layout(
+            job.config, tuple(jax.local_devices()), job.recipe.num_partitions, job.splits_over_data
+        )
         self._folder = job.folder
-        optimizer, whole = make_optimizer(job.recipe), PartitionSpec()
+        optimizer, shapes = make_optimizer(job.recipe), param_shapes(job.config)
+        state_shapes = jax.eval_shape(optimizer.init, shapes)
+        weights = jax.tree.broadcast(self.layout.param_specs, shapes)
+        moments = optax.tree_map_params(
+            optimizer, lambda _, spec: spec, state_shapes, weights, transform_non_params=lambda _: PartitionSpec()
+        )
 
         def update(params: Params, state: optax.OptState, gradient: Params) -> tuple[Any, optax.OptState]:
             updates, state = optimizer.update(gradient, state, params)
             return optax.apply_updates(params, updates), state
 
-        self._update = self.layout.partition(update, whole, whole, donate_argnums=(0, 1))
+        self._update = self.layout.partition(update, (weights, moments, weights), (weights, moments), (0, 1))
         self.step = max(job.folder.steps(), default=0)
-        if self.step:
-            shapes = param_shapes(job.config)
-            self.params, self._state = self._restore(shapes, jax.eval_shape(optimizer.init, shapes))
-        else:
-            self.params = self.layout.replicate(job.take_initial_params())
-            self._state = self.layout.partition(optimizer.init, whole, whole)(self.params)
+        with out_of_memory_advice("placing the weights", STATE_TOO_LARGE):
+            if self.step:
+                self.params, self._state = self._restore(
+                    shapes, state_shapes, _state_tree(weights, moments, PartitionSpec())
+                )
+            else:
+                self.params = jax.device_put(job.take_initial_params(), self.layout.shardings(weights, shapes))
+                self._state = jax.block_until_ready(
+                    self.layout.partition(optimizer.init, (weights,), moments)(self.params)
+                )
+        self.scoring_layout = self.layout.for_scoring(self.params)
         # `purge_step` makes TensorBoard forget the events of updates that are about to be made again.
         self._writer = SummaryWriter(os.fspath(job.folder.path / "train"), purge_step=self.step + 1, flush_secs=10)
 
-    def _restore(self, params: Params, optimizer_state: Any) -> tuple[Params, optax.OptState]:
+    def _restore(self, params: Params, optimizer_state: Any, specs: Any) -> tuple[Params, optax.OptState]:
         path = t5x_files.absolute(self._folder.checkpoint(self.step))
         wanted = _state_tree(params, optimizer_state, jax.ShapeDtypeStruct((), np.int32))
-        everywhere = NamedSharding(self.layout.mesh, PartitionSpec())
-        placement = jax.tree.map(lambda _: ocp.ArrayRestoreArgs(sharding=everywhere), wanted)
+        placement = jax.tree.map(lambda one: ocp.ArrayRestoreArgs(sharding=one), self.layout.shardings(specs, wanted))
         try:
             with ocp.PyTreeCheckpointer() as checkpointer:
                 tree = checkpointer.restore(path / "state", args=ocp.args.PyTreeRestore(wanted, restore_args=placement))
@@ -115,8 +122,6 @@ def train(
     """
     if jax.process_count() > 1:
         raise CoatError("The embedded engine runs on one host. Train on several with `python -m t5x.train`.")
-    if jax.device_count() > 1 and (recipe.num_partitions > 1 or recipe.split_weights_over_data):
-        logger.warning("Only T5X splits weights over devices. Here every device holds all of them.")
     with locked(recipe):
         job = prepare(recipe)
         with contextlib.closing(EmbeddedEngine(job)) as engine, stop_requests() as stop_requested:

@@ -10,6 +10,7 @@ import numpy as np
 import optax
 from jax.sharding import PartitionSpec
 
+from coat_jax.errors import out_of_memory_advice
 from coat_jax.layout import MeshLayout
 from coat_jax.models.t5 import T5, Params, apply, log_prob_of
 from coat_jax.selection.scorer import Pair
@@ -43,7 +44,9 @@ def microbatches(pairs: Sequence[Pair], rows: int) -> Iterator[dict[str, np.ndar
 
 
 @functools.cache
-def _programs(module: T5, layout: MeshLayout) -> tuple[Callable[..., Any], ...]:
+def gradient_programs(module: T5, layout: MeshLayout) -> tuple[Callable[..., Any], ...]:
+    """The programs that make a gradient of zeros, add a microbatch's to it, and take its norm."""
+
     def add(params: Params, total: Params, batch: Batch, seeds_3: jax.Array) -> tuple[Params, jax.Array]:
         key = jax.random.fold_in(jax.random.fold_in(jax.random.key(seeds_3[0]), seeds_3[1]), seeds_3[2])
         loss, gradient = jax.value_and_grad(lambda p: -weighted_log_probs(module, p, batch, key).sum())(params)
@@ -61,10 +64,13 @@ def loss_and_gradient(
     module: T5, layout: MeshLayout, params: Params, pairs: Sequence[Pair], *, microbatch_size: int, seed: int, step: int
 ) -> tuple[float, Params, float]:
     """The loss, its gradient and the gradient's norm. `microbatch_size` counts rows on each shard of the layout."""
-    zeros, add, norm = _programs(module, layout)
-    total, losses = zeros(params), []
-    for i, batch in enumerate(microbatches(pairs, microbatch_size * layout.shards)):
-        seeds_3 = layout.put(np.array([seed, step, i], np.uint32), PartitionSpec())
-        total, loss = add(params, total, jax.tree.map(layout.put_rows, batch), seeds_3)
-        losses.append(loss)
-    return sum(map(float, losses)), total, float(norm(total))
+    zeros, add, norm = gradient_programs(module, layout)
+    lower = f"MICROBATCH_SIZE, now {microbatch_size}" if microbatch_size > 1 else "MAX_PROMPT_TOKENS"
+    mend = f"{'Lower' if module.config.remat else 'Set REMAT = True, or lower'} {lower}. `coat plan` shows what fits."
+    with out_of_memory_advice("computing the gradient", mend):
+        total, losses = zeros(params), []
+        for i, batch in enumerate(microbatches(pairs, microbatch_size * layout.shards)):
+            seeds_3 = layout.put(np.array([seed, step, i], np.uint32), PartitionSpec())
+            total, loss = add(params, total, jax.tree.map(layout.put_rows, batch), seeds_3)
+            losses.append(loss)
+        return sum(map(float, losses)), total, float(norm(total))

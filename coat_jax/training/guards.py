@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 _FREE = {
     *("model_dir", "train_steps", "patience", "save_period", "eval_period", "fit_to_data", "allow_unknown"),
     *("mixture_or_task_name", "mixture_or_task_module", "data_dir", "validation_file", "encoding", "tokenizer"),
-    *("infer_eval_task", "infer_eval_period", "infer_eval_examples"),
+    *("infer_eval_task", "infer_eval_period", "infer_eval_examples", "audit_period", "audit_episodes"),
 }
 # These too, as running out of memory may call for it, but rounding and dropout masks then change.
 _INEXACT = {"microbatch_size", "scorer_memory_mb", "remat", "dtype", "num_partitions", "split_weights_over_data"}

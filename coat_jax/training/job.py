@@ -24,6 +24,7 @@ from coat_jax.selection.scorer import Pair
 from coat_jax.sources import open_source
 from coat_jax.training.gin_files import to_gin
 from coat_jax.training.guards import check_earlier_stage, check_settings, earlier_manifest
+from coat_jax.training.placement import device_memory, splits_over_data
 from coat_jax.training.recipe import Recipe
 
 logger = logging.getLogger(__name__)
@@ -41,6 +42,10 @@ class Job:
     validation_episodes: Episodes
     validation: list[Pair]
     initial_params: Params | None
+
+    @property
+    def splits_over_data(self) -> bool:
+        return splits_over_data(self.recipe, self.config, jax.device_count(), device_memory())
 
     def take_initial_params(self) -> Params:
         """Hands the host's copy of the weights over, so that it can be freed."""
@@ -69,6 +74,18 @@ def _starting_model(recipe: Recipe) -> ModelFiles:
         return open_model(path, recipe.tokenizer)
     files = open_model(recipe.pretrained_model, recipe.tokenizer)
     return with_random_weights(files, recipe.random_model, recipe.random_seed) if recipe.random_model else files
+
+
+def training_config(config: T5Config, recipe: Recipe, platform: str) -> T5Config:
+    """How the architecture runs in a gradient step. `remat` saves memory within attention too."""
+    remat = platform != "cpu" if recipe.remat is None else recipe.remat
+    return dataclasses.replace(
+        config,
+        dtype=device_dtype(recipe.dtype, platform),
+        dropout_rate=recipe.dropout_rate,
+        remat=remat,
+        attention="blocks" if remat else "whole",
+    )
 
 
 def _validation_prompts(held_out: Episodes, count: int) -> list[Pair]:
@@ -108,10 +125,7 @@ def prepare(recipe: Recipe) -> Job:
         model = files.load()
         config, params = model.config, model.params
 
-    platform = jax.default_backend()
-    remat = platform != "cpu" if recipe.remat is None else recipe.remat
-    dtype = device_dtype(recipe.dtype, platform)
-    config = dataclasses.replace(config, dtype=dtype, remat=remat, dropout_rate=recipe.dropout_rate)
+    config = training_config(config, recipe, jax.default_backend())
     if jax.process_index() == 0:
         manifest = {
             "recipe": recipe.settings(),

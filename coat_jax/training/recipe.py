@@ -38,6 +38,8 @@ class Recipe(pydantic.BaseModel):
     prompt_format: str | None = None
 
     rules: Rules = Rules()
+    audit_period: NonNegativeInt = 25
+    audit_episodes: PositiveInt = 4
     random_seed: Annotated[int, pydantic.Field(ge=0, lt=2**31)] = 0
 
     train_steps: PositiveInt = 300_000
@@ -62,10 +64,10 @@ class Recipe(pydantic.BaseModel):
     remat: bool | None = None
     microbatch_size: PositiveInt = 1
     scorer_memory_mb: PositiveInt = DEFAULT_SCORER_MEMORY_MB
+    num_partitions: PositiveInt = 1
+    split_weights_over_data: bool | None = None
 
     # Read under T5X alone.
-    num_partitions: PositiveInt = 1
-    split_weights_over_data: bool = False
     infer_eval_task: str | None = None
     infer_eval_period: NonNegativeInt = 500
     infer_eval_examples: PositiveInt = 200

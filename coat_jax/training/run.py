@@ -10,19 +10,22 @@ from typing import Any, Protocol
 import jax
 import numpy as np
 
-from coat_jax.errors import Interrupted, TrainingDiverged
+from coat_jax.errors import Interrupted, TrainingDiverged, out_of_memory_advice
 from coat_jax.layout import MeshLayout, RowLayout
 from coat_jax.models.t5 import T5, Params
 from coat_jax.run_folder import METRICS, PROMPTS, VALIDATION, best_step, out_of_patience
 from coat_jax.selection import picking
+from coat_jax.selection.audit import audit, gain_kept
 from coat_jax.selection.scorer import Pair, Scorer
 from coat_jax.training.gradients import loss_and_gradient
 from coat_jax.training.job import Job
 from coat_jax.training.optimizer import learning_rate
+from coat_jax.training.placement import STATE_TOO_LARGE
 
 logger = logging.getLogger(__name__)
 
 _PROMPTS_KEPT = 8
+_AUDITS_POOLED = 20
 
 
 class Engine(Protocol):
@@ -82,6 +85,9 @@ class Run:
         self._writes = jax.process_index() == 0
         self._saved_step = engine.step
         self.validations = [row for row in job.folder.read_log(VALIDATION) if 0 < engine.step >= row["step"]]
+        self._audits = [
+            row for row in job.folder.read_log(METRICS) if "audit_gain" in row and row["step"] <= engine.step
+        ]
 
     def start(self) -> None:
         step, rules = self._engine.step, self._recipe.rules
@@ -126,6 +132,24 @@ class Run:
         self._stop_if_asked()
         return self._scorer.log_probs(self._engine.params, pairs)
 
+    def _judge(self, all_picks: Sequence[picking.Picks]) -> dict[str, float]:
+        """Tells whether selection is working. What `info` would have shown costs one more prompt a sample."""
+        recipe, episodes = self._recipe, self._job.episodes
+        controls = [(p.episode.sample, picking.pick_in_order(episodes, p.episode).demonstrations) for p in all_picks]
+        info = picking.likelihoods(episodes, controls, self._log_probs)
+        figures = {
+            "likelihood": float(np.mean([p.scores[-1] for p in all_picks])),
+            "info_likelihood": float(np.mean(info)),
+        }
+        if recipe.rules.shortlist and recipe.audit_period and self._engine.step % recipe.audit_period == 0:
+            count = recipe.audit_episodes
+            self._audits.append(audit(episodes, all_picks[:count], info[:count], self._log_probs))
+            figures |= self._audits[-1]
+            if (kept := gain_kept(self._audits[-_AUDITS_POOLED:])) is not None:
+                figures["gain_kept"] = kept
+                logger.info("The shortlist kept %.0f%% of exact selection's gain in the latest audits.", 100 * kept)
+        return figures
+
     def _update(self) -> dict[str, Any]:
         recipe, engine, episodes, done = self._recipe, self._engine, self._job.episodes, self._engine.step
         started = time.perf_counter()
@@ -133,10 +157,7 @@ class Run:
         all_picks = picking.select(episodes, batch, self._log_probs)
         selection = {"k": float(np.mean([len(picks.demonstrations) for picks in all_picks]))}
         if recipe.rules.strategy == "coat":
-            # What `info` would have shown costs one more prompt a sample, and tells whether selection is working.
-            controls = [(episode.sample, picking.pick_in_order(episodes, episode).demonstrations) for episode in batch]
-            selection["likelihood"] = float(np.mean([picks.scores[-1] for picks in all_picks]))
-            selection["info_likelihood"] = float(np.mean(picking.likelihoods(episodes, controls, self._log_probs)))
+            selection |= self._judge(all_picks)
         self._stop_if_asked()
 
         selected = time.perf_counter()
@@ -152,7 +173,8 @@ class Run:
         )
         if not (math.isfinite(loss) and math.isfinite(norm)):
             raise TrainingDiverged(f"The loss is {loss} and its gradient's norm {norm}.")
-        engine.apply_gradient(gradient)
+        with out_of_memory_advice("updating the weights", STATE_TOO_LARGE):
+            engine.apply_gradient(gradient)
 
         scalars = {
             "loss": loss,

@@ -39,7 +39,7 @@ wsc:
   marked:
     choices: False ||| True
     text: >-
-      {% for word in text.split() %}{{"*" ~ word ~ "*" if loop.index0 == span2_index | int else word}} {% endfor %}Claim:
+      {% for word in text.split() %}{{"*" ~ word ~ "*" if loop.index0 == span2_index else word}} {% endfor %}Claim:
       the word between stars means "{{span1_text}}". Is the claim {{answer_choices | join(" or ")}}?
       ||| {{answer_choices[label]}}
   swap:

@@ -40,6 +40,7 @@ DATASETS = {
     "multirc": _Dataset("MultiRC", ("paragraph", "question", "answer"), _TRUTH),
 }
 WITH_DISCRETE_LABELS = tuple(name for name in DATASETS if name not in ("record", "copa"))
+_PLACES = ("span1_index", "span2_index", "start1", "start2", "end1", "end2")
 _DIAGNOSTICS = ("axg", "axb")
 
 
@@ -60,7 +61,8 @@ def _flattened(name: str, row: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
             idx = {"passage": row["idx"], "query": query["idx"]}
             yield {"passage": text, "query": query["query"], "entities": entities, "answers": answers, "idx": idx}
     else:
-        yield {**row, **row.get("target", {})}
+        flat = {**row, **row.get("target", {})}
+        yield flat | {place: int(flat[place]) for place in _PLACES if place in flat}
 
 
 def _label_number(label: Any, labels: tuple[str, ...]) -> int:

@@ -1,0 +1,113 @@
+"""How much of exact selection's effect a shortlist keeps, on AdversarialQA with k from 2 to 8 and 20 candidates.
+
+    COAT_DATA_DIR=... python benchmarks/gain_kept.py --out gain.jsonl [--samples 100] [--model google/flan-t5-small]
+
+Gain kept is (info - variant) / (info - exact), on the mean likelihood of the target after the final prompt. Contexts
+are cut to a window around the answer, to make the run affordable. The same command resumes it.
+"""
+
+import argparse
+import dataclasses
+import functools
+import json
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from adversarial_qa import open_episodes
+
+from coat_jax.evaluation.statistics import relative_change
+from coat_jax.layout import PmapLayout
+from coat_jax.models.loading import load_model
+from coat_jax.selection.episodes import Episode, Episodes
+from coat_jax.selection.picking import LogProbs, likelihoods, pick_hardest, pick_in_order
+from coat_jax.selection.scorer import Pair, Scorer
+
+# The candidates that round 1 scores, and the shortlist after so many rounds.
+VARIANTS: dict[str, tuple[int, Callable[[int], int | None]]] = {
+    "exact": (20, lambda rounds: None),
+    "shortlist_3": (20, lambda rounds: 3),
+    "shortlist_2": (20, lambda rounds: 2),
+    "shortlist_1": (20, lambda rounds: 1),
+    "narrowing_4_to_1": (20, lambda rounds: max(5 - rounds, 1)),
+    "screen_10_shortlist_3": (10, lambda rounds: 3),
+}
+INFO_DRAWS = 3
+
+
+def measure(episodes: Episodes, episode: Episode, variants: Sequence[str], log_probs: LogProbs) -> dict[str, Any]:
+    """Each variant's final likelihood and the tokens that it encodes. A prompt that several ask for is scored once."""
+    known: dict[bytes, np.ndarray] = {}
+    tokens = dict.fromkeys([*variants, "info"], 0)
+
+    def remembered(variant: str, pairs: Sequence[Pair]) -> list[np.ndarray]:
+        tokens[variant] += sum(len(prompt) for prompt, _ in pairs)
+        new = [pair for pair in pairs if pair[0].tobytes() not in known]
+        known.update(zip((prompt.tobytes() for prompt, _ in new), log_probs(new), strict=True))
+        return [known[prompt.tobytes()] for prompt, _ in pairs]
+
+    final = {}
+    for variant in variants:
+        screened, shortlist_after = VARIANTS[variant]
+        some = dataclasses.replace(episode, candidates=episode.candidates[:screened])
+        (picks,) = pick_hardest(episodes, [some], functools.partial(remembered, variant), shortlist_after)
+        final[variant] = picks.scores[-1]
+    rng = np.random.default_rng(episode.sample)
+    shuffled = [
+        dataclasses.replace(episode, candidates=tuple(rng.permutation(episode.candidates))) for _ in range(INFO_DRAWS)
+    ]
+    controls = [(episode.sample, pick_in_order(episodes, one).demonstrations) for one in shuffled]
+    final["info"] = float(np.mean(likelihoods(episodes, controls, functools.partial(remembered, "info"))))
+    return {"k": episode.k, "likelihood": final, "tokens": tokens}
+
+
+def summary(rows: Sequence[dict[str, Any]], variant: str) -> dict[str, Any]:
+    info_N, exact_N, own_N = (
+        np.array([row["likelihood"][name] for row in rows]) for name in ("info", "exact", variant)
+    )
+    change = relative_change([(info_N - own_N, info_N - exact_N)], bounded=False)
+    fewer = sum(row["tokens"]["exact"] for row in rows) / sum(row["tokens"][variant] for row in rows)
+    return {
+        "likelihood": round(own_N.mean(), 4),
+        "gain_kept_and_its_interval": change and [round(1 + value, 3) for value in change],
+        "times_fewer_tokens": round(fewer, 2),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--out", type=Path, required=True, help="a line for each sample")
+    parser.add_argument("--model", default="google/flan-t5-small")
+    parser.add_argument("--samples", type=int, default=100)
+    parser.add_argument("--context-chars", type=int, default=160)
+    parser.add_argument("--variants", nargs="+", choices=list(VARIANTS)[1:], default=list(VARIANTS)[1:])
+    parser.add_argument("--data-dir")
+    args = parser.parse_args()
+
+    model, layout, variants = load_model(args.model), PmapLayout(), ["exact", *args.variants]
+    episodes = open_episodes(model, args.data_dir, args.context_chars)
+    log_probs = functools.partial(Scorer(model.config, layout).log_probs, layout.put_params(model.params))
+    identity = {"weights": model.digest(), "data": episodes.samples.digest, "variants": variants}
+    with args.out.open("a+b") as file:
+        file.seek(0)
+        lines = [line for line in file if line.endswith(b"\n")]
+        rows = list(map(json.loads, lines))
+        if any(row.get("of") != identity for row in rows):
+            sys.exit(f"{args.out} holds a run of another model, other data or other variants.")
+        file.truncate(sum(map(len, lines)))
+        for episode in episodes.at_step(0, args.samples)[len(rows) :]:
+            rows.append({"of": identity, **measure(episodes, episode, variants, log_probs)})
+            file.write(json.dumps(rows[-1]).encode() + b"\n")
+            file.flush()
+            print(f"{len(rows)} of {args.samples}", file=sys.stderr)
+    rows = rows[: args.samples]
+    info = round(float(np.mean([row["likelihood"]["info"] for row in rows])), 4)
+    print(
+        json.dumps({"samples": len(rows), "info": info, **{name: summary(rows, name) for name in variants}}, indent=2)
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,35 @@
+"""Estimate a recipe's memory and time on a device, which needn't be at hand. Exits with 1 if it doesn't fit."""
+
+import argparse
+
+from coat_jax.cli import flags, train
+from coat_jax.planning.devices import HERE, KNOWN
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    train.add_gin_flags(parser)
+    add = parser.add_argument
+    add("--device", choices=[HERE, *KNOWN], default=HERE, help="(default: this machine's)")
+    add("--devices", type=flags.positive, metavar="N", help="cards or chips (default: one, or all that are here)")
+    add("--example-tokens", type=flags.positive, metavar="N", help="(default: counted on the recipe's data)")
+
+
+def run(args: argparse.Namespace) -> int:
+    import contextlib
+
+    import jax
+
+    from coat_jax.cli.display import console
+    from coat_jax.planning.plan import make_plan
+    from coat_jax.training.gin_files import load_recipe
+
+    # CPU devices stand in for those that aren't here. Once JAX has started, their number is settled.
+    if args.devices:
+        with contextlib.suppress(RuntimeError):
+            jax.config.update("jax_num_cpu_devices", args.devices)
+    files = args.gin_file or ["coat_jax/recipes/coat_stage1.gin"]
+    recipe = load_recipe(files, args.gin_bindings, search_paths=args.gin_search_paths.split(","))
+    console.print("Compiling the largest programs. For a large model this takes minutes.")
+    plan = make_plan(recipe, args.device, args.devices, args.example_tokens)
+    print(plan.describe())
+    return int(not all(map(plan.fits, plan.engines)))

@@ -1,0 +1,151 @@
+"""A recipe's plan: the model's sizes, the memory on each engine, and the time of an update."""
+
+import dataclasses
+import datetime
+import functools
+import itertools
+import logging
+
+import numpy as np
+
+from coat_jax.errors import CoatError
+from coat_jax.models.config import PUBLIC_MT5, T5Config
+from coat_jax.models.cost import forward_flops, parameter_count
+from coat_jax.models.loading import open_model, with_random_weights
+from coat_jax.planning.devices import HERE, Device, find_device
+from coat_jax.planning.memory import Memory, estimate_memory
+from coat_jax.run_folder import as_path
+from coat_jax.shapes import round_up
+from coat_jax.sources import open_source
+from coat_jax.training.job import training_config
+from coat_jax.training.recipe import Recipe
+
+logger = logging.getLogger(__name__)
+
+# AdversarialQA's, with its framing words.
+_EXAMPLE_TOKENS, _TARGET_TOKENS = 200, 6
+_PAPER_UPDATES = 6600
+
+
+def _model_name(recipe: Recipe) -> str:
+    """Stage 2 can be planned before stage 1 has run."""
+    start = recipe.initial_checkpoint_path
+    unmade = start and start.startswith(("/", "runs/")) and not as_path(start).exists()
+    return recipe.pretrained_model if unmade or not start else start
+
+
+def _architecture(recipe: Recipe) -> T5Config:
+    if (name := _model_name(recipe)) in PUBLIC_MT5 and not recipe.random_model:
+        return PUBLIC_MT5[name]
+    files = open_model(name, recipe.tokenizer)
+    return (with_random_weights(files, recipe.random_model, 0) if recipe.random_model else files).sizes
+
+
+def _example_tokens(recipe: Recipe) -> float:
+    try:
+        source = open_source(recipe.mixture_or_task_name, recipe.data_dir, recipe.data, recipe.mixture_or_task_module)
+        examples = list(itertools.islice(source.examples("train"), 1000))
+        files = open_model(_model_name(recipe), recipe.tokenizer)
+    except CoatError as error:
+        logger.warning("An example is taken to have %d tokens, as they can't be counted: %s", _EXAMPLE_TOKENS, error)
+        return _EXAMPLE_TOKENS
+    texts = [f"{files.prompt_format.query(one.input)} {one.targets[0]}" for one in examples]
+    return float(np.mean([len(files.tokenizer.encode(text)) for text in texts]))
+
+
+def sample_flops(recipe: Recipe, config: T5Config, example_tokens: float) -> tuple[float, float]:
+    """The mean FLOPs of a sample's selection and of its gradient, if all examples were of one length."""
+    rules = recipe.rules
+    room = max(int(rules.max_prompt_tokens // example_tokens) - 1, rules.k_min)
+    ks = np.minimum(np.arange(rules.k_min, rules.k_max + 1), min(room, rules.candidates))
+
+    def prompt(shown: int) -> float:
+        return forward_flops(config, min((shown + 1) * example_tokens, rules.max_prompt_tokens), _TARGET_TOKENS)
+
+    def selection(k: int, shortlist: int | None) -> float:
+        rivals = [min(rules.candidates - i, shortlist if i and shortlist else rules.candidates) for i in range(k)]
+        return sum(count * prompt(i + 1) for i, count in enumerate(rivals))
+
+    final = float(np.mean([prompt(k) for k in ks]))
+    picking, exact = (float(np.mean([selection(k, size) for k in ks])) for size in (rules.shortlist, None))
+    if rules.shortlist and recipe.audit_period:
+        picking += exact * min(recipe.audit_episodes / recipe.batch_size, 1) / recipe.audit_period
+    return (picking + final) * (rules.strategy == "coat"), final * (4 if config.remat else 3)
+
+
+@dataclasses.dataclass(frozen=True)
+class EnginePlan:
+    devices: int
+    memory: Memory
+    selection_seconds: float
+    step_seconds: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """`engines` has `t5x` on all devices, and `embedded` on as many of them as one host has."""
+
+    recipe: Recipe
+    config: T5Config
+    device: Device
+    example_tokens: float
+    engines: dict[str, EnginePlan]
+
+    def fits(self, engine: str) -> bool:
+        return self.engines[engine].memory.peak <= self.device.memory
+
+    def _verdict(self, engine: str) -> str:
+        memory = self.engines[engine].memory
+        if self.fits(engine):
+            return "fits"
+        if memory.state + memory.gradient + memory.step <= self.device.memory:
+            return "doesn't fit: lower SCORER_MEMORY_MB"
+        if memory.state + memory.gradient > self.device.memory:
+            return "doesn't fit: use more devices, with SPLIT_WEIGHTS_OVER_DATA, or a smaller model"
+        lower = "MICROBATCH_SIZE" if self.recipe.microbatch_size > 1 else "MAX_PROMPT_TOKENS"
+        return f"doesn't fit: {'' if self.config.remat else 'set REMAT = True, or '}lower {lower}"
+
+    def describe(self) -> str:
+        recipe, device, updates = self.recipe, self.device, min(self.recipe.train_steps, _PAPER_UPDATES)
+        lines = [
+            f"An estimate, not a measurement, for {parameter_count(self.config) / 1e6:,.0f} million parameters in "
+            f"{self.config.dtype} on {device.name}, with {device.memory / 1e9:.1f} GB to use on each device.",
+            f"Memory is for prompts of {recipe.rules.max_prompt_tokens} tokens. Time is for examples of "
+            f"{self.example_tokens:.0f} tokens, at an assumed {device.efficiency:.0%} of {device.flops / 1e12:.3g} "
+            "TFLOP/s, without compiling, validating, saving or traffic between devices.",
+        ]
+        for name, plan in self.engines.items():
+            memory, seconds = plan.memory, plan.selection_seconds + plan.step_seconds
+            sizes = {
+                "weights and optimiser" + ", split" * memory.split: memory.state,
+                "then for selection": memory.scorer,
+                "or for the gradient": memory.gradient,
+                "  and its temporaries": memory.step,
+            }
+            lines += ["", f"The {name} engine on {plan.devices} device{'s' * (plan.devices > 1)}"]
+            lines += [f"  {what:<30}{size / 1e9:6.1f} GB" for what, size in sizes.items()]
+            lines += [
+                f"  {'peak':<30}{memory.peak / 1e9:6.1f} GB, which {self._verdict(name)}",
+                f"  {'an update':<30}{seconds:6.1f} s, of which selection {plan.selection_seconds:.1f}",
+                f"  {f'{updates:,} updates':<30}  {datetime.timedelta(seconds=round(seconds * updates, -1))}",
+            ]
+        return "\n".join(lines)
+
+
+def make_plan(
+    recipe: Recipe, device: str = HERE, devices: int | None = None, example_tokens: float | None = None
+) -> Plan:
+    """Compiles the recipe's largest programs, which takes minutes for a large model. No weights are downloaded."""
+    kind = find_device(device)
+    count = devices or (kind.per_host if device == HERE else 1)
+    config = training_config(_architecture(recipe), recipe, kind.platform)
+    tokens = example_tokens or _example_tokens(recipe)
+    selection, step = sample_flops(recipe, config, tokens)
+
+    @functools.cache
+    def on(count: int) -> EnginePlan:
+        memory, rate = estimate_memory(recipe, config, kind, count), kind.flops * kind.efficiency * count
+        rows = round_up(recipe.batch_size, recipe.microbatch_size * count // recipe.num_partitions)
+        return EnginePlan(count, memory, recipe.batch_size * selection / rate, rows * step / rate)
+
+    return Plan(recipe, config, kind, tokens, {"t5x": on(count), "embedded": on(min(count, kind.per_host))})
