@@ -138,6 +138,11 @@ def test_a_user_s_file_needs_no_concept_and_takes_demonstrations_from_another(tm
     assert task.conditions == ("random", "concept")
 
 
+def test_samples_need_ids_of_their_own():
+    with pytest.raises(CoatError, match="2 rows have the id '0'"):
+        from_examples("t", numbered(1) + numbered(2))
+
+
 def test_a_run_s_held_out_concepts_can_be_asked_about(tmp_path, qa_file):
     (tmp_path / "run.json").write_text(json.dumps({"format_version": 1, "held_out_concepts": ["who"]}))
     (task,) = find_tasks([qa_file], reading=Reading(unseen_by=str(tmp_path)))

@@ -1,5 +1,6 @@
 """What an evaluation task is: rows to ask about, rows to show, and the ways to put a row into words."""
 
+import collections
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -67,3 +68,10 @@ class Task:
     conditions: tuple[str, ...] = (RANDOM,)
     metrics: tuple[str, ...] = ("exact_match", "token_f1")
     instruction: str = ""
+
+    def __post_init__(self) -> None:
+        if not self.samples:
+            raise CoatError(f"{self.name} has no rows.")
+        ((commonest, count),) = collections.Counter(row.id for row in self.samples).most_common(1)
+        if count > 1:
+            raise CoatError(f"{self.name}: {count} rows have the id {commonest!r}. Give each its own.")

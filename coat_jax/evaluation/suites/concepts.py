@@ -132,9 +132,12 @@ def _worldtree_rows(path: Path, facts: dict[str, str]) -> Iterator[Row]:
             options = {mark: text.strip() for mark, text in zip(parts[::2], parts[1::2], strict=True)}
             text = f"Facts: {' '.join(f'{facts[uid]}.' for uid in roles)} Question: {one['question'].strip()}"
             central = [uid for uid, role in roles.items() if role == "CENTRAL"]
-            row = _row(one["questionid"], text, options[one["answerkey"]], central, list(options.values()))
+            # The options carry marks, so a model that names the right one by its mark is right too.
+            forms = {mark: [option, f"({mark})", f"({mark}) {option}"] for mark, option in options.items()}
+            labels = [form for some in forms.values() for form in some]
+            fields = {"input": text, "references": forms[one["answerkey"]], "labels": labels}
         if roles:
-            yield dataclasses.replace(row, key=text_hash(one["question"]))
+            yield Row(one["questionid"], text_hash(one["question"]), fields, tuple(sorted(central)))
 
 
 def worldtree(folders: Folders) -> Task:

@@ -56,25 +56,20 @@ def _texts(value: Any) -> list[str]:
 def _task(name: str, definition: Any, instances: Sequence[Mapping[str, Any]], where: str) -> Task:
     with layout_of("Natural-Instructions", where):
         instruction = _texts(definition)[0]
-    pairs = {}
+    read = []
     for number, instance in enumerate(instances, 1):
         with layout_of("Natural-Instructions", f"{where}, instance {number}"):
-            row_id = str(instance.get("id", number))
-            if row_id in pairs:
-                raise ValueError(f"the id {row_id} is taken")
-            pairs[row_id] = (instance["input"].strip(), _texts(instance["output"]))
-            if not pairs[row_id][1]:
+            read.append((str(instance.get("id", number)), instance["input"].strip(), _texts(instance["output"])))
+            if not read[-1][2]:
                 raise ValueError("its output is empty")
-    if not pairs:
-        raise CoatError(f"{where} has no instances.")
-    all_references = [references for _, references in pairs.values()]
+    all_references = [references for _, _, references in read]
     closed = answers_stand_in(instruction, all_references)
     if not closed:
         logger.warning("%s: not all answers stand in the instruction, so exact match will be harsh.", name)
     labels = sorted({one for references in all_references for one in references}) if closed else []
     rows = [
         Row(row_id, text_hash(text), {"input": text, "references": references, "labels": labels})
-        for row_id, (text, references) in pairs.items()
+        for row_id, text, references in read
     ]
     return Task(name=name, family=NATURAL_INSTRUCTIONS, dataset=name, samples=rows, pool=rows, instruction=instruction)
 

@@ -1,6 +1,5 @@
 """Tasks made of anything that training reads: a data file, a task file, a built-in task or a SeqIO Task."""
 
-import collections
 import dataclasses
 from collections.abc import Collection, Sequence
 
@@ -33,11 +32,6 @@ def from_examples(
     compare_concepts: bool = False,
 ) -> Task:
     """A task scored by exact match and token F1. Without a `pool`, the samples are each other's demonstrations."""
-    if not samples:
-        raise CoatError(f"{name} has no rows.")
-    ((commonest, count),) = collections.Counter(example.id for example in samples).most_common(1)
-    if count > 1:
-        raise CoatError(f"{name}: {count} rows have the id {commonest!r}. Give each its own, or drop the field.")
     labels = _labels([*samples, *(pool or ())])
 
     def rows(examples: Sequence[Example]) -> list[Row]:
