@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from coat_jax import paths
+from coat_jax.data import concepts
+from coat_jax.data.concept_functions import FunctionConcepts, import_function
 from coat_jax.data.example import Example, Source
 from coat_jax.data.records import Record
 from coat_jax.data.task_file import TaskSpec, builtin_tasks, load_task_file
@@ -39,13 +41,33 @@ def _is_data_file(name: str) -> bool:
     return os.path.exists(os.path.expanduser(name)) or os.sep in name or name.lower().endswith(_DATA_SUFFIXES)
 
 
+def _with_options(source: TaskSource, options: DataOptions, model: str | None) -> Source:
+    rule = concepts.parse(options.concept or concepts.FIRST_WORD)
+    if rule.kind not in concepts.COMPUTED:
+        return source.with_options(options)
+    rows = dataclasses.replace(
+        source.with_options(dataclasses.replace(options, concept=None)), roles=("input", "target")
+    )
+    if rule.kind == concepts.PYTHON:
+        return FunctionConcepts(rows, import_function(rule.argument))
+    if not (model := rule.model or model):
+        raise CoatError(
+            f"Clusters need a model's encoder. Name one, as in {concepts.CLUSTERS}:20:google/flan-t5-small."
+        )
+    from coat_jax.clusters import ClusterConcepts  # JAX is imported only for this concept.
+
+    return ClusterConcepts(rows, model, rule.count)
+
+
 def open_source(
     name: str | os.PathLike[str],
     data_dir: str | os.PathLike[str] | None = None,
     options: DataOptions | None = None,
     module: str | None = None,
+    model: str | None = None,
 ) -> Source:
-    """The source. `module` is imported first, to register a SeqIO Task of the user's.
+    """The source. `module` is imported first, to register a SeqIO Task of the user's. `model` makes the embeddings
+    for a `clusters` concept that names no model of its own.
 
     A task file is read directly, by the reader that its SeqIO Task wraps, which spares importing TensorFlow.
     """
@@ -53,11 +75,11 @@ def open_source(
     if module:
         import_task_module(module)
     if name.lower().endswith(_TASK_SUFFIXES):
-        return task_file_source(name, data_dir).with_options(options)
+        return _with_options(task_file_source(name, data_dir), options, model)
     if spec := builtin_tasks().get(name):
-        return builtin_source(spec, data_dir).with_options(options)
+        return _with_options(builtin_source(spec, data_dir), options, model)
     if _is_data_file(name):
-        return file_source(name).with_options(options)
+        return _with_options(file_source(name), options, model)
     from coat_jax.tasks.seqio_source import SeqioSource
 
     return SeqioSource.named(name, options)

@@ -1,332 +1,278 @@
-"""The generator, judged from its rows: a reader of plain text answers each question again."""
+"""The generator, judged from its rows by `generator_checker`, which knows them only as text."""
 
+import ast
 import collections
-import datetime
+import gzip
 import hashlib
 import itertools
 import json
-import os
 import re
-import statistics
-import subprocess
-import sys
+from pathlib import Path
 
+import generator_checker
 import pytest
+import support
+from generator_checker import Reading, stated_answer
 
-from coat_jax.data.generator import CHAINS, VERSION, generate
-from coat_jax.data.generator.primitives import PRIMITIVES
-from coat_jax.data.generator.programs import Program, Step
-from coat_jax.data.generator.values import UnfitFacts
+from coat_jax.data.generator import VERSION, Generator, Settings, generate, output, part_of, read_chains
+from coat_jax.data.generator.planning import plan
 from coat_jax.errors import CoatError
+from coat_jax.sources import open_source
 
-ROWS_PER_CHAIN = 100
-FACT = re.compile(r"(\S[^>]*?) -> (\d+ [A-Z][a-z]+ \d{4}|\w+)(?: |$)")
-HIGH = r"\b(highest|largest|greatest|higher|greater|more|above|over|latest|most recent)\b"
-LOW = r"\b(lowest|smallest|lower|smaller|less|below|under|earliest|earlier)\b"
-
-
-def parse_value(text):
-    if " " in text:
-        return datetime.datetime.strptime(text, "%d %B %Y").date()
-    return int(text) if text.isdigit() else {"yes": True, "no": False}.get(text, text)
-
-
-class Reader:
-    """Knows a row's question and context only as English text, and notes which facts it has used."""
-
-    def __init__(self, row):
-        self.question, self.context = row["question_text"], row["context_text"]
-        assert not FACT.sub("", self.context)
-        self.facts = []
-        for description, value in FACT.findall(self.context):
-            if trait := re.fullmatch(r"(\w+) is (\w+)", description):
-                subject, noun = trait.groups()
-            else:
-                noun, _, subject = description.rsplit(" ", 2)
-            self.facts.append((noun, subject, parse_value(value)))
-        self.unread = set(range(len(self.facts)))
-        subjects = {subject for _, subject, _ in self.facts}
-        self.named = [word for word in re.findall(r"\w+", self.question) if word in subjects]
-        self.numbers = [int(number) for number in re.findall(r"\d+", self.question)]
-
-    def says(self, pattern):
-        return re.search(pattern, self.question) is not None
-
-    def all(self, subject, kind):
-        """The subject's values of one type, under the nouns that the question uses."""
-        found = {
-            index: value
-            for index, (noun, about, value) in enumerate(self.facts)
-            if about == subject and type(value) is kind and self.says(rf"\b{noun}(s|es)?\b")
-        }
-        assert found
-        self.unread -= found.keys()
-        return list(found.values())
-
-    def one(self, subject, kind):
-        (value,) = self.all(subject, kind)
-        return value
-
-    def each(self, subjects, kind):
-        return [self.one(subject, kind) for subject in subjects]
-
-    def pair(self, kind):
-        assert len(self.named) == 2
-        return self.each(self.named, kind)
-
-    def series(self, position=0):
-        return self.all(self.named[position], int)
-
-    def members(self, position=0):
-        return self.all(self.named[position], str)
-
-    def wants_high(self):
-        assert self.says(HIGH) != self.says(LOW)
-        return self.says(HIGH)
-
-    def extreme(self, values):
-        best = max(values) if self.wants_high() else min(values)
-        assert values.count(best) == 1
-        return best
-
-    def winner(self, subjects, values):
-        return subjects[values.index(self.extreme(values))]
-
-    def best(self, subjects, kind=int):
-        return self.winner(subjects, self.each(subjects, kind))
-
-    def ranked(self, values):
-        assert len(set(values)) == len(values)
-        position = ["second", "third"].index(re.search("second|third", self.question)[0]) + 1
-        return sorted(values, reverse=self.wants_high())[position]
-
-    def beyond(self, value, limit):
-        return value > limit if self.wants_high() else value < limit
-
-    def with_trait(self):
-        wanted = not self.says(r"\bnot\b|Apart from")
-        return [name for name in self.members() if self.one(name, bool) == wanted]
-
-    def with_label(self):
-        return [name for name in self.members() if self.says(rf"\b{self.one(name, str)}\b")]
-
-    def past_limit(self):
-        (limit,) = self.numbers
-        return [name for name in self.members() if self.beyond(self.one(name, int), limit)]
-
-    def in_range(self):
-        low, high = self.numbers
-        values = self.each(self.members(), int)
-        assert not {low, high} & set(values)
-        return [value for value in values if low < value < high]
-
-    def total(self, values):
-        assert self.says("average") != self.says(r"\b(total|sum|add up|combined|plus)\b")
-        return statistics.mean(values) if self.says("average") else sum(values)
-
-    def text(self, answer):
-        if isinstance(answer, bool):
-            return "yes" if answer else "no"
-        if isinstance(answer, datetime.date):
-            return f"{answer.day} {answer:%B %Y}"
-        if isinstance(answer, list):
-            return ", ".join(sorted(answer, key=self.context.split().index))
-        return str(answer)
-
-
-def gap(first, second):
-    assert first > second
-    return first - second
-
-
-def spread(values):
-    return max(values) - min(values)
-
-
-DATE = datetime.date
-WHERE = "filter_a_where_b_is_"
-SUM, MINUS = "arithmetic_sum_single", "arithmetic_subtraction"
-SOLVERS = {
-    "select count": lambda r: len(r.members()),
-    f"select {SUM}": lambda r: r.total(r.series()),
-    "select arithmetic_mean_single": lambda r: r.total(r.series()),
-    "select maximum_number": lambda r: r.extreme(r.series()),
-    "select minimum_number": lambda r: r.extreme(r.series()),
-    "select kth_highest": lambda r: r.ranked(r.series()),
-    "select maximum_date": lambda r: r.extreme(r.all(r.named[0], DATE)),
-    "select filter": lambda r: r.with_trait(),
-    "select project": lambda r: r.each(r.members(), str),
-    "boolean boolean logical_and": lambda r: all(r.pair(bool)),
-    "boolean boolean logical_or": lambda r: any(r.pair(bool)),
-    "boolean boolean arg_bool": lambda r: list(itertools.compress(r.named, r.pair(bool))),
-    f"select select {MINUS}": lambda r: gap(*r.pair(int)),
-    "select select arithmetic_sum_multiple": lambda r: r.total(r.pair(int)),
-    "select select arg_maximum_number": lambda r: r.best(r.named),
-    "select select arg_minimum_number": lambda r: r.best(r.named),
-    "select select compare_numbers": lambda r: r.beyond(*r.pair(int)),
-    "select select arg_minimum_date": lambda r: r.best(r.named, DATE),
-    "select select date_subtraction": lambda r: gap(*r.pair(DATE)).days,
-    "select select are_items_same": lambda r: len(set(r.pair(str))) == 1,
-    "select select union": lambda r: r.members(0) + r.members(1),
-    "select filter count": lambda r: len(r.with_trait()),
-    "select filter list_subtraction": lambda r: r.with_trait(),
-    f"select project {SUM}": lambda r: r.total(r.each(r.members(), int)),
-    f"select project {WHERE}max": lambda r: r.best(r.members()),
-    f"select project {WHERE}min": lambda r: r.best(r.members()),
-    f"select project {WHERE}compared_to": lambda r: r.past_limit(),
-    f"select project {WHERE}given_value": lambda r: r.with_label(),
-    f"select project {WHERE}max_date": lambda r: r.best(r.members(), DATE),
-    "select project minimum_date": lambda r: r.extreme(r.each(r.members(), DATE)),
-    f"select maximum_number minimum_number {MINUS}": lambda r: spread(r.series()),
-    f"select maximum_number kth_highest {MINUS}": lambda r: gap(max(r.series()), r.ranked(r.series())),
-    f"select project {WHERE}compared_to count": lambda r: len(r.past_limit()),
-    f"select project {WHERE}in_range count": lambda r: len(r.in_range()),
-    f"select project {WHERE}given_value count": lambda r: len(r.with_label()),
-    f"select project {WHERE}max project": lambda r: r.one(r.best(r.members()), str),
-    "select select arg_maximum_number project": lambda r: r.one(r.best(r.named), DATE),
-    f"select filter project {SUM}": lambda r: r.total(r.each(r.with_trait(), int)),
-    f"select filter project {WHERE}max": lambda r: r.best(r.with_trait()),
-    f"select count select count {MINUS}": lambda r: gap(len(r.members(0)), len(r.members(1))),
-    f"select {SUM} select {SUM} arg_maximum_number": lambda r: r.winner(
-        r.named, [r.total(r.series(i)) for i in (0, 1)]
-    ),
-    f"select {SUM} select {SUM} {MINUS}": lambda r: gap(r.total(r.series(0)), r.total(r.series(1))),
-    f"select maximum_number select maximum_number {MINUS}": lambda r: gap(*(r.extreme(r.series(i)) for i in (0, 1))),
-    f"select project maximum_number minimum_number {MINUS}": lambda r: spread(r.each(r.members(), int)),
-    f"select project {WHERE}given_value project arithmetic_mean_single": lambda r: r.total(r.each(r.with_label(), int)),
-}
-
-
-def filled_fields(row):
-    (answer,) = row["answers_objects"]
-    texts = {
-        "number": answer["number"],
-        "date": " ".join(answer["date"][field] for field in ("day", "month", "year")).strip(),
-        "spans": ", ".join(answer["spans"]),
-    }
-    return {field: text for field, text in texts.items() if text}
-
-
-def answer_text(row):
-    (text,) = filled_fields(row).values()
-    return text
-
-
-def inputs(rows):
-    return {(row["question_text"], row["context_text"]) for row in rows}
+CHAINS = 184
+ENGLISH = (generator_checker.LANGUAGE_FILES / "en.yaml").read_text(encoding="utf-8")
+COUNT, FILTER = ("select", "count"), ("select", "filter")
 
 
 @pytest.fixture(scope="module")
-def rows():
-    return list(generate(ROWS_PER_CHAIN * len(CHAINS)))
+def generator():
+    return Generator(Settings(chain_count=CHAINS))
 
 
 @pytest.fixture(scope="module")
-def by_chain(rows):
-    groups = collections.defaultdict(list)
+def rows(generator):
+    return list(generator.rows(10 * CHAINS))
+
+
+@pytest.fixture(scope="module")
+def readings(rows):
+    return [Reading(row) for row in rows]
+
+
+def confirm(reading):
+    assert reading.answer() == stated_answer(reading.row), reading.row
+    assert reading.primitives() == set(reading.row["program_modules"]) - {"select", "project"}, reading.row
+    assert reading.has_distractors(), reading.row
+
+
+def chain_of(row):
+    return tuple(row["program_modules"])
+
+
+def test_the_checker_imports_nothing_from_the_project():
+    tree = ast.parse(Path(generator_checker.__file__).read_text(encoding="utf-8"))
+    imports = [ast.unparse(node) for node in ast.walk(tree) if isinstance(node, ast.Import | ast.ImportFrom)]
+    assert "import yaml" in imports
+    assert not [line for line in imports if "coat_jax" in line]
+
+
+FACTS = (
+    "player in Rome -> Ann player in Rome -> Bob player in Oslo -> Eva rating of Ann -> 10 rating of Bob -> 5 "
+    "rating of Eva -> 40 Ann is tall -> yes Bob is tall -> no Eva is tall -> yes debut of Ann -> 27 February 2004 "
+    "debut of Bob -> 2 March 2004"
+)
+
+
+@pytest.mark.parametrize(
+    ("question", "answer", "survivals"),
+    [
+        ("What is the rounded average of the ratings of the players in Rome?", ["8"], [False, False]),
+        ("Who is the one with the lowest rating among the players in Rome?", ["Bob"], [False, True]),
+        ("How many of the tall ones among the players in Rome are there?", ["1"], [False, False]),
+        ("How many days lie between the debut of Ann and the debut of Bob?", ["4"], []),
+        ("Which is lowest: the rating of Eva or the rating of Ann?", ["Ann"], []),
+    ],
+)
+def test_the_checker_on_questions_worked_out_beforehand(question, answer, survivals):
+    reading = Reading({"question_text": question, "context_text": FACTS})
+    assert reading.answer() == answer
+    assert [survives for _, survives in reading.dropped_steps()] == survivals
+
+
+def test_every_primitive_s_answers_follow_from_the_text(readings):
+    for reading in readings:
+        confirm(reading)
+    assert len({name for reading in readings for name in chain_of(reading.row)}) == 46
+    assert {len(chain_of(reading.row)) for reading in readings} == {2, 3, 4, 5, 6}
+
+
+def test_dutch_answers_follow_from_the_text(generator):
+    for row in generate(3 * CHAINS, chains=generator.chains, settings=Settings(language="nl", spare=3)):
+        confirm(Reading(row, "nl"))
+
+
+def test_the_listed_chains_can_be_generated(data_dir):
+    if not (path := data_dir / "teabreac" / "train_reasoning_chains.txt").exists():
+        pytest.skip(f"there is no {path}")
+    listed = read_chains(path)
+    generator = Generator(chains=listed)
+    rows = list(generator.rows(len(generator.chains)))
     for row in rows:
-        groups[tuple(row["program_modules"])].append(row)
-    return groups
+        confirm(Reading(row))
+    assert (len(listed), len(rows) + len(generator.left_out)) == (899, 899)
+    assert len(set(map(chain_of, rows)) & set(listed)) >= 870
 
 
-@pytest.mark.parametrize("chain", CHAINS, ids="-".join)
-def test_answers_follow_from_the_text_despite_distractors(by_chain, chain):
-    assert len(by_chain[chain]) == ROWS_PER_CHAIN
-    for row in by_chain[chain]:
-        reader = Reader(row)
-        assert reader.text(SOLVERS[" ".join(chain)](reader)) == answer_text(row), row
-        assert reader.unread, row
+def test_open_answers_seldom_survive_a_dropped_step(readings):
+    fates = [survives for one in readings if not one.is_closed() for _, survives in one.dropped_steps()]
+    assert fates.count(False) > 3000
+    assert fates.count(True) < 0.02 * len(fates)
 
 
-def test_no_chain_is_solved_by_one_fixed_answer(by_chain):
-    for chain, group in by_chain.items():
-        ((_, count),) = collections.Counter(map(answer_text, group)).most_common(1)
-        assert count < 0.85 * len(group), chain
+@pytest.mark.parametrize(
+    "chain",
+    [
+        "boolean boolean logical_and",
+        "boolean boolean logical_or",
+        "select count select count are_items_same",
+        "select select select arg_maximum_number",
+        "select filter count",
+    ],
+)
+def test_no_fixed_answer_or_position_solves_a_chain(chain):
+    def guess(row):
+        (answer,) = stated_answer(row)
+        names = re.findall(r"(?<= )[A-Z]\w+", row["question_text"])
+        return names.index(answer) if answer in names else answer
+
+    ((_, count),) = collections.Counter(map(guess, generate(300, chains=[chain.split()]))).most_common(1)
+    assert count < 0.6 * 300
 
 
-def test_chains_are_distinct_and_short():
-    assert 36 <= len(set(CHAINS)) == len(CHAINS) <= 48
-    assert {len(chain) for chain in CHAINS} == {2, 3, 4, 5}
+def test_a_chain_is_wired_as_its_primitives_suggest():
+    two_highest = plan(("select", "maximum_number", "list_subtraction", "maximum_number", "arithmetic_sum_multiple"))
+    assert [step.inputs for step in two_highest.steps] == [(), (0,), (0, 1), (2,), (1, 3)]
+    assert plan(("select", "count", "maximum_date")) is None
 
 
-def test_schema(rows):
+def test_schema(generator, rows):
     assert json.loads(json.dumps(rows)) == rows
     for index, row in enumerate(rows):
         assert set(row) == {"id", "question_text", "context_text", "program_modules", "answers_objects"}
-        assert row["id"] == f"generated-train-{index}"
-        assert row["program_modules"] == list(CHAINS[index % len(CHAINS)])
-        assert re.fullmatch(r"[A-Z][A-Za-z0-9 ,']+\?", row["question_text"])
-        assert re.fullmatch(r"[A-Za-z0-9 ]+", row["context_text"].replace(" -> ", " "))
-        assert filled_fields(row).keys() == {"number"} or not answer_text(row).isdigit()
-    assert {tuple(filled_fields(row)) for row in rows} == {("number",), ("date",), ("spans",)}
+        assert (row["id"], chain_of(row)) == (f"generated-train-{index}", generator.chains[index % CHAINS])
+    answers = [row["answers_objects"][0] for row in rows]
+    filled = {(bool(one["number"]), any(one["date"].values()), bool(one["spans"])) for one in answers}
+    assert filled == {(True, False, False), (False, True, False), (False, False, True)}
 
 
-def test_contexts_are_short(rows, by_chain):
-    def share(group, low, high):
-        return statistics.mean(low <= len(row["context_text"]) <= high for row in group)
-
-    assert share(rows, 0, 599) == 1
-    assert share(rows, 100, 300) > 0.8
-    assert sum(share(group, 0, 159) > 0.75 for group in by_chain.values()) >= 10
+def test_inputs_do_not_repeat_within_or_across_splits_and_seeds(generator, rows):
+    every = [*rows, *generator.rows(200, split="validation"), *generator.rows(200, seed=1)]
+    assert len({(row["question_text"], row["context_text"]) for row in every}) == len(every)
 
 
-def test_inputs_do_not_repeat_within_or_across_splits_and_seeds(rows):
-    others = [*generate(500, split="validation"), *generate(500, seed=1)]
-    assert len(inputs(rows + others)) == len(rows) + len(others)
-    assert others[0]["id"] == "generated-validation-0"
-
-
-def test_a_longer_run_extends_a_shorter_one(rows):
-    assert list(generate(60)) == rows[:60]
-    assert list(itertools.islice(generate(10**15), 60)) == rows[:60]
-    assert list(generate(0)) == []
-
-
-def test_rows_are_the_same_in_another_process(rows):
-    code = "import json; from coat_jax.data.generator import generate; print(json.dumps(list(generate(200))))"
-    environment = {**os.environ, "PYTHONHASHSEED": "123", "PYTHONPATH": os.pathsep.join(sys.path)}
-    result = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, check=True)
-    assert json.loads(result.stdout) == rows[:200]
+def test_a_longer_run_extends_a_shorter_one(generator, rows):
+    assert list(generator.rows(60)) == list(itertools.islice(generator.rows(10**15), 60)) == rows[:60]
+    assert list(generator.rows(0)) == []
 
 
 def test_rows_change_only_with_the_version(rows):
     digest = hashlib.sha256(json.dumps(rows).encode()).hexdigest()[:16]
-    assert (VERSION, digest) == (1, "38d719c1d76d38a4"), "Caches would go stale: raise VERSION, then record both here."
+    assert (VERSION, digest) == (2, "077dade99da5ff57"), "Caches would go stale: raise VERSION, then record both here."
 
 
-def test_chosen_chains_are_taken_in_turn():
-    chains = [CHAINS[-1], CHAINS[0]]
-    assert [tuple(row["program_modules"]) for row in generate(5, chains=chains)] == [*chains, *chains, chains[0]]
+def test_another_process_writes_the_same_rows_without_jax_or_tensorflow(rows):
+    code = (
+        "import sys; from coat_jax.cli.main import main; "
+        f"main('data generate -n 200 --chain-count {CHAINS}'.split()); "
+        "assert not {'jax', 'tensorflow'} & sys.modules.keys()"
+    )
+    result = support.run_python("-c", code, PYTHONHASHSEED="123")
+    assert result.returncode == 0, result.stderr
+    written = [json.loads(line) for line in result.stdout.splitlines()]
+    assert written == list(generate(200, split="all", chains=map(chain_of, rows)))
+
+
+def test_parts_share_no_chain_whatever_the_settings(generator):
+    parts = {name: set(Generator(Settings(chain_count=CHAINS, part=name)).chains) for name in ("validation", "test")}
+    trained = set(Generator(Settings(chain_count=CHAINS, part="train")).chains)
+    assert sorted([*trained, *parts["validation"], *parts["test"]]) == sorted(generator.chains)
+    assert all(0.05 < len(part) / CHAINS < 0.2 for part in parts.values())
+    other = Generator(Settings(chain_count=60, max_steps=3, part="train")).chains
+    assert trained.intersection(other)
+    assert parts["test"].isdisjoint(other)
+
+
+def test_very_short_examples():
+    settings = Settings(chain_count=40, max_facts=6, max_number=9, spare=0, short_names=True)
+    for row in generate(400, settings=settings):
+        confirm(reading := Reading(row))
+        values = [value for table in reading.facts.values() for values in table.values() for value in values]
+        assert len(values) <= 6
+        assert all(value <= 9 for value in values if isinstance(value, int))
+        assert all(len(name) == 1 for table in reading.facts.values() for name in table if isinstance(name, str))
+
+
+def test_the_built_in_task_has_enough_short_rows_for_the_demo():
+    examples = list(open_source("generated").examples("validation"))
+    short = collections.Counter(one.concepts for one in examples if len(one.context) < 120)
+    assert sum(count >= 5 for count in short.values()) >= 15
+    assert max(len(one.context) for one in examples) < 400
+
+
+def test_a_task_file_names_its_chains_and_language(tmp_path):
+    (tmp_path / "chains.txt").write_text("select count\n")
+    (tmp_path / "mine.yaml").write_text(ENGLISH.replace("the number of {a}", "the size of {a}"))
+    split = "{generated: 40, chains: chains.txt, generator: {language: mine.yaml, short_names: true}}"
+    (tmp_path / "task.yaml").write_text(f"name: mine\nsplits: {{train: {split}}}\n")
+    source = open_source(tmp_path / "task.yaml")
+    examples, keys = list(source.examples("train")), [source.fingerprint("train")]
+    assert {one.concepts for one in examples} == {("select count",)}
+    assert any(re.match(r"What is the size of the \w+ in [A-Z]\?", one.input) for one in examples)
+    for name, text in (("chains.txt", "select filter\n"), ("mine.yaml", ENGLISH)):
+        (tmp_path / name).write_text(text)
+        keys.append(source.fingerprint("train"))
+    assert keys[0] != keys[1] != keys[2]
 
 
 @pytest.mark.parametrize(
-    ("count", "chains", "message"),
-    [(-1, CHAINS, "-1 rows"), (1, [], "No reasoning chains"), (1, [("select", "guess")], "guess")],
-)
-def test_mistakes_are_refused_before_the_first_row(count, chains, message):
-    with pytest.raises(CoatError, match=message):
-        generate(count, chains=chains)
-
-
-@pytest.mark.parametrize(
-    "step",
-    [Step("maximum_number", 1), Step("count", "member"), Step("count", 1, 1), Step("are_items_same", 1, "limit")],
-)
-def test_ill_typed_programs_are_refused(step):
-    with pytest.raises(TypeError, match="step 2 of broken"):
-        Program("broken", Step("select", "member", "place"), step)
-
-
-@pytest.mark.parametrize(
-    ("primitive", "arguments"),
+    ("old", "new", "message"),
     [
-        ("filter_a_where_b_is_max", (("Ann", "Bob"), (7, 7))),
-        ("filter_a_where_b_is_in_range", (("Ann", "Bob"), (3, 5), 3, 9)),
-        ("filter", ({"Ann": (True,), "Bob": (True,)}, ("Ann", "Bob"))),
-        ("arg_bool", ("Ann", True, "Bob", True)),
-        ("arithmetic_mean_single", ((1, 2),)),
+        ("  product: the product of {a} and {b}\n", "", "phrases.product is missing"),
+        ("the product of {a} and {b}", "the product of {a}", r"phrases.product must hold \{a\}, \{b\}"),
+        ("the product of {a} and {b}", "the product of {a.__class__} and {b}", "phrases.product must hold"),
+        ("the product of {a} and {b}", "the product of {a and {b}", "phrases.product"),
+        ('trait: "{a} is {one}"', 'trait: "{a} is"', r"facts.trait must hold \{one\}"),
+        ("Adam, Alan,", "Adam, Adam,", "names: 'Adam' appears twice"),
+        ("[busy, married, happy, tired, insured, careful]", "[busy]", "themes.work.trait needs at least 5"),
+        ("label: [hobby, region, color]", "label: [hobby, shoe]", "labels.shoe is missing"),
     ],
 )
-def test_ambiguous_or_idle_steps_are_refused(primitive, arguments):
-    with pytest.raises(UnfitFacts):
-        PRIMITIVES[primitive].function(*arguments)
+def test_a_faulty_language_file_is_refused_by_key(tmp_path, old, new, message):
+    assert old in ENGLISH
+    (tmp_path / "xx.yaml").write_text(ENGLISH.replace(old, new))
+    with pytest.raises(CoatError, match=f"xx.yaml: {message}"):
+        Generator(Settings(language=str(tmp_path / "xx.yaml")), [COUNT])
+
+
+def test_the_command_writes_a_file_that_can_be_trained_on(coat, tmp_path):
+    chains, out = tmp_path / "chains.txt", tmp_path / "new" / "rows.jsonl.gz"
+    chains.write_text('# mine\nSelect -> count\n\n["select", "filter"]\nselect count\ncount count\n')
+    status, _, err = coat("data", "generate", "--chains", chains, "--count", 5, "--seed", 3, "--out", out)
+    assert (status, "1 of 3 chains are left out: count count" in err) == (0, True)
+    written = [json.loads(line) for line in gzip.decompress(out.read_bytes()).splitlines()]
+    assert written == list(generate(5, seed=3, split="all", chains=[COUNT, FILTER]))
+    concepts = [one.concepts[0] for one in open_source(out).examples("train")]
+    assert concepts == ["select count", "select filter"] * 2 + ["select count"]
+    assert coat("data", "generate", "--chains", chains, "--list-chains")[1] == "select count\nselect filter\n"
+
+
+@pytest.mark.parametrize(
+    ("chains", "flags", "message"),
+    [
+        ("select count\nselect cuont\n", [], "line 2: there is no primitive 'cuont'. Did you mean 'count'?"),
+        ("select\n", [], "line 1: a chain has 2 to 6 steps, and this has 1"),
+        ("# none\n", [], "has no chains"),
+        ("count select\n", [], "No chain can be built: count select"),
+        ("select project project project\n", ["--max-facts", 4], "no room under the limits"),
+        ("select count\n", ["--split", "test"], "None of the 1 chains is in the test part"),
+        ("select count\n", ["--language", "xx"], "Choose from en, nl"),
+        ("select count\n", ["--max-steps", 9], "max_steps can't be 9"),
+    ],
+)
+def test_a_mistake_gets_one_message_and_leaves_the_old_file(coat, tmp_path, chains, flags, message):
+    assert part_of(COUNT) == "train"
+    (tmp_path / "chains.txt").write_text(chains)
+    (out := tmp_path / "rows.jsonl").write_text("old")
+    status, _, err = coat("data", "generate", "--chains", tmp_path / "chains.txt", "--out", out, *flags)
+    assert (status, message in err, len(err.splitlines()), out.read_text()) == (2, True, 1, "old"), err
+
+
+def test_an_interrupted_write_leaves_the_old_file(tmp_path):
+    def lines():
+        yield "new\n"
+        raise KeyboardInterrupt
+
+    (out := tmp_path / "rows.jsonl").write_text("old")
+    with pytest.raises(KeyboardInterrupt):
+        output.write_lines(lines(), out)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]

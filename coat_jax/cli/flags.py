@@ -11,6 +11,10 @@ from coat_jax.selection.rules import LIKELIHOODS, STRATEGIES, Rules
 
 MODEL_HELP = "a Hugging Face name or folder, a run folder (its best checkpoint) or a T5X checkpoint"
 DATA_HELP = "a JSONL, JSON, SQuAD-layout, CSV or TSV file, a task file, or a task's name"
+CONCEPT_HELP = (
+    "a field, tags:FIELD, first-word, regex:PATTERN, answer-type, python:FILE_OR_MODULE:FUNCTION or "
+    "clusters[:N[:MODEL]] (default: `concept`, or a question's first word)"
+)
 
 
 def at_least(minimum: int) -> Callable[[str], int]:
@@ -55,19 +59,21 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--encoding", help="(default: UTF-8, or what a byte-order mark says)")
 
 
-def add_selection(parser: argparse.ArgumentParser) -> None:
+def add_selection(parser: argparse.ArgumentParser, *, picking: bool = True) -> None:
+    """Without `picking`, only the flags that matter to a command that builds no training prompts."""
     group = parser.add_argument_group("selection")
     add = group.add_argument
-    add("--concept", metavar="FIELD", help="a field, or first-word (default: `concept`, or a question's first word)")
-    add("--strategy", choices=STRATEGIES, help=f"(default: {Rules.strategy})")
+    add("--concept", metavar="FIELD", help=CONCEPT_HELP)
+    if picking:
+        add("--strategy", choices=STRATEGIES, help=f"(default: {Rules.strategy})")
+        add("--shortlist", type=positive, metavar="N", help="after round 1, score only the N lowest (default: all)")
+        add("--allow-unknown", action="store_const", const=True, help="go on when over 10%% of the tokens are unknown")
     add("--k", metavar="N", help=f"demonstrations a prompt, or a range (default: {Rules.k_min}-{Rules.k_max})")
     add("--candidates", type=positive, metavar="N", help=f"candidates a sample (default: {Rules.candidates})")
-    add("--shortlist", type=positive, metavar="N", help="after round 1, score only the N lowest (default: all)")
     add("--likelihood", choices=LIKELIHOODS, help=f"(default: {Rules.likelihood})")
     add("--seed", type=at_least(0), dest="random_seed", metavar="N", help="(default: 0)")
     add("--prompt-format", choices=FORMATS, help="(default: the model's own, or paper)")
     add("--max-context-chars", type=positive, metavar="N", help="use only rows whose context is shorter")
-    add("--allow-unknown", action="store_const", const=True, help="go on when over 10%% of the tokens are unknown")
     add("--scorer-memory-mb", type=positive, metavar="N", help="the scorer's working memory on each device")
 
 

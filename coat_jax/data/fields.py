@@ -4,9 +4,10 @@ import logging
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from coat_jax.data import concepts
 from coat_jax.data.example import Example
 from coat_jax.data.records import Record, field_key
-from coat_jax.data.task_file import FIRST_WORD, TaskSpec
+from coat_jax.data.task_file import TaskSpec
 from coat_jax.errors import CoatError, did_you_mean
 
 logger = logging.getLogger(__name__)
@@ -23,7 +24,7 @@ _MISSING = object()
 
 
 def _given_names(spec: TaskSpec) -> dict[str, str]:
-    names = spec.fields.model_dump() | {"concept": None if spec.concept == FIRST_WORD else spec.concept}
+    names = spec.fields.model_dump() | {"concept": spec.concept and concepts.parse(spec.concept).field}
     return {role: field_key(name) for role, name in names.items() if name}
 
 
@@ -42,7 +43,7 @@ def _lookup(fields: Mapping[str, Any], name: str) -> Any:
 
 
 def _no_field(record: Record, role: str, names: Iterable[str], hint: str = "") -> CoatError:
-    flag = "--concept (which also takes first-word)" if role == "concept" else f"--{role}-field"
+    flag = "--concept (which also takes first-word, answer-type, ...)" if role == "concept" else f"--{role}-field"
     return CoatError(
         f"{record.where}: there is no {role} field called {' or '.join(map(repr, names))}; the row has "
         f"{', '.join(record.fields) or 'no fields'}.{hint} Rename the field, or name it with {flag} or in a task file."
@@ -50,10 +51,10 @@ def _no_field(record: Record, role: str, names: Iterable[str], hint: str = "") -
 
 
 def _choose_names(first: Record, spec: TaskSpec, required: Iterable[str]) -> dict[str, str]:
-    """The field for each role, settled on the first row. No `concept` entry means the input's first word."""
+    """The field for each role, settled on the first row. No `concept` entry means that a rule gives it."""
     names = _given_names(spec)
     for role, usual in _USUAL_NAMES.items():
-        if role in names or (role == "concept" and spec.concept == FIRST_WORD):
+        if role in names or (role == "concept" and spec.concept):
             continue
         if found := next((name for name in usual if name in first.fields and name not in names.values()), None):
             names[role] = found
@@ -65,7 +66,7 @@ def _choose_names(first: Record, spec: TaskSpec, required: Iterable[str]) -> dic
         )
     asks = names.get("input") in _QUESTIONS
     for role in required:
-        if role not in names and not (role == "concept" and (asks or spec.concept == FIRST_WORD)):
+        if role not in names and not (role == "concept" and (asks or spec.concept)):
             raise _no_field(first, role, _USUAL_NAMES[role])
     unused = [name for name in first.fields if name not in names.values()]
     if asks and "context" not in names and unused:
@@ -78,7 +79,7 @@ def _choose_names(first: Record, spec: TaskSpec, required: Iterable[str]) -> dic
 
 
 def _report_guesses(names: Mapping[str, str], spec: TaskSpec, roles: Iterable[str]) -> None:
-    taken = ({"concept": "the input's first word"} if "concept" in roles else {}) | dict(names)
+    taken = ({"concept": spec.concept or "the input's first word"} if "concept" in roles else {}) | dict(names)
     told = {"id", *_given_names(spec), *(["concept"] if spec.concept else [])}
     if taken.keys() - told:
         logger.info("Fields: %s.", ", ".join(f"{role} from {taken[role]}" for role in _USUAL_NAMES if role in taken))
@@ -118,7 +119,9 @@ def _texts(value: Any, record: Record, name: str) -> list[str]:
     return []
 
 
-def _example(record: Record, number: int, names: Mapping[str, str], spec: TaskSpec) -> Example:
+def _example(
+    record: Record, number: int, names: Mapping[str, str], spec: TaskSpec, labeller: concepts.Labeller
+) -> Example:
     values = {role: _lookup(record.fields, name) for role, name in names.items()}
     for role, value in values.items():
         if value is _MISSING and role != "id":
@@ -131,15 +134,16 @@ def _example(record: Record, number: int, names: Mapping[str, str], spec: TaskSp
     for role, content in {"input": text, **found}.items():
         if not content:
             raise CoatError(f"{record.where}: the {role} ({names[role]!r}) is empty. Fill it in or remove the row.")
-    concepts = found.get("concept") or [text.split()[0].lower()]
-    if spec.concept_is_sequence or names.get("concept") == "program_modules":
-        concepts = [" ".join(concepts)]
+    labels = labeller.label(record.where, text, found.get("target", []), found.get("concept", []))
+    in_order = spec.concept_is_sequence or names.get("concept") == "program_modules"
+    if in_order and labeller.rule.kind != concepts.TAGS:
+        labels = [" ".join(labels)]
     given_id = "" if values.get("id", _MISSING) is _MISSING else _scalar(values["id"], record, names["id"])
     return Example(
         id=given_id or str(number),
         input=f"{text} Context: {context}" if context else text,
         targets=tuple(dict.fromkeys(found.get("target", ()))),
-        concepts=tuple(dict.fromkeys(concepts)),
+        concepts=tuple(dict.fromkeys(labels)),
         context=context,
     )
 
@@ -150,6 +154,7 @@ def to_examples(
     """The rows as examples. Of the target and the concept, only those in `roles` are read and required."""
     names: dict[str, str] = {}
     first_without, without_context = "", 0
+    labeller = concepts.Labeller(spec.concept if "concept" in roles else None)
     for number, record in enumerate(records, 1):
         if number == 1:
             chosen = _choose_names(record, spec, roles)
@@ -160,9 +165,11 @@ def to_examples(
             raise CoatError(
                 f"{record.where}: this row has {min(late)!r} but the first row hasn't. Give it to all rows."
             )
-        example = _example(record, number, names, spec)
+        example = _example(record, number, names, spec, labeller)
         if "context" in names and not example.context:
             first_without, without_context = first_without or record.where, without_context + 1
         yield example
+    if "concept" in roles:
+        labeller.report()
     if without_context:
         logger.warning("%s: the context is empty, in the first of %d such rows.", first_without, without_context)

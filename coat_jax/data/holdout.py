@@ -19,7 +19,9 @@ def text_hash(text: str) -> int:
 
 
 @dataclasses.dataclass(frozen=True)
-class _View:
+class View:
+    """A source made from another."""
+
     source: Source
 
     @property
@@ -32,7 +34,7 @@ class _View:
 
 
 @dataclasses.dataclass(frozen=True)
-class PassageHoldout(_View):
+class PassageHoldout(View):
     """Makes a validation split of a tenth of the training split, whole passages at a time.
 
     It takes no seed, so runs with different seeds are validated on the same rows.
@@ -68,7 +70,7 @@ class PassageHoldout(_View):
 
 
 @dataclasses.dataclass(frozen=True)
-class ConceptHoldout(_View):
+class ConceptHoldout(View):
     """Keeps a seeded share of the concepts out of every split, so that evaluation can use them as unseen."""
 
     share: float

@@ -51,6 +51,17 @@ class TokenStore:
     def __len__(self) -> int:
         return len(self.query_lengths)
 
+    @property
+    def concept_sizes(self) -> np.ndarray:
+        """The number of examples of each concept in `concept_names`."""
+        return np.diff(self._arrays["member_offsets"])
+
+    @property
+    def alone(self) -> np.ndarray:
+        """For each example, whether it is the only one of all its concepts."""
+        sizes = self.concept_sizes[self._arrays["concept_ids"]]
+        return np.maximum.reduceat(sizes, self._arrays["concept_offsets"][:-1]) == 1
+
     def _slice(self, values: str, offsets: str, index: int) -> np.ndarray:
         start, stop = self._arrays[offsets][index : index + 2]
         return self._arrays[values][start:stop]

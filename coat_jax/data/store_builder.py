@@ -25,6 +25,7 @@ logger = logging.getLogger(__name__)
 
 WARN_UNKNOWN, REFUSE_UNKNOWN = 0.005, 0.10
 _UNKNOWN_ROWS_SHOWN = 200
+_WARN_ALONE = 0.5
 
 
 def open_store(
@@ -54,6 +55,11 @@ def open_store(
 def _report(store: TokenStore, allow_unknown: bool) -> None:
     counts = f"{len(store)} examples, {len(store.concept_names)} concepts, {store.unknown_share:.2%} unknown tokens"
     logger.info("%s: %s.", store.description, counts)
+    if (alone := int(store.alone.sum())) > _WARN_ALONE * len(store):
+        logger.warning(
+            "%s: %d of %d examples share their concept with no other. Compare broader ones with `coat data inspect`.",
+            *(store.description, alone, len(store)),
+        )
     # Targets are judged apart too: beside long inputs, labels that are all unknown would go unnoticed.
     share, part = max((store.unknown_share, "tokens"), (store.unknown_target_share, "targets' tokens"))
     if share <= WARN_UNKNOWN:

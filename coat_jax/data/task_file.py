@@ -5,13 +5,12 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import pydantic
-import yaml
 
 from coat_jax import paths
-from coat_jax.data.text_files import read_lines
+from coat_jax.data import concepts
+from coat_jax.data.generator import Settings
+from coat_jax.data.yaml_files import read_yaml
 from coat_jax.errors import CoatError
-
-FIRST_WORD = "first-word"
 
 
 def _as_list(value: Any) -> Any:
@@ -31,6 +30,8 @@ class Split(_Section):
     tfds_split: str | None = None
     generated: pydantic.PositiveInt | None = None
     seed: pydantic.NonNegativeInt = 0
+    generator: Settings = Settings()
+    chains: str | None = None
     max_context_chars: pydantic.PositiveInt | None = None
 
     @pydantic.model_validator(mode="before")
@@ -42,6 +43,8 @@ class Split(_Section):
     def _one_origin(self) -> Self:
         if sum(map(bool, (self.file, self.tfds, self.generated))) != 1:
             raise ValueError("give exactly one of file, tfds and generated")
+        if not self.generated and (stray := self.model_fields_set & {"generator", "chains"}):
+            raise ValueError(f"{min(stray)} goes with generated")
         return self
 
 
@@ -69,15 +72,12 @@ class TaskSpec(_Section):
     replace_in_context: dict[str, str] = {}
     instruction: str = ""
 
-
-class _Loader(yaml.BaseLoader):
-    """Keeps every scalar as text, so that a field called `no` or `1` is not a boolean or a number."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        mapping = super().construct_mapping(node, deep)
-        if len(mapping) < len(node.value):
-            raise yaml.MarkedYAMLError(problem="a key appears twice", problem_mark=node.start_mark)
-        return mapping
+    @pydantic.field_validator("concept")
+    @classmethod
+    def _needs_only_the_rows(cls, concept: str | None) -> str | None:
+        if concept and concepts.parse(concept).kind in concepts.COMPUTED:
+            raise ValueError(f"a task file can't run code or a model. Give {concept} with --concept, or CONCEPT in gin")
+        return concept
 
 
 def _explain(error: Any) -> str:
@@ -86,16 +86,13 @@ def _explain(error: Any) -> str:
         return f"{place}: use only letters, digits, dots and underscores"
     if error["type"] != "extra_forbidden":
         return f"{place}: {error['msg'].removeprefix('Value error, ')}"
-    known = [*TaskSpec.model_fields, *Split.model_fields, *Fields.model_fields]
+    known = [*TaskSpec.model_fields, *Split.model_fields, *Fields.model_fields, *Settings.model_fields]
     close = difflib.get_close_matches(str(error["loc"][-1]).lower(), known, n=1)
     return f"{place} isn't a setting" + (f" (did you mean {close[0]!r}?)" if close else "")
 
 
 def load_task_file(path: Path) -> TaskSpec:
-    try:
-        raw = yaml.load("".join(read_lines(path)), _Loader)
-    except yaml.YAMLError as error:
-        raise CoatError(f"{path} isn't valid YAML: {' '.join(str(error).split())}") from error
+    raw = read_yaml(path)
     if not isinstance(raw, dict):
         raise CoatError(f"{path} isn't a task file: it must hold settings such as `name:` and `splits:`.")
     if (version := raw.pop("version", "1")) != "1":

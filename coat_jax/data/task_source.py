@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from coat_jax.data import fields, generator
+from coat_jax.data import concepts, fields, generator
 from coat_jax.data.example import Example
 from coat_jax.data.records import Record, read_records
 from coat_jax.data.task_file import Split, TaskSpec
@@ -34,6 +34,8 @@ class DataOptions:
     def __post_init__(self) -> None:
         if self.max_context_chars is not None and self.max_context_chars < 1:
             raise CoatError(f"max_context_chars must be at least 1, not {self.max_context_chars}.")
+        if self.concept:
+            concepts.parse(self.concept)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,13 +95,24 @@ class TaskSource:
     def describe(self, split: str) -> str:
         return str(self.path(split) or f"{self.name} ({split})")
 
+    def _find(self, name: str) -> Path:
+        tried = [folder / Path(name).expanduser() for folder in self.folders]
+        return next((path for path in tried if path.is_file()), tried[0])
+
+    def _generator_inputs(self, origin: Split) -> tuple[generator.Settings, list[tuple[str, ...]] | None]:
+        settings = origin.generator
+        if (own_language := self._find(settings.language)).suffix:
+            settings = settings.model_copy(update={"language": str(own_language)})
+        return settings, generator.read_chains(self._find(origin.chains)) if origin.chains else None
+
     def _records(self, split: str) -> Iterator[Record]:
         origin = self._split(split)
         if path := self.path(split):
             wanted = fields.wanted_names(self.spec)
             return read_records(path, file_format=origin.format, encoding=self.spec.encoding, wanted=wanted)
         if origin.generated:
-            rows = generator.generate(origin.generated, seed=origin.seed, split=split)
+            settings, chains = self._generator_inputs(origin)
+            rows = generator.generate(origin.generated, seed=origin.seed, split=split, chains=chains, settings=settings)
             return (Record(row["id"], row) for row in rows)
         if self.read_tfds is None or origin.tfds is None:
             raise CoatError(f"The task {self.name} reads TFDS. Open it with coat_jax.sources.open_source.")
@@ -128,10 +141,11 @@ class TaskSource:
             with path.open("rb") as file:
                 origin["content"] = [hashlib.file_digest(file, "sha256").hexdigest(), path.suffixes]
         elif origin["generated"]:
-            origin["content"] = [generator.VERSION, split]
+            settings, chains = self._generator_inputs(self._split(split))
+            origin["content"] = [generator.VERSION, split, generator.load_wording(settings.language).digest, chains]
         elif origin["tfds"]:
             origin["content"] = split
-        return [self.spec.model_dump(exclude={"name", "description", "obtain", "splits"}), origin]
+        return [self.spec.model_dump(exclude={"name", "description", "obtain", "splits"}), origin, concepts.VERSION]
 
 
 def file_source(path: str | os.PathLike[str]) -> TaskSource:

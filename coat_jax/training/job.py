@@ -51,7 +51,10 @@ class Job:
 
 
 def _training_source(recipe: Recipe) -> Source:
-    source = open_source(recipe.mixture_or_task_name, recipe.data_dir, recipe.data, recipe.mixture_or_task_module)
+    # Clusters come from the starting model, never from the weights being trained, so a resumed run finds the same.
+    encoder = recipe.initial_checkpoint_path or recipe.pretrained_model
+    name, module = recipe.mixture_or_task_name, recipe.mixture_or_task_module
+    source = open_source(name, recipe.data_dir, recipe.data, module, encoder)
     # Naming the files finds a missing one before a model is downloaded.
     source.describe("train")
     if "validation" in source.splits:

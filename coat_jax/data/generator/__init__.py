@@ -1,10 +1,12 @@
 """Generated multi-step questions in TeaBReaC's schema: the built-in data, which needs no download.
 
-A program (`catalogue`) is a chain of typed `primitives`. Facts are drawn for it (`scenes`), it is executed over them
-(`programs`), and question, facts and answer are put into words (`wording`, `rows`).
+A chain (`chains`) names primitives (`forms`, `operations`). It is typed (`wiring`) and given a program (`planning`,
+`programs`), which is executed on drawn facts (`scenes`), and put into words (`wording`, `narration`, `rows`).
 """
 
-from coat_jax.data.generator.catalogue import CHAINS
-from coat_jax.data.generator.rows import VERSION, generate
+from coat_jax.data.generator.chains import part_of, read_chains, sample_chains
+from coat_jax.data.generator.rows import VERSION, Generator, generate
+from coat_jax.data.generator.settings import Settings
+from coat_jax.data.generator.wording import load_wording
 
-__all__ = ["CHAINS", "VERSION", "generate"]
+__all__ = ["VERSION", "Generator", "Settings", "generate", "load_wording", "part_of", "read_chains", "sample_chains"]

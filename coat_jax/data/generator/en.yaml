@@ -1,9 +1,9 @@
-# The English wording of generated rows. Any change here changes the rows: raise VERSION in rows.py.
+# The English wording of generated rows. For another language, copy this file and translate it.
 #
-# Names and values are single words, since only a space parts one fact from the next. Nearly all words are one piece
-# in T5's vocabulary. No name is also a place or a month.
+# Names, places and labels are single words, since only a space parts one fact from the next, and no word is two of
+# these or a month. Where a key has a list of templates, one is drawn each time.
 
-people: &people [
+names: [
   Adam, Alan, Alex, Alice, Amy, Andrew, Anna, Ben, Bob, Brian, Carl, Charles, Chris, Dan, David, Diana, Edward, Emily,
   Emma, Eric, Frank, Fred, Gary, George, Hannah, Harry, Helen, Henry, Ian, Jack, James, Jane, Jason, Jim, Joe, John,
   Julia, Karen, Kate, Kevin, Kim, Laura, Linda, Lisa, Lucy, Luke, Maria, Mark, Martin, Mary, Mike, Nancy, Nick, Oliver,
@@ -15,299 +15,152 @@ places: [
   Oxford, Paris, Perth, Portland, Rome, Seattle, Sydney, Tokyo, Toronto, Vancouver, Venice, Vienna]
 
 months: [January, February, March, April, May, June, July, August, September, October, November, December]
-truths: {true: "yes", false: "no"}
-ranks: {2: second, 3: third}
-comparisons:
-  greater: [{above: above, higher: higher}, {above: over, higher: greater}]
-  less: [{above: below, higher: lower}, {above: under, higher: less}]
+truths: [no, yes]
+ordinals: [first, second, third, fourth, fifth, sixth]
+cardinals: [one, two, three, four, five, six]
+below_above: [[below, less than], [above, more than]]
+before_after: [[before, earlier than], [after, later than]]
 
-# A theme lists relations for each role. `range` (both ends included) and `values` say what facts may state; the other
-# keys are words for the templates. Amounts, dates, labels and traits come at least in twos, as one may be a distractor.
+labels:
+  sport: [tennis, golf, soccer, hockey, rugby, cricket, baseball]
+  color: [red, blue, green, black, white, yellow, orange]
+  subject: [math, history, music, art, biology, law, physics]
+  language: [French, German, Spanish, Italian, Chinese, Russian]
+  hobby: [fishing, cooking, reading, dancing, painting, hiking]
+  region: [north, south, east, west, center]
+
+# {at}, by role.
+prepositions: {default: of, member: in, rate: for, keeper: for, host: on}
+
+# For each role, nouns as singular/plural, or adjectives. values.py shows a fact of each role. Any number may be stated
+# under any noun.
 themes:
   sport:
-    names: *people
-    member:
-      - {member: player, members: players, at: from}
-      - {member: runner, members: runners, at: from}
-    series:
-      - &score {series: score, series_many: scores, range: [2, 99]}
-      - &prize {series: prize, series_many: prizes, range: [10, 150]}
-    event:
-      - {event: game, events: games}
-      - &race {event: race, events: races}
-    amount:
-      - {amount: age, an_amount: an age, range: [16, 45]}
-      - {amount: weight, an_amount: a weight, range: [50, 99]}
-      - {amount: score, an_amount: a score, range: [2, 99]}
-    date: &life_dates [{date: birth date}, {date: start date}]
-    link: [{link: coach, links: coaches}, {link: agent, links: agents}]
-    label:
-      - {label: sport, values: [tennis, golf, soccer, hockey, rugby, cricket, baseball]}
-      - {label: team, values: &colors [red, blue, green, black, white, yellow, orange, gold]}
-    trait: [{trait: injured}, {trait: retired}, {trait: famous}, {trait: tall}]
+    member: [player/players, runner/runners, rider/riders]
+    circle: [fan/fans, guest/guests, supporter/supporters]
+    link: [coach/coaches, agent/agents, rival/rivals, trainer/trainers, sponsor/sponsors, deputy/deputies]
+    amount: [rating/ratings, handicap/handicaps, record/records, target/targets, fee/fees]
+    series: [score/scores, prize/prizes, penalty/penalties]
+    date: [debut/debuts, transfer/transfers, retirement/retirements]
+    event: [game/games, race/races]
+    label: [sport, color, language]
+    trait: [injured, strong, famous, tall, fast, young]
+    mark: [confirmed, official, disputed]
+    rate: [reward/rewards, premium/premiums]
+    keeper: [judge/judges, referee/referees]
+    host: [host/hosts, announcer/announcers]
   school:
-    names: *people
-    member:
-      - {member: student, members: students, at: from}
-      - {member: teacher, members: teachers, at: in}
-    series:
-      - *score
-      - {series: grade, series_many: grades, range: [30, 99]}
-    event:
-      - {event: exam, events: exams}
-      - {event: lesson, events: lessons}
-    amount:
-      - {amount: age, an_amount: an age, range: [18, 60]}
-      - {amount: score, an_amount: a score, range: [2, 99]}
-      - {amount: budget, an_amount: a budget, range: [10, 150]}
-    date: *life_dates
-    link: [{link: tutor, links: tutors}, {link: mentor, links: mentors}]
-    label:
-      - {label: subject, values: [math, history, music, art, biology, law, physics]}
-      - {label: language, values: [French, German, Spanish, Italian, Chinese, Russian]}
-    trait: [{trait: absent}, {trait: late}, {trait: sick}, {trait: ready}]
+    member: [student/students, teacher/teachers, researcher/researchers]
+    circle: [reader/readers, visitor/visitors, pupil/pupils]
+    link: [tutor/tutors, mentor/mentors, advisor/advisors, editor/editors, successor/successors]
+    amount: [grant/grants, budget/budgets, loan/loans, allowance/allowances]
+    series: [grade/grades, result/results, mark/marks]
+    date: [graduation/graduations, arrival/arrivals, interview/interviews]
+    event: [exam/exams, lesson/lessons, talk/talks]
+    label: [subject, language, hobby]
+    trait: [absent, late, sick, ready, curious, quiet]
+    mark: [checked, published, final]
+    rate: [credit/credits, award/awards]
+    keeper: [examiner/examiners, reviewer/reviewers]
+    host: [speaker/speakers, supervisor/supervisors]
   work:
-    names: *people
-    member:
-      - {member: worker, members: workers, at: in}
-      - {member: driver, members: drivers, at: from}
-      - {member: doctor, members: doctors, at: in}
-    series:
-      - {series: bonus, series_many: bonuses, range: [5, 120]}
-      - {series: bid, series_many: bids, range: [5, 120]}
-    event:
-      - &trip {event: trip, events: trips}
-      - {event: meeting, events: meetings}
-    amount:
-      - {amount: age, an_amount: an age, range: [20, 65]}
-      - {amount: salary, an_amount: a salary, range: [20, 150]}
-      - {amount: debt, an_amount: a debt, range: [2, 99]}
-    date: *life_dates
-    link: [{link: manager, links: managers}, {link: partner, links: partners}]
-    label:
-      - {label: hobby, values: [fishing, cooking, reading, dancing, painting, hiking]}
-      - {label: union, values: [North, South, East, West, Central]}
-    trait: [{trait: busy}, {trait: married}, {trait: happy}, {trait: tired}]
-  animals:
-    names: [
-      Angel, Bear, Blue, Captain, Charlie, Cookie, Duke, Flash, Fox, Ginger, Honey, Hunter, Jazz, King, Lady,
-      Lucky, Magic, Max, Pepper, Prince, Queen, Ruby, Shadow, Snow, Star, Storm, Sugar, Tiger]
-    member:
-      - {member: dog, members: dogs, at: from}
-      - {member: horse, members: horses, at: from}
-    series: [*score, *prize]
-    event:
-      - *race
-      - {event: show, events: shows}
-    amount:
-      - {amount: age, an_amount: an age, range: [2, 18]}
-      - &price {amount: price, an_amount: a price, range: [20, 150]}
-      - {amount: speed, an_amount: a speed, range: [10, 60]}
-    date: [{date: birth date}, {date: sale date}]
-    link: [&owner {link: owner, links: owners}, {link: trainer, links: trainers}]
-    label:
-      - {label: color, values: [black, white, brown, gray, red]}
-      - {label: medal, values: [gold, silver, bronze]}
-    trait: [{trait: hungry}, {trait: calm}, {trait: friendly}, {trait: healthy}]
-  hotels:
-    names: &things [
-      Alpha, Atlas, Aurora, Crown, Crystal, Delta, Diamond, Dragon, Eagle, Empire, Fortune, Freedom, Globe,
-      Horizon, Liberty, Mercury, Ocean, Olympic, Pacific, Pearl, Phoenix, Pioneer, Royal, Spirit, Summit]
-    member:
-      - {member: hotel, members: hotels, at: in}
-      - {member: club, members: clubs, at: in}
-    series:
-      - {series: bill, series_many: bills, range: [10, 150]}
-      - {series: rating, series_many: ratings, range: [10, 99]}
-    event:
-      - {event: inspection, events: inspections}
-      - {event: review, events: reviews}
-    amount:
-      - *price
-      - {amount: profit, an_amount: a profit, range: [2, 99]}
-      - &capacity {amount: capacity, an_amount: a capacity, range: [20, 150]}
-    date: [{date: opening date}, {date: launch date}]
-    link: [*owner, {link: chef, links: chefs}]
-    label:
-      - {label: style, values: [modern, classic, rustic, urban, casual]}
-      - {label: color, values: *colors}
-    trait: [{trait: open}, {trait: full}, {trait: quiet}, {trait: popular}]
-  ships:
-    names: *things
-    member:
-      - {member: ship, members: ships, at: from}
-      - {member: boat, members: boats, at: in}
-    series:
-      - {series: load, series_many: loads, range: [5, 120]}
-      - {series: catch, series_many: catches, range: [2, 99]}
-    event:
-      - *trip
-      - {event: repair, events: repairs}
-    amount:
-      - *capacity
-      - {amount: length, an_amount: a length, range: [10, 99]}
-      - {amount: speed, an_amount: a speed, range: [5, 45]}
-    date: [{date: launch date}, {date: return date}]
-    link: [*owner, {link: captain, links: captains}]
-    label:
-      - {label: cargo, values: [coal, oil, rice, wood, steel, fish, salt]}
-      - {label: color, values: *colors}
-    trait: [{trait: new}, {trait: empty}, {trait: damaged}, {trait: safe}]
+    member: [worker/workers, driver/drivers, doctor/doctors]
+    circle: [client/clients, supplier/suppliers, contact/contacts]
+    link: [manager/managers, assistant/assistants, lawyer/lawyers, banker/bankers, landlord/landlords]
+    amount: [salary/salaries, debt/debts, rent/rents, pension/pensions, profit/profits]
+    series: [bonus/bonuses, bid/bids, bill/bills]
+    date: [promotion/promotions, deadline/deadlines, departure/departures]
+    event: [trip/trips, meeting/meetings]
+    label: [hobby, region, color]
+    trait: [busy, married, happy, tired, insured, careful]
+    mark: [approved, recorded, audited]
+    rate: [tax/taxes, discount/discounts]
+    keeper: [clerk/clerks, auditor/auditors]
+    host: [guard/guards, cashier/cashiers]
 
-# What stands before the arrow, by role.
+# What stands before the arrow. {a} is the subject; {one} and {many} are the relation's noun.
 facts:
-  member: "{member} {at} {subject}"
-  series: "{series} of {subject}"
-  event: "{event} of {subject}"
-  amount: "{amount} of {subject}"
-  date: "{date} of {subject}"
-  link: "{link} of {subject}"
-  label: "{label} of {subject}"
-  trait: "{subject} is {trait}"
+  value: "{one} {at} {a}"
+  trait: "{a} is {one}"
+  mark: "number {a} is {one}"
 
-# By the name of the program in catalogue.py.
+lists: {comma: "{a}, {b}", and: "{a} and {b}", or: "{a} or {b}", lettered: "({a}) {b}"}
+
+# {measure}: what is known of each name in a list.
+measures:
+  project: "{one}"
+  grouped_count: number of {many}
+  grouped_sum: ["total {one}", "combined {one}"]
+  grouped_mean: ["rounded average {one}", "rounded mean {one}"]
+
+# A step's phrase holds those of its inputs and then its constants, as {a}, {b} and {c}, or all of them as {list}.
+# Each starts with words of its own and ends with an input, so that nested phrases can be read in one way only.
+phrases:
+  one: the {one} {at} {a}
+  many: the {many} {at} {a}
+  having: ["the {one} ones among {a}", "those that are {one} among {a}"]
+  one_having: ["the {one} one among {a}", "the one that is {one} among {a}"]
+  related: those that are {many} {at} {b} among {a}
+  where_highest: ["the one with the highest {measure} among {a}", "the one with the largest {measure} among {a}"]
+  where_lowest: ["the one with the lowest {measure} among {a}", "the one with the smallest {measure} among {a}"]
+  where_latest: ["the one with the latest {measure} among {a}", "the one with the most recent {measure} among {a}"]
+  where_earliest: the one with the earliest {measure} among {a}
+  where_compared: those whose {measure} is {c} {b} among {a}
+  one_where_compared: the one whose {measure} is {c} {b} among {a}
+  where_between: those whose {measure} is between {b} and {c} among {a}
+  where_equal: those whose {measure} is {b} among {a}
+  without: ["those left of {a} without {b}", "those other than {b} among {a}"]
+  union: ["the union of {list}", "the joint list of {list}"]
+  overlap: ["those common to {a} and {b}", "the overlap of {a} and {b}"]
+  both: those both among {a} and among {b}
+  count: ["the number of {a}", "the count of {a}"]
+  total: ["the total of {a}", "the sum total of {a}"]
+  mean: ["the rounded average of {a}", "the rounded mean of {a}"]
+  highest: ["the highest of {a}", "the largest of {a}"]
+  lowest: ["the lowest of {a}", "the smallest of {a}"]
+  latest: ["the latest of {a}", "the most recent of {a}"]
+  earliest: the earliest of {a}
+  kth_highest: ["the {b} highest of {a}", "the {b} largest of {a}"]
+  kth_lowest: ["the {b} lowest of {a}", "the {b} smallest of {a}"]
+  k_lowest: ["the {b} lowest of {a}", "the {b} smallest of {a}"]
+  each: the {measure} of each of {a}
+  sum: the sum of {list}
+  difference: ["the difference between {a} and {b}", "the gap between {a} and {b}"]
+  product: the product of {a} and {b}
+  ratio: ["the rounded ratio of {a} to {b}", "the rounded quotient of {a} by {b}"]
+  days: the number of days between {a} and {b}
+  who_highest: whoever has the higher of {a} and {b}
+  who_lowest: whoever has the lower of {a} and {b}
+  who_latest: whoever has the later of {a} and {b}
+  who_earliest: whoever has the earlier of {a} and {b}
+  # Clauses, which are true or false.
+  has: "{a} is {one}"
+  among: ["{b} is among {a}", "{b} is one of {a}"]
+  compared: "{a} is {c} {b}"
+  same: "{a} is the same as {b}"
+  different: ["{a} differs from {b}", "{a} is different from {b}"]
+  and: "{a} and {b}"
+  or: "{a} or {b}, or both"
+  # Choices, which are whole questions.
+  which_highest: ["Which is highest: {list}?", "Which is largest: {list}?"]
+  which_lowest: ["Which is lowest: {list}?", "Which is smallest: {list}?"]
+  which_latest: ["Which is latest: {list}?", "Which is most recent: {list}?"]
+  which_earliest: ["Which is earliest: {list}?", "Which comes first: {list}?"]
+  which_true: ["Which is true: {list}?", "Which holds: {list}?"]
+
+# By the answer's type. {a} is the last step's phrase.
 questions:
-  member_count:
-    - How many {members} are {at} {place}?
-    - What is the number of {members} {at} {place}?
-    - How many {members} {at} {place} are listed?
-  series_total:
-    - What is the total of {x}'s {series_many}?
-    - What do the {series_many} of {x} add up to?
-    - What is the sum of all the {series_many} of {x}?
-  series_mean:
-    - What is {x}'s average {series}?
-    - What is the average of the {series_many} of {x}?
-    - On average, how high are {x}'s {series_many}?
-  series_highest:
-    - What is {x}'s highest {series}?
-    - What was the largest {series} of {x}?
-    - Of all {x}'s {series_many}, which is the highest?
-  series_lowest:
-    - What is {x}'s lowest {series}?
-    - What was the smallest {series} of {x}?
-    - Of all {x}'s {series_many}, which is the lowest?
-  series_ranked:
-    - What is {x}'s {rank} highest {series}?
-    - What was the {rank} largest {series} of {x}?
-    - Of all {x}'s {series_many}, which is the {rank} highest?
-  latest_event:
-    - When was {x}'s latest {event}?
-    - On what date was the most recent {event} of {x}?
-    - When was the most recent of {x}'s {events}?
-  members_with_trait:
-    - Which {members} {at} {place} are {trait}?
-    - Of the {members} {at} {place}, which are {trait}?
-  member_links:
-    - Who are the {links} of the {members} {at} {place}?
-    - Who is the {link} of each {member} {at} {place}?
-  both_have_trait:
-    - Are {x} and {y} both {trait}?
-    - Is it true that both {x} and {y} are {trait}?
-  either_has_trait:
-    - Is at least one of {x} and {y} {trait}?
-    - Is it true that {x} or {y}, or both, are {trait}?
-  which_has_trait:
-    - Which {member} is {trait}, {x} or {y}?
-    - Of {x} and {y}, which one is {trait}?
-  amount_gap:
-    - How much higher is the {amount} of {x} than that of {y}?
-    - What is the difference in {amount} between {x} and {y}?
-    - By how much does {x}'s {amount} exceed {y}'s?
-  amount_sum:
-    - What is the combined {amount} of {x} and {y}?
-    - What is {x}'s {amount} plus {y}'s {amount}?
-    - What is the total {amount} of {x} and {y}?
-  which_is_higher:
-    - Which {member} has the higher {amount}, {x} or {y}?
-    - Whose {amount} is greater, {x}'s or {y}'s?
-  which_is_lower:
-    - Which {member} has the lower {amount}, {x} or {y}?
-    - Whose {amount} is smaller, {x}'s or {y}'s?
-  amounts_compared:
-    - Is the {amount} of {x} {higher} than that of {y}?
-    - Is {x}'s {amount} {higher} than {y}'s?
-  which_is_earlier:
-    - Which {member} has the earlier {date}, {x} or {y}?
-    - Whose {date} is earlier, {x}'s or {y}'s?
-  days_between:
-    - How many days later is the {date} of {x} than that of {y}?
-    - By how many days does {x}'s {date} follow {y}'s?
-  same_label:
-    - Do {x} and {y} have the same {label}?
-    - Is the {label} of {x} the same as that of {y}?
-  members_of_either:
-    - Which {members} are {at} either {place} or {other_place}?
-    - What are the names of all the {members} {at} {place} or {other_place}?
-  count_with_trait:
-    - How many {members} {at} {place} are {trait}?
-    - Of the {members} {at} {place}, how many are {trait}?
-  members_without_trait:
-    - Which {members} {at} {place} are not {trait}?
-    - Apart from those that are {trait}, which {members} are {at} {place}?
-  member_total:
-    - What is the total {amount} of the {members} {at} {place}?
-    - What is the combined {amount} of all the {members} {at} {place}?
-  top_member:
-    - Which {member} {at} {place} has the highest {amount}?
-    - Of the {members} {at} {place}, whose {amount} is the greatest?
-  bottom_member:
-    - Which {member} {at} {place} has the lowest {amount}?
-    - Of the {members} {at} {place}, whose {amount} is the smallest?
-  members_past_limit:
-    - Which {members} {at} {place} have {an_amount} {above} {limit}?
-    - For which {members} {at} {place} is the {amount} {higher} than {limit}?
-  members_with_label:
-    - Which {members} {at} {place} have {value} as their {label}?
-    - For which {members} {at} {place} is the {label} {value}?
-  latest_member:
-    - Which {member} {at} {place} has the latest {date}?
-    - Of the {members} {at} {place}, whose {date} is the most recent?
-  earliest_date:
-    - What is the earliest {date} of any {member} {at} {place}?
-    - Among the {members} {at} {place}, what is the earliest {date}?
-  series_spread:
-    - What is the difference between {x}'s highest and lowest {series_many}?
-    - How far apart are the largest and the smallest {series} of {x}?
-  series_lead:
-    - What is the difference between {x}'s highest and {rank} highest {series_many}?
-    - By how much does the largest {series} of {x} exceed the {rank} largest?
-  count_past_limit:
-    - How many {members} {at} {place} have {an_amount} {above} {limit}?
-    - For how many {members} {at} {place} is the {amount} {higher} than {limit}?
-  count_in_range:
-    - How many {members} {at} {place} have {an_amount} between {low} and {high}?
-    - For how many {members} {at} {place} is the {amount} between {low} and {high}?
-  count_with_label:
-    - How many {members} {at} {place} have {value} as their {label}?
-    - For how many {members} {at} {place} is the {label} {value}?
-  link_of_top_member:
-    - Who is the {link} of the {member} {at} {place} with the highest {amount}?
-    - Among the {members} {at} {place}, who is the {link} of the one with the greatest {amount}?
-  date_of_higher:
-    - Of {x} and {y}, what is the {date} of the one with the higher {amount}?
-    - What is the {date} of {x} or {y}, whichever has the greater {amount}?
-  total_with_trait:
-    - What is the total {amount} of the {trait} {members} {at} {place}?
-    - What is the combined {amount} of the {members} {at} {place} that are {trait}?
-  top_with_trait:
-    - Which {trait} {member} {at} {place} has the highest {amount}?
-    - Of the {members} {at} {place} that are {trait}, whose {amount} is the greatest?
-  count_gap:
-    - How many more {members} are {at} {place} than {at} {other_place}?
-    - By how many do the {members} {at} {place} outnumber those {at} {other_place}?
-  which_total_is_higher:
-    - Whose {series_many} add up to more, {x}'s or {y}'s?
-    - Which {member} has the higher total of {series_many}, {x} or {y}?
-  total_gap:
-    - How much higher is the total of {x}'s {series_many} than the total of {y}'s?
-    - By how much does the sum of {x}'s {series_many} exceed the sum of {y}'s?
-  highest_gap:
-    - How much higher is {x}'s highest {series} than {y}'s highest?
-    - What is the difference between the largest {series} of {x} and the largest {series} of {y}?
-  member_spread:
-    - What is the difference between the highest and lowest {amount} among the {members} {at} {place}?
-    - Among the {members} {at} {place}, how far apart are the greatest and the smallest {amount}?
-  mean_with_label:
-    - What is the average {amount} of the {members} {at} {place} whose {label} is {value}?
-    - Among the {members} {at} {place} with {value} as their {label}, what is the average {amount}?
+  name: ["Who is {a}?", "Name {a}."]
+  names: ["Who are {a}?", "List {a}."]
+  number: ["What is {a}?", "Find {a}."]
+  numbers: ["What are {a}?", "List {a}."]
+  date: ["When is {a}?", "On what date is {a}?"]
+  label: ["What is {a}?", "Name {a}."]
+  truth: &yes_or_no ["Is it true that {a}?", "Is it the case that {a}?"]
+  verdict: *yes_or_no
+
+# Optional: other ways to ask for a last step, by its phrase's key.
+whole_questions:
+  count: How many of {a} are there?
+  days: How many days lie between {a} and {b}?
+  difference: How far apart are {a} and {b}?

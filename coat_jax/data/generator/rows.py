@@ -1,98 +1,97 @@
-"""Turns programs and scenes into rows."""
+"""Streams rows in TeaBReaC's schema."""
 
-import datetime
-from collections.abc import Iterator, Sequence
+import logging
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from coat_jax.data.generator.catalogue import CHAINS, PROGRAMS
+from coat_jax.data.generator.chains import check_chain, part_of, sample_chains
 from coat_jax.data.generator.draws import Draws
-from coat_jax.data.generator.programs import Program
-from coat_jax.data.generator.scenes import Scene, draw_scene
-from coat_jax.data.generator.values import Kind, UnfitFacts, Values
-from coat_jax.data.generator.wording import Wording, load
+from coat_jax.data.generator.narration import Narrator
+from coat_jax.data.generator.planning import find_scene, fits, plan
+from coat_jax.data.generator.programs import Chain, Program
+from coat_jax.data.generator.settings import Settings
+from coat_jax.data.generator.wording import Wording, load_wording
 from coat_jax.errors import CoatError
 
-VERSION = 1
-"""Keys caches of generated rows. Raise it with any change to the rows, be it in code or in wording."""
+logger = logging.getLogger(__name__)
 
-_MAX_ATTEMPTS = 10_000
+VERSION = 2
+"""Part of the cache's key. Raise it with any change to the rows."""
+
+_CHAINS_NAMED = 3
 
 
-def generate(
-    count: int, *, seed: int = 0, split: str = "train", chains: Sequence[tuple[str, ...]] = CHAINS
-) -> Iterator[dict[str, Any]]:
-    """Streams `count` generated rows, taking the chains in turn.
+class Generator:
+    """Rows over the given chains, or over sampled ones. `left_out` says why any given chain isn't among `chains`.
 
-    Row i depends on `seed`, `split`, i and `chains` alone, so a longer run extends a shorter one.
-
-    >>> row = next(generate(1, chains=[("select", "count")]))
+    >>> row = next(Generator(chains=[("select", "count")]).rows(1))
     >>> row["id"], row["program_modules"]
     ('generated-train-0', ['select', 'count'])
     """
-    if count < 0:
-        raise CoatError(f"Cannot generate {count} rows. Ask for 0 or more.")
-    if not chains:
-        raise CoatError("No reasoning chains were given. Choose at least one from coat_jax.data.generator.CHAINS.")
-    for chain in chains:
-        if tuple(chain) not in PROGRAMS:
-            raise CoatError(f"The generator has no chain {chain!r}. Choose from coat_jax.data.generator.CHAINS.")
-    programs = [PROGRAMS[tuple(chain)] for chain in chains]
-    wording = load("en")
-    return (
-        _row(f"generated-{split}-{i}", programs[i % len(programs)], wording, Draws(f"{seed}/{split}/{i}"))
-        for i in range(count)
-    )
+
+    def __init__(self, settings: Settings | None = None, chains: Iterable[Sequence[str]] | None = None) -> None:
+        self.settings = settings = settings or Settings()
+        self.wording: Wording = load_wording(settings.language)
+        self.left_out: dict[Chain, str] = {}
+        self._programs: list[Program] = []
+        given = sample_chains(settings) if chains is None else chains
+        distinct = dict.fromkeys(check_chain(chain, f"Chain {i}") for i, chain in enumerate(given, 1))
+        for chain in (chain for chain in distinct if settings.part in ("all", part_of(chain))):
+            if len(chain) > settings.max_steps:
+                self.left_out[chain] = f"over {settings.max_steps} steps"
+            elif (program := plan(chain)) is None:
+                self.left_out[chain] = "no program gives every step work to do"
+            elif not fits(program, settings):
+                self.left_out[chain] = "no room under the limits on facts and numbers"
+            else:
+                self._programs.append(program)
+        self._report(len(distinct))
+
+    @property
+    def chains(self) -> list[Chain]:
+        return [program.chain for program in self._programs]
+
+    def _report(self, given: int) -> None:
+        named = [f"{' '.join(chain)} ({why})" for chain, why in self.left_out.items()]
+        listed = "; ".join(named[:_CHAINS_NAMED] + ["and more"] * (len(named) > _CHAINS_NAMED))
+        if self._programs and named:
+            logger.warning("%d of %d chains are left out: %s.", len(named), len(named) + len(self._programs), listed)
+        elif named:
+            raise CoatError(f"No chain can be built: {listed}.")
+        elif not given:
+            raise CoatError("There are no chains. Give some, or raise the limits on steps, facts and numbers.")
+        elif not self._programs:
+            raise CoatError(f"None of the {given} chains is in the {self.settings.part} part. Use more chains.")
+
+    def rows(self, count: int, *, seed: int = 0, split: str = "train") -> Iterator[dict[str, Any]]:
+        """Streams `count` rows, taking the chains in turn. Splits of different names get different rows.
+
+        Row i doesn't depend on `count`, so a longer run extends a shorter one.
+        """
+        if count < 0:
+            raise CoatError(f"Cannot generate {count} rows. Ask for 0 or more.")
+        return (self._row(i, seed, split) for i in range(count))
+
+    def _row(self, index: int, seed: int, split: str) -> dict[str, Any]:
+        program, draws = self._programs[index % len(self._programs)], Draws(f"{seed}/{split}/{index}")
+        scene = find_scene(program, self.settings, draws)
+        narrator = Narrator(program, scene, self.wording, draws, short_names=self.settings.short_names)
+        return {
+            "id": f"generated-{split}-{index}",
+            "question_text": narrator.question(),
+            "context_text": narrator.context(),
+            "program_modules": list(program.chain),
+            "answers_objects": [narrator.answer()],
+        }
 
 
-def _row(row_id: str, program: Program, wording: Wording, draws: Draws) -> dict[str, Any]:
-    scene, answer = _solved_scene(program, wording, draws)
-    return {
-        "id": row_id,
-        "question_text": _question(program, scene, wording, draws),
-        "context_text": _context(scene, wording),
-        "program_modules": list(program.chain),
-        "answers_objects": [_answer_object(answer, program.answer_kind, scene, wording)],
-    }
-
-
-def _solved_scene(program: Program, wording: Wording, draws: Draws) -> tuple[Scene, Values]:
-    for _ in range(_MAX_ATTEMPTS):
-        scene = draw_scene(program, wording, draws)
-        try:
-            return scene, program.execute(scene.bindings())
-        except UnfitFacts:
-            continue
-    raise RuntimeError(f"None of {_MAX_ATTEMPTS} scenes suits the program {program.name}.")
-
-
-def _question(program: Program, scene: Scene, wording: Wording, draws: Draws) -> str:
-    words = {slot: wording.say(value) for slot, value in scene.constants.items()}
-    for relation in scene.relations.values():
-        words.update(relation.words)
-    if "rank" in words:
-        words["rank"] = wording.ranks[int(words["rank"])]
-    if "comparison" in words:
-        words.update(draws.choice(wording.comparisons[words["comparison"]]))
-    return draws.choice(wording.questions[program.name]).format_map(words)
-
-
-def _context(scene: Scene, wording: Wording) -> str:
-    """As in TeaBReaC, a fact is `description -> value`, and only a space parts it from the next."""
-    return " ".join(
-        f"{wording.facts[relation.role].format(subject=subject, **relation.words)} -> {wording.say(value)}"
-        for relation, subject, value in scene.facts
-    )
-
-
-def _answer_object(answer: Values, kind: Kind, scene: Scene, wording: Wording) -> dict[str, Any]:
-    empty = {"number": "", "date": {"day": "", "month": "", "year": ""}, "spans": []}
-    match answer:
-        case (datetime.date() as date,):
-            return {**empty, "date": wording.date_fields(date)}
-        case (number,) if kind is Kind.NUMBER:
-            return {**empty, "number": wording.say(number)}
-        case (single,):
-            return {**empty, "spans": [wording.say(single)]}
-        case _:
-            mentions = [atom for fact in scene.facts for atom in (fact.subject, fact.value)]
-            return {**empty, "spans": [wording.say(atom) for atom in sorted(answer, key=mentions.index)]}
+def generate(
+    count: int,
+    *,
+    seed: int = 0,
+    split: str = "train",
+    chains: Iterable[Sequence[str]] | None = None,
+    settings: Settings | None = None,
+) -> Iterator[dict[str, Any]]:
+    """`Generator(settings, chains).rows(count, ...)`."""
+    return Generator(settings, chains).rows(count, seed=seed, split=split)

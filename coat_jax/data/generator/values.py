@@ -1,50 +1,65 @@
-"""The values that facts state and programs pass along, and their types."""
+"""The types of what steps pass along, and the kinds of fact.
 
-import datetime
+Until a row is put into words, every atom is an integer: a name is a position among the scene's names, a date is a day
+number. A list is a Python list, without repeats if it holds names.
+"""
+
 import enum
-from collections.abc import Mapping
 from typing import NamedTuple
 
-Atom = str | int | bool | datetime.date
-Values = tuple[Atom, ...]
-Table = Mapping[str, Values]
-"""One relation: what the facts state about each subject, in context order."""
 
-
-class Kind(enum.Enum):
-    """What an atom is. `ANY` is the type variable of a signature: the same kind wherever it stands."""
+class Type(enum.IntEnum):
+    """Integers, because a plain enum is several times slower to hash."""
 
     NAME = enum.auto()
+    NAMES = enum.auto()
     NUMBER = enum.auto()
+    NUMBERS = enum.auto()
+    GROUPS = enum.auto()  # A list of numbers for each of some names.
     DATE = enum.auto()
+    DATES = enum.auto()
+    LABEL = enum.auto()
+    LABELS = enum.auto()
     TRUTH = enum.auto()
-    COMPARISON = enum.auto()
-    ANY = enum.auto()
+    # Only a last step gives these two.
+    VERDICT = enum.auto()  # Yes or no, about other truths.
+    OPTION = enum.auto()  # The position of one of the step's inputs.
+    # Only constants have these.
+    PLACE = enum.auto()
+    ORDINAL = enum.auto()
+    CARDINAL = enum.auto()
+    ABOVE = enum.auto()  # True for "above", false for "below".
+    AFTER = enum.auto()
 
 
-class Shape(enum.Enum):
-    ONE = enum.auto()
-    MANY = enum.auto()
-    TABLE = enum.auto()
+LISTS = frozenset({Type.NAMES, Type.NUMBERS, Type.GROUPS, Type.DATES, Type.LABELS})
 
 
-class Type(NamedTuple):
-    shape: Shape
-    kind: Kind
+class Role(NamedTuple):
+    """A kind of fact. A program uses at most `most` relations of it, so a theme must offer that many."""
 
-    def __str__(self) -> str:
-        return f"{self.shape.name} {self.kind.name}".lower()
+    subject: Type
+    value: Type
+    several: bool
+    most: int
+
+
+ROLES = {
+    "member": Role(Type.PLACE, Type.NAME, True, 1),  # player from Boston -> Adam
+    "circle": Role(Type.NAME, Type.NAME, True, 3),  # guest of Adam -> Eric
+    "link": Role(Type.NAME, Type.NAME, False, 5),  # mentor of Adam -> Eric; no two names share one
+    "amount": Role(Type.NAME, Type.NUMBER, False, 4),  # rating of Adam -> 41
+    "series": Role(Type.NAME, Type.NUMBER, True, 2),  # score of Adam -> 17
+    "date": Role(Type.NAME, Type.DATE, False, 2),  # debut of Adam -> 3 May 1999
+    "event": Role(Type.NAME, Type.DATE, True, 2),  # game of Adam -> 3 May 1999
+    "label": Role(Type.NAME, Type.LABEL, False, 2),  # sport of Adam -> golf
+    "trait": Role(Type.NAME, Type.TRUTH, False, 5),  # Adam is tall -> yes
+    "mark": Role(Type.NUMBER, Type.TRUTH, False, 2),  # number 17 is confirmed -> yes
+    "rate": Role(Type.NUMBER, Type.NUMBER, False, 2),  # reward for 17 -> 60
+    "keeper": Role(Type.NUMBER, Type.NAME, False, 2),  # judge for 17 -> Eric
+    "host": Role(Type.DATE, Type.NAME, False, 2),  # host on 3 May 1999 -> Eric
+}
 
 
 class UnfitFacts(Exception):
     """The facts leave the answer empty or open to two readings, or leave a step nothing to do. Others are drawn."""
-
-
-def require(condition: bool, reason: str) -> None:
-    if not condition:
-        raise UnfitFacts(reason)
-
-
-def only(values: Values) -> Atom:
-    require(len(values) == 1, "not exactly one value")
-    return values[0]

@@ -1,0 +1,155 @@
+"""What a `concept` setting can say, and the rules that read a concept off a single row."""
+
+import dataclasses
+import functools
+import logging
+from collections.abc import Sequence
+
+import regex
+
+from coat_jax.data.answer_types import answer_type
+from coat_jax.errors import CoatError
+
+logger = logging.getLogger(__name__)
+
+VERSION = 1
+"""Part of the cache's key. Raise it when a rule comes to group the same rows differently."""
+
+FIELD, TAGS, FIRST_WORD, REGEX, ANSWER_TYPE = "field", "tags", "first-word", "regex", "answer-type"
+PYTHON, CLUSTERS = COMPUTED = ("python", "clusters")
+NO_MATCH = "(no match)"
+
+UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]"
+"""A character of a script that puts no spaces between words."""
+
+_EXAMPLES = {FIELD: "topic", TAGS: "topics", REGEX: r"^\w+ \w+", PYTHON: "my_concepts.py:concept_of"}
+_UNSPACED = regex.compile(UNSPACED)
+# Chinese, Japanese and Thai. Where one word starts another, the longer comes first.
+_QUESTION_WORDS = regex.compile(
+    "什么时候|什麼時候|为什么|為什麼|为何|為何|什么|什麼|多少|多久|多[长長大远遠高]|哪一?年|哪[里裡儿]|哪|谁|誰|何时|何時|"
+    "如何|怎[么麼样樣]|是否|[吗嗎]|[几幾](?![乎何])|いつ|どこ|なぜ|いく[つら]|どの|どれ|どう|(?<![任几幾])何|"
+    "อะไร|ใคร|ที่ไหน|เมื่อ(?:ไร|ไหร่|ใด)|ทำไม|อย่างไร|เท่า(?:ไร|ไหร่|ใด)|กี่|ไหน|ใด"
+)
+_MATCH_SECONDS = 5
+
+
+@dataclasses.dataclass(frozen=True)
+class Rule:
+    """A parsed `concept` setting. `count` and `model` belong to clusters."""
+
+    kind: str
+    argument: str = ""
+    count: int | None = None
+    model: str = ""
+
+    @property
+    def field(self) -> str | None:
+        return self.argument if self.kind in (FIELD, TAGS) else None
+
+
+@functools.cache
+def parse(setting: str) -> Rule:
+    """Anything that isn't a rule is a field's name.
+
+    >>> parse("topic").field, parse("clusters:12").count, parse("field:clusters").field
+    ('topic', 12, 'clusters')
+    """
+    kind, colon, argument = setting.partition(":")
+    if setting in (FIRST_WORD, ANSWER_TYPE):
+        return Rule(setting)
+    if kind == CLUSTERS:
+        count, _, model = argument.partition(":")
+        if count and not (count.isdecimal() and int(count) >= 2):
+            raise CoatError(f"The number of clusters must be 2 or more, as in clusters:20, not {count!r}.")
+        return Rule(kind, count=int(count) if count else None, model=model)
+    if not (colon and kind in _EXAMPLES):
+        return Rule(FIELD, setting)
+    if not argument:
+        raise CoatError(f"The concept {setting} is incomplete. An example is {kind}:{_EXAMPLES[kind]}")
+    if kind == REGEX:
+        _compiled(argument)
+    return Rule(kind, argument)
+
+
+@functools.cache
+def _compiled(pattern: str) -> "regex.Pattern[str]":
+    try:
+        return regex.compile(pattern, regex.IGNORECASE)
+    except regex.error as error:
+        raise CoatError(f"The concept's pattern {pattern} isn't a regular expression: {error}.") from error
+
+
+def is_unspaced(text: str) -> bool:
+    """Whether the text is in a script without spaces, and doesn't just quote a word of one."""
+    if text.isascii() or not (count := len(_UNSPACED.findall(text))):
+        return False
+    return count > 2 * len(text.split()) or text.endswith(("？", "。")) or bool(_UNSPACED.match(text))
+
+
+def first_word(text: str) -> str:
+    """Without spaces, the first "word" would be the whole text. Its question word or first character stands in.
+
+    >>> first_word("Who won?"), first_word("黑豹队的防守丢了多少分")
+    ('who', '多少')
+    """
+    if not is_unspaced(text):
+        return text.split()[0].lower()
+    return str((_QUESTION_WORDS.search(text) or _UNSPACED.findall(text))[0])
+
+
+class Labeller:
+    """Gives the concepts of a file's rows, and afterwards reports the rows that its rule didn't suit."""
+
+    def __init__(self, setting: str | None) -> None:
+        """Without a setting, a row's concept field counts, or else its first word."""
+        self.rule = parse(setting) if setting else Rule(FIELD)
+        if self.rule.kind in COMPUTED:
+            raise CoatError(f"The concept {setting} needs a source from coat_jax.sources.open_source.")
+        self._rows = self._unsuited = 0
+        self._first_unsuited = ""
+
+    def label(self, where: str, text: str, targets: Sequence[str], stated: Sequence[str]) -> list[str]:
+        """`text` is the input without its context, and `stated` is what the concept's field holds."""
+        self._rows += 1
+        if self.rule.kind == TAGS:
+            tags = [tag for cell in stated for part in regex.split(r"[,;|]", cell) if (tag := part.strip(" \t\n[]'\""))]
+            if not tags:
+                raise CoatError(f"{where}: {self.rule.field!r} holds no tag. Fill it in or remove the row.")
+            return tags
+        if self.rule.kind == ANSWER_TYPE:
+            return [answer_type(target) for target in targets[:1]]
+        if self.rule.kind == REGEX:
+            return [self._match(where, text)]
+        if not stated and is_unspaced(text):
+            self._note(where)
+        return list(stated) or [first_word(text)]
+
+    def _note(self, where: str) -> None:
+        self._first_unsuited, self._unsuited = self._first_unsuited or where, self._unsuited + 1
+
+    def _match(self, where: str, text: str) -> str:
+        try:
+            match = _compiled(self.rule.argument).search(text, timeout=_MATCH_SECONDS)
+        except TimeoutError as error:
+            raise CoatError(f"{where}: the concept's pattern takes too long to match. Simplify it.") from error
+        if match and (found := " ".join(filter(None, match.groups() or [match[0]])).strip()):
+            return found.lower()
+        self._note(where)
+        return NO_MATCH
+
+    def report(self) -> None:
+        if not self._unsuited:
+            return
+        rows = f"{self._unsuited} of {self._rows} rows"
+        if self.rule.kind != REGEX:
+            logger.warning(
+                "%s: this input has no spaces between words (%s), so its question word or else its first character "
+                "stands in for its first word. Other concepts are regex:PATTERN, answer-type and clusters.",
+                *(self._first_unsuited, rows),
+            )
+        elif self._unsuited == self._rows:
+            raise CoatError(f"{self._first_unsuited}: the pattern {self.rule.argument} matches no input of the file.")
+        else:
+            logger.warning(
+                "%s: no match for the pattern. %s form the concept %s.", self._first_unsuited, rows, NO_MATCH
+            )

@@ -1,0 +1,26 @@
+"""Reads YAML as plain data."""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from coat_jax.data.text_files import read_lines
+from coat_jax.errors import CoatError
+
+
+class _Loader(yaml.BaseLoader):
+    """Keeps every scalar as text, so that a field called `no` or `1` is not a boolean or a number."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        mapping = super().construct_mapping(node, deep)
+        if len(mapping) < len(node.value):
+            raise yaml.MarkedYAMLError(problem="a key appears twice", problem_mark=node.start_mark)
+        return mapping
+
+
+def read_yaml(path: Path) -> Any:
+    try:
+        return yaml.load("".join(read_lines(path)), _Loader)
+    except yaml.YAMLError as error:
+        raise CoatError(f"{path} isn't valid YAML: {' '.join(str(error).split())}") from error
