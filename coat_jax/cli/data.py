@@ -2,12 +2,13 @@
 
 import argparse
 
-from coat_jax.cli import data_fetch, data_generate, data_list
+from coat_jax.cli import data_fetch, data_generate, data_inspect, data_list
 from coat_jax.cli.commands import add_commands
 
 _COMMANDS = {
     "list": data_list,
     "fetch": data_fetch,
+    "inspect": data_inspect,
     "generate": data_generate,
 }
 

@@ -1,0 +1,66 @@
+"""Judge a concept before training: its groups, what is left out, lengths, duplicates, and its use to a model."""
+
+import argparse
+
+from coat_jax.cli import flags
+from coat_jax.data.prompt import FORMATS
+from coat_jax.errors import CoatError
+from coat_jax.paths import local_output
+from coat_jax.selection.rules import Rules
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("data", metavar="FILE", help=flags.DATA_HELP)
+    add("--model", help=f"measure what the concept's demonstrations gain it: {flags.MODEL_HELP}")
+    add("--out", metavar="DIR", help="write inspection.json and the plots, inspection.png")
+    add("--split", default="train", help="of a task (default: train)")
+    add("--limit", type=flags.positive, metavar="N", help="prompts to draw and to score (default: 200)")
+    add("--prompts", type=flags.at_least(0), default=1, metavar="N", help="prompts to show (default: 1)")
+    flags.add_running(parser)
+    flags.add_reading(parser)
+    flags.add_selection(parser, picking=False)
+
+
+def run(args: argparse.Namespace) -> None:
+    folder = local_output(args.out, [args.data]) if args.out else None
+    if folder and any(path.is_file() for path in (folder, *folder.parents)):
+        raise CoatError(f"{folder} can't be a folder, as a file is in the way. Name another with --out.")
+    rules = Rules(**flags.given_fields(args, Rules), **flags.k_range(args))
+    from coat_jax.cli.display import Progress, console
+    from coat_jax.data.task_source import DataOptions
+    from coat_jax.inspection.survey import Survey
+    from coat_jax.inspection.text import describe
+    from coat_jax.sources import open_source
+
+    source = open_source(
+        args.data, args.data_dir, DataOptions(**flags.given_fields(args, DataOptions)), model=args.model
+    )
+    source.describe(args.split)
+    files = None
+    if args.model or args.tokenizer:
+        from coat_jax.models.loading import open_model
+
+        files = open_model(args.model or args.tokenizer, args.tokenizer)
+    survey = Survey(
+        source,
+        files.tokenizer if files else None,
+        rules,
+        seed=args.random_seed or 0,
+        prompt_format=FORMATS.get(args.prompt_format) or (files.prompt_format if files else None),
+        **flags.given(args, ["split", "limit"]),
+    )
+    findings = survey.findings(args.prompts)
+    if args.model and files and survey.arms:
+        from coat_jax.inspection.gain import measure_gain
+
+        with Progress("Scoring") as bar:
+            bar.start(findings["samples"])
+            running = flags.given(args, ["dtype", "scorer_memory_mb"])
+            findings["gain"] = measure_gain(survey, files.load(), on_progress=bar.update, **running).findings()
+    print(describe(findings))
+    if folder:
+        from coat_jax.inspection.files import save
+
+        save(survey, findings, folder)
+        console.print(f"Wrote inspection.json and inspection.png to {folder}.")

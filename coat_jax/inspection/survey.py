@@ -1,0 +1,148 @@
+"""What can be said of a split and its concepts without running a model."""
+
+import collections
+import dataclasses
+import functools
+import logging
+from typing import Any
+
+import numpy as np
+
+from coat_jax.data.example import Source
+from coat_jax.data.holdout import text_hash
+from coat_jax.data.prompt import PromptFormat
+from coat_jax.data.store_builder import open_store
+from coat_jax.errors import CoatError
+from coat_jax.inspection.words import WordCounter
+from coat_jax.selection.episodes import Episodes, Verdict
+from coat_jax.selection.picking import Picks, pick_in_order, to_record
+from coat_jax.selection.rules import Rules
+from coat_jax.tokenizer import Tokenizer
+
+logger = logging.getLogger(__name__)
+
+DEFAULT_SAMPLES = 200
+_IDS_NAMED = 3
+
+
+@dataclasses.dataclass(frozen=True)
+class Arm:
+    """The drawn samples' prompts under one strategy."""
+
+    episodes: Episodes
+    picks: list[Picks]
+
+    def share_with_own_target(self) -> float:
+        """The share of prompts in which a demonstration has the sample's own target."""
+
+        def target(index: int) -> str:
+            return self.episodes.samples.example(index).targets[0].casefold()
+
+        return float(np.mean([target(one.episode.sample) in map(target, one.demonstrations) for one in self.picks]))
+
+
+def _spread(values_N: np.ndarray) -> dict[str, int]:
+    quantiles = np.quantile(values_N, [0, 0.5, 0.95, 1], method="inverted_cdf")
+    return dict(zip(("min", "median", "p95", "max"), map(int, quantiles), strict=True))
+
+
+class Survey:
+    """`arms` has the same samples' prompts with demonstrations of their concept (`shared`) and with `random` ones.
+
+    Where no sample is usable, `arms` is empty and `unusable` says why.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        tokenizer: Tokenizer | None = None,
+        rules: Rules | None = None,
+        *,
+        split: str = "train",
+        seed: int = 0,
+        limit: int = DEFAULT_SAMPLES,
+        prompt_format: PromptFormat | None = None,
+    ) -> None:
+        if limit < 1 or seed < 0:
+            raise CoatError(f"The limit must be 1 or more and the seed 0 or more, not {limit} and {seed}.")
+        self._source, self._split, self.rules = source, split, rules or Rules()
+        self.tokenizer, self.unit = tokenizer or WordCounter(), "tokens" if tokenizer else "words"
+        prompt_format = prompt_format or PromptFormat()
+        self.store = open_store(source, split, self.tokenizer, prompt_format, allow_unknown=True)
+        self.arms: dict[str, Arm] = {}
+        self.unusable = ""
+        try:
+            shared, mixed = (
+                Episodes(self.store, dataclasses.replace(self.rules, strategy=name), seed)
+                for name in ("info", "random")
+            )
+        except CoatError as error:
+            self.unusable = str(error)
+            return
+        for name, episodes in (("shared", shared), ("random", mixed)):
+            batch = episodes.at_step(0, min(limit, len(episodes.usable)))
+            self.arms[name] = Arm(episodes, [pick_in_order(episodes, episode) for episode in batch])
+
+    @functools.cached_property
+    def prompt_lengths(self) -> np.ndarray:
+        """Of the drawn prompts with demonstrations of their concept."""
+        arm = self.arms["shared"]
+        return np.array([len(arm.episodes.prompt_ids(one.episode.sample, one.demonstrations)) for one in arm.picks])
+
+    def findings(self, prompts: int = 2) -> dict[str, Any]:
+        """JSON data, with that many example prompts. `docs/concepts.md` lists the fields."""
+        store = self.store
+        sizes_C = store.concept_sizes
+        lengths = {"input": store.query_lengths, "target": store.demonstration_lengths - store.query_lengths}
+        findings: dict[str, Any] = {
+            "data": store.description,
+            "examples": len(store),
+            "rules": {key: value for key, value in vars(self.rules).items() if key not in ("strategy", "shortlist")},
+            "concepts": {store.concept_names[c]: int(sizes_C[c]) for c in np.argsort(-sizes_C, kind="stable")},
+            "alone": int(store.alone.sum()),
+            "unit": self.unit,
+            "lengths": {part: _spread(values) for part, values in lengths.items()},
+            "duplicates": self._duplicates(),
+        }
+        if not self.arms:
+            return findings | {"usable": 0, "unusable": self.unusable}
+        shared = self.arms["shared"]
+        findings["lengths"]["prompt"] = _spread(self.prompt_lengths)
+        return findings | {
+            "usable": len(shared.episodes.usable),
+            "left_out": self._left_out(shared.episodes),
+            "samples": len(shared.picks),
+            "cut_short": float(np.mean([len(one.demonstrations) < one.episode.k for one in shared.picks])),
+            "own_target_shown": {name: arm.share_with_own_target() for name, arm in self.arms.items()},
+            "prompts": [to_record(shared.episodes, one) for one in shared.picks[:prompts]],
+        }
+
+    def _ids(self, indices: Any) -> list[str]:
+        return [self.store.example(index).id for index in indices[:_IDS_NAMED]]
+
+    def _left_out(self, episodes: Episodes) -> dict[str, Any]:
+        found = {verdict.name.lower(): np.flatnonzero(episodes.verdicts == verdict) for verdict in Verdict if verdict}
+        return {reason: {"count": len(indices), "ids": self._ids(indices)} for reason, indices in found.items()}
+
+    def _duplicates(self) -> dict[str, Any]:
+        store, hashes_N = self.store, self.store.input_hashes
+        _, group_N, sizes_G = np.unique(hashes_N, return_inverse=True, return_counts=True)
+        groups = collections.defaultdict(list)
+        for index in np.flatnonzero(sizes_G[group_N] > 1).tolist():
+            groups[group_N[index]].append(index)
+        conflicts = [group for group in groups.values() if len({store.example(i).targets[0] for i in group}) > 1]
+        return {
+            "repeated_inputs": len(store) - len(sizes_G),
+            "conflicting_inputs": len(conflicts),
+            "ids": self._ids(next(iter(conflicts or groups.values()), [])),
+            "also_in": {split: self._shared_with(split) for split in self._source.splits if split != self._split},
+        }
+
+    def _shared_with(self, split: str) -> int | None:
+        """How many examples of another split have an input of this one. None if it can't be read."""
+        try:
+            hashes = np.fromiter((text_hash(one.input) for one in self._source.examples(split)), np.uint64)
+        except CoatError as error:
+            logger.warning("The %s split isn't compared: %s", split, error)
+            return None
+        return int(np.isin(hashes, self.store.input_hashes).sum())
