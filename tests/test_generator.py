@@ -199,6 +199,13 @@ def test_the_built_in_task_has_enough_short_rows_for_the_demo():
     assert max(len(one.context) for one in examples) < 400
 
 
+def test_the_built_in_task_tests_on_unseen_chains():
+    source = open_source("generated")
+    trained = {one.concepts for one in itertools.islice(source.examples("train"), 200)}
+    assert {one.concepts for one in source.examples("validation")} == trained
+    assert len({one.concepts for one in source.examples("test")} - trained) == 14
+
+
 def test_a_task_file_names_its_chains_and_language(tmp_path):
     (tmp_path / "chains.txt").write_text("select count\n")
     (tmp_path / "mine.yaml").write_text(ENGLISH.replace("the number of {a}", "the size of {a}"))
