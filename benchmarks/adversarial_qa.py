@@ -1,33 +1,20 @@
 """AdversarialQA's episodes for the benchmarks, read without the libraries that task files need."""
 
-import dataclasses
 import json
 import sys
+import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 
 from coat_jax.data.example import Example
-from coat_jax.data.store_builder import open_store
+from coat_jax.data.store import TokenStore
+from coat_jax.data.store_builder import write_store
 from coat_jax.models.loading import Model
 from coat_jax.paths import data_dir
 from coat_jax.selection.episodes import Episodes
 from coat_jax.selection.rules import Rules
 
-
-@dataclasses.dataclass(frozen=True)
-class _Rows:
-    rows: list[Example]
-    name: str = "adversarial_qa"
-    instruction: str = ""
-    splits: tuple[str, ...] = ("train",)
-
-    def describe(self, split: str) -> str:
-        return self.name
-
-    def examples(self, split: str) -> Iterator[Example]:
-        return iter(self.rows)
-
-    def fingerprint(self, split: str) -> str:
-        return repr(self.rows)
+_SCRATCH = tempfile.TemporaryDirectory()
 
 
 def _questions(folder: str | None) -> Iterator[tuple[str, str, str, str, int]]:
@@ -60,4 +47,6 @@ def open_episodes(model: Model, folder: str | None, context_chars: int | None = 
             context = context[context.rfind(" ", 0, max(start - margin, 0)) + 1 : end if end > 0 else None]
         text = f"{question.strip()} Context: {context.strip()}"
         rows.append(Example(row_id, text, (answer.strip(),), (question.split()[0].lower(),), context.strip()))
-    return Episodes(open_store(_Rows(rows), "train", model.tokenizer, model.prompt_format), Rules(), seed)
+    store = Path(tempfile.mkdtemp(dir=_SCRATCH.name))
+    write_store(store, rows, model.tokenizer, model.prompt_format, "", "AdversarialQA")
+    return Episodes(TokenStore(store, "AdversarialQA"), Rules(), seed)

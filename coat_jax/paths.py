@@ -1,10 +1,8 @@
 """Where the project's own files, the user's datasets and the cache are."""
 
-import functools
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 from coat_jax.errors import CoatError
 
@@ -24,14 +22,6 @@ def recipes_dir() -> Path:
 def task_files_dir() -> Path:
     """The built-in task files: `tasks/` in a checkout, `coat_jax/task_files/` in a wheel."""
     return _shipped("task_files", "tasks", "*.yaml")
-
-
-@functools.cache
-def shipped_table(name: str) -> dict[str, Any]:
-    """A YAML file among the built-in task files, with every scalar as text."""
-    import yaml  # `coat --help` imports this module.
-
-    return dict(yaml.load((task_files_dir() / name).read_text(encoding="utf-8"), yaml.BaseLoader))
 
 
 def data_dir(given: str | os.PathLike[str] | None = None) -> Path:

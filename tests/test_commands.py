@@ -162,9 +162,12 @@ def test_layers_import_only_what_they_need(modules, unwanted):
     assert result.stdout.strip() == "set()", result.stderr
 
 
-def test_the_docs_python_example_runs(tiny_dir, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("page", "written", "lines"), [("commands", "prompts.jsonl", 4), ("evaluation", "evals/small/samples.jsonl", 8)]
+)
+def test_the_docs_python_example_runs(tiny_dir, tmp_path, monkeypatch, page, written, lines):
     monkeypatch.chdir(tmp_path)
     support.write_jsonl(tmp_path / "questions.jsonl", ROWS)
-    example = (support.ROOT / "docs" / "commands.md").read_text().split("```python")[1].split("```")[0]
+    example = (support.ROOT / "docs" / f"{page}.md").read_text().split("```python")[1].split("```")[0]
     exec(example.replace("google/flan-t5-small", str(tiny_dir)), {})
-    assert len(support.read_jsonl(tmp_path / "prompts.jsonl")) == 4
+    assert len(support.read_jsonl(tmp_path / written)) == lines

@@ -27,7 +27,8 @@ def run(args: argparse.Namespace) -> None:
     from coat_jax.data.task_source import DataOptions
     from coat_jax.sources import open_source
 
-    source = open_source(args.data, args.data_dir, DataOptions(**flags.given_fields(args, DataOptions)))
+    options = DataOptions(**flags.given_fields(args, DataOptions))
+    source = open_source(args.data, args.data_dir, options, model=args.model)
     source.describe(args.split)
     from coat_jax.models.loading import open_model
     from coat_jax.selection.construct import Construction

@@ -17,6 +17,7 @@ import filelock
 import requests
 
 from coat_jax import paths
+from coat_jax.data.yaml_files import shipped_table
 from coat_jax.errors import CoatError, did_you_mean
 
 logger = logging.getLogger(__name__)
@@ -49,8 +50,8 @@ class Download:
 
 
 def datasets() -> dict[str, list[Download]]:
-    listed = paths.shipped_table("evaluation/downloads.yaml")
-    tasks = paths.shipped_table("evaluation/natural_instructions.yaml")["sha256"]
+    listed = shipped_table("evaluation/downloads.yaml")
+    tasks = shipped_table("evaluation/natural_instructions.yaml")["sha256"]
     return {name: [Download(**entry) for entry in entries] for name, entries in listed.items()} | {
         "natural_instructions": [
             Download(url=f"{_NATURAL_INSTRUCTIONS}/{task}.json", into="natural_instructions/tasks", sha256=checksum)

@@ -10,7 +10,6 @@ from array import array
 from collections.abc import Iterable
 from pathlib import Path
 
-import filelock
 import numpy as np
 
 from coat_jax import paths
@@ -32,6 +31,8 @@ def open_store(
     source: Source, split: str, tokenizer: Tokenizer, prompt_format: PromptFormat, *, allow_unknown: bool = False
 ) -> TokenStore:
     """The split's store, built unless the cache has one for the same rows, tokenizer and prompt format."""
+    import filelock  # `write_store` alone runs on a bare accelerator image.
+
     identity = [FORMAT_VERSION, source.fingerprint(split), source.instruction, tokenizer.fingerprint, prompt_format]
     key = hashlib.sha256(json.dumps(identity, sort_keys=True, default=dataclasses.asdict).encode()).hexdigest()[:24]
     folder, description = paths.cache_dir() / "stores" / key, source.describe(split)
@@ -43,7 +44,7 @@ def open_store(
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir()
             try:
-                _write(folder, source.examples(split), tokenizer, prompt_format, source.instruction, description)
+                write_store(folder, source.examples(split), tokenizer, prompt_format, source.instruction, description)
             except BaseException:
                 shutil.rmtree(folder, ignore_errors=True)
                 raise
@@ -74,7 +75,7 @@ def _report(store: TokenStore, allow_unknown: bool) -> None:
     logger.warning("%s.", problem)
 
 
-def _write(
+def write_store(
     folder: Path,
     examples: Iterable[Example],
     tokenizer: Tokenizer,
@@ -82,6 +83,7 @@ def _write(
     instruction: str,
     description: str,
 ) -> None:
+    """Writes a `TokenStore`'s files into an empty folder."""
     token_offsets, text_offsets, concept_offsets = array("q", [0]), array("q", [0]), array("q", [0])
     query_lengths, concept_ids, input_hashes, id_hashes = array("i"), array("i"), array("Q"), array("Q")
     concepts: dict[str, int] = {}

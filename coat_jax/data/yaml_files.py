@@ -1,5 +1,6 @@
 """Reads YAML as plain data."""
 
+import functools
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +8,7 @@ import yaml
 
 from coat_jax.data.text_files import read_lines
 from coat_jax.errors import CoatError
+from coat_jax.paths import task_files_dir
 
 
 class _Loader(yaml.BaseLoader):
@@ -24,3 +26,9 @@ def read_yaml(path: Path) -> Any:
         return yaml.load("".join(read_lines(path)), _Loader)
     except yaml.YAMLError as error:
         raise CoatError(f"{path} isn't valid YAML: {' '.join(str(error).split())}") from error
+
+
+@functools.cache
+def shipped_table(name: str) -> dict[str, Any]:
+    """A YAML file among the built-in task files."""
+    return dict(read_yaml(task_files_dir() / name))

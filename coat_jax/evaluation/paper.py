@@ -1,6 +1,6 @@
 """The paper's models and its SuperGLUE figures, which reports show as the paper's."""
 
-from coat_jax import paths
+from coat_jax.data.yaml_files import shipped_table
 
 PROTOCOL_NOTE = (
     "The paper's own figures (its tables 1 and 5), not measured here; * marks a task that the model saw in training. "
@@ -12,9 +12,9 @@ PROTOCOL_NOTE = (
 
 def line_up() -> dict[str, str]:
     """The Hugging Face name of each public model, by its name in the paper."""
-    return dict(paths.shipped_table("evaluation/paper.yaml")["line_up"])
+    return dict(shipped_table("evaluation/paper.yaml")["line_up"])
 
 
 def super_glue() -> dict[str, list[str]]:
     """Each model's cells as the paper prints them, in the order of `suites.super_glue.DATASETS`."""
-    return {name: row.split() for name, row in paths.shipped_table("evaluation/paper.yaml")["super_glue"].items()}
+    return {name: row.split() for name, row in shipped_table("evaluation/paper.yaml")["super_glue"].items()}

@@ -6,11 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-import yaml
 from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment, SecurityError
 
-from coat_jax.data.text_files import read_lines
+from coat_jax.data.yaml_files import read_yaml
 from coat_jax.errors import CoatError
 from coat_jax.evaluation.task import FLIPPED, NONSENSE, Wording
 
@@ -81,17 +80,15 @@ def read_promptsource(folder: Path, dataset: str) -> dict[str, JinjaTemplate]:
     path = next((path for path in tried if path.is_file()), None)
     if path is None:
         raise CoatError(f"There is no {tried[0]}. Give --promptsource the `templates` folder of PromptSource.")
+    content = read_yaml(path)
     try:
-        # The base loader builds only text, lists and mappings, whatever the file's tags ask for.
-        entries = yaml.load("".join(read_lines(path)), yaml.BaseLoader)["templates"].values()
+        entries = content["templates"].values()
         templates = {}
         for entry in entries:
             choices = None if entry.get("answer_choices") in ("null", "~") else entry.get("answer_choices")
             if entry["name"] in templates:
                 raise CoatError(f"{path}: two templates are called {entry['name']!r}. Rename one.")
             templates[entry["name"]] = JinjaTemplate(entry["jinja"], choices, f"{path}: the template {entry['name']!r}")
-    except yaml.YAMLError as error:
-        raise CoatError(f"{path} isn't valid YAML: {' '.join(str(error).split())}") from error
     except (KeyError, TypeError, AttributeError) as error:
         raise CoatError(f"{path} must hold `templates`, each with a `name` and its `jinja`.") from error
     return templates

@@ -8,6 +8,7 @@ import logging
 
 import numpy as np
 
+from coat_jax.data.concepts import FIRST_WORD
 from coat_jax.errors import CoatError
 from coat_jax.models.config import PUBLIC_MT5, T5Config
 from coat_jax.models.cost import forward_flops, parameter_count
@@ -43,7 +44,9 @@ def _architecture(recipe: Recipe) -> T5Config:
 
 def _example_tokens(recipe: Recipe) -> float:
     try:
-        source = open_source(recipe.mixture_or_task_name, recipe.data_dir, recipe.data, recipe.mixture_or_task_module)
+        # Lengths don't depend on the concept, which may be costly to find.
+        options = dataclasses.replace(recipe.data, concept=recipe.data.concept and FIRST_WORD)
+        source = open_source(recipe.mixture_or_task_name, recipe.data_dir, options, recipe.mixture_or_task_module)
         examples = list(itertools.islice(source.examples("train"), 1000))
         files = open_model(_model_name(recipe), recipe.tokenizer)
     except CoatError as error:

@@ -3,7 +3,7 @@
 import functools
 import re
 
-from coat_jax import paths
+from coat_jax.data.yaml_files import shipped_table
 
 _BE = {"is", "are", "was", "were", "be", "been"}
 _AUXILIARIES = _BE | {"can", "could", "will", "would", "may", "might", "must", "should", "do", "does", "cannot"}
@@ -32,7 +32,7 @@ def relation_with_tail(relation: str, tail: str) -> str:
 @functools.cache
 def _verb_forms() -> dict[str, tuple[str, str]]:
     """Each form's verb, and whether it is the `base`, the third-person `singular` or the `past`."""
-    table = paths.shipped_table("evaluation/verbs.yaml")
+    table = shipped_table("evaluation/verbs.yaml")
     forms: dict[str, tuple[str, str]] = {}
     for verb in table["verbs"].split():
         stem = f"{verb[:-1]}i" if re.search(r"[^aeiou]y$", verb) else verb

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from coat_jax import paths
 from coat_jax.data.holdout import text_hash
 from coat_jax.data.records import read_records
+from coat_jax.data.yaml_files import shipped_table
 from coat_jax.errors import CoatError
 from coat_jax.evaluation.metrics import words
 from coat_jax.evaluation.suites.files import Folders, layout_of, prepared_tfds
@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 
 
 def _table() -> dict[str, Any]:
-    return paths.shipped_table("evaluation/natural_instructions.yaml")
+    return shipped_table("evaluation/natural_instructions.yaml")
 
 
 def task_name(file_name: str) -> str:

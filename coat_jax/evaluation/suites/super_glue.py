@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from coat_jax import paths
 from coat_jax.data.holdout import text_hash
 from coat_jax.data.records import Record, read_records
+from coat_jax.data.yaml_files import shipped_table
 from coat_jax.errors import CoatError
 from coat_jax.evaluation.suites.files import Folders, layout_of, prepared_tfds
 from coat_jax.evaluation.task import FLIPPED, LABELS, NONSENSE, RANDOM, SUPER_GLUE, Row, Task
@@ -112,7 +112,7 @@ def read_splits(name: str, folders: Folders) -> tuple[list[Row], list[Row]]:
 
 
 def own_templates(name: str) -> dict[str, JinjaTemplate]:
-    entries = paths.shipped_table("evaluation/templates.yaml")[name]
+    entries = shipped_table("evaluation/templates.yaml")[name]
     return {key: JinjaTemplate(one["text"], one["choices"], f"The template {key!r}") for key, one in entries.items()}
 
 
