@@ -1,6 +1,7 @@
 """Estimate a recipe's memory and time on a device, which needn't be at hand. Exits with 1 if it doesn't fit."""
 
 import argparse
+import contextlib
 
 from coat_jax.cli import flags, train
 from coat_jax.planning.devices import HERE, KNOWN
@@ -12,11 +13,10 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--device", choices=[HERE, *KNOWN], default=HERE, help="(default: this machine's)")
     add("--devices", type=flags.positive, metavar="N", help="cards or chips (default: one, or all that are here)")
     add("--example-tokens", type=flags.positive, metavar="N", help="(default: counted on the recipe's data)")
+    add("--full-depth", action="store_true", help="compile all layers, slowly, in place of extrapolating from a few")
 
 
 def run(args: argparse.Namespace) -> int:
-    import contextlib
-
     import jax
 
     from coat_jax.cli.display import console
@@ -29,7 +29,7 @@ def run(args: argparse.Namespace) -> int:
             jax.config.update("jax_num_cpu_devices", args.devices)
     files = args.gin_file or ["coat_jax/recipes/coat_stage1.gin"]
     recipe = load_recipe(files, args.gin_bindings, search_paths=args.gin_search_paths.split(","))
-    console.print("Compiling the largest programs. For a large model this takes minutes.")
-    plan = make_plan(recipe, args.device, args.devices, args.example_tokens)
+    console.print("Compiling the largest programs. This takes a few minutes.")
+    plan = make_plan(recipe, args.device, args.devices, args.example_tokens, args.full_depth)
     print(plan.describe())
     return int(not all(map(plan.fits, plan.engines)))

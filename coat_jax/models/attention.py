@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from flax import linen as nn
 
 from coat_jax.models.config import T5Config
-from coat_jax.models.layers import Dense, drop, dropout_key, einsum
+from coat_jax.models.layers import Dense, bias_band, drop, dropout_key, einsum
 
 MASKED = -1e10
 # The prompt's states that ragged decoding reads at a time.
@@ -68,13 +68,14 @@ class _Attention(nn.Module):
 
 
 class EncoderAttention(_Attention):
-    def __call__(self, x_BLE: jax.Array, band_HCW: jax.Array, mask_BL: jax.Array) -> jax.Array:
-        """`band_HCW` is a band of `RelativePositionBias`, to attend with C queries at a time."""
-        cfg, (length, block), key = self.config, (x_BLE.shape[1], band_HCW.shape[1]), dropout_key(self)
+    def __call__(self, x_BLE: jax.Array, bias: jax.Array, mask_BL: jax.Array) -> jax.Array:
+        """`bias` is the `bias_band` of a block of C queries, or the bias by offset, for each block to make its own."""
+        cfg, length, key = self.config, x_BLE.shape[1], dropout_key(self)
+        block = cfg.query_block(length)
         q_BHLK, k_BHLK, v_BHLK = self._project(x_BLE)
         if cfg.attention == "cudnn":
             q_BLHK, k_BLHK, v_BLHK = (x.swapaxes(1, 2) for x in (q_BHLK, k_BHLK, v_BHLK))
-            mixed_BLHK = fused_attention(q_BLHK, k_BLHK, v_BLHK, band_HCW, mask_BL, "cudnn")
+            mixed_BLHK = fused_attention(q_BLHK, k_BLHK, v_BLHK, bias, mask_BL, "cudnn")
             return self.out(mixed_BLHK.reshape(*mask_BL.shape, -1))
         padding_B11L = jnp.where(mask_BL, 0.0, MASKED)[:, None, None, :]
         heads = 1 if cfg.attention == "heads" and length > _KEY_BLOCK else cfg.num_heads
@@ -84,7 +85,11 @@ class EncoderAttention(_Attention):
 
             def attend_block(start: jax.Array | int) -> jax.Array:
                 q_BGCK = jax.lax.dynamic_slice_in_dim(q_BGLK, start, block, axis=2)
-                bias_GCL = jax.lax.dynamic_slice(band_HCW, (head, 0, length - block - start), (heads, block, length))
+                first = length - block - start
+                if bias.ndim == 3:
+                    bias_GCL = jax.lax.dynamic_slice(bias, (head, 0, first), (heads, block, length))
+                else:
+                    bias_GCL = bias_band(jax.lax.dynamic_slice(bias, (head, first), (heads, length + block)), block)
                 logits_BGCL = einsum("bgck,bglk->bgcl", q_BGCK, k_BGLK, jnp.float32) + bias_GCL + padding_B11L
                 return self._mix(
                     logits_BGCL, v_BGLK, key if key is None else jax.random.fold_in(key, head * length + start)

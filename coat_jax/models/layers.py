@@ -122,12 +122,8 @@ class RelativePositionBias(nn.Module):
     bidirectional: bool
 
     @nn.compact
-    def __call__(self, length: int, rows: int) -> jax.Array:
-        """The bias that every layer of a stack adds to its attention logits, as a band `[H, rows, 2 * length - rows]`.
-
-        The bias of `rows` queries from position p on is the band's `length` columns from `length - rows - p` on.
-        With `rows == length`, the band is the whole bias.
-        """
+    def __call__(self, length: int) -> jax.Array:
+        """The bias that every layer of a stack adds to its attention logits, by offset: `[H, 2 * length]`."""
         cfg = self.config
         table_HN = partitioning.param_with_axes(
             "rel_embedding",
@@ -142,7 +138,17 @@ class RelativePositionBias(nn.Module):
             buckets=cfg.relative_buckets,
             max_distance=cfg.relative_max_distance,
         )
-        # The bias depends on the offset alone. Repeating the 2 * length offsets, and reading them back in rows one
-        # shorter, shifts each row by one: no gather of length squared, and no scatter in the gradient.
-        repeated = jnp.tile(jnp.asarray(table_HN)[:, buckets], (1, rows))[:, : rows * (2 * length - 1)]
-        return repeated.reshape(cfg.num_heads, rows, 2 * length - 1)[:, :, rows - 1 :]
+        return jnp.asarray(table_HN)[:, buckets]
+
+
+def bias_band(by_offset_HO: jax.Array, rows: int) -> jax.Array:
+    """A `RelativePositionBias` as a band `[H, rows, 2 * length - rows]`.
+
+    The bias of `rows` queries from position p on is the band's `length` columns from `length - rows - p` on.
+    With `rows == length`, the band is the whole bias.
+    """
+    # Repeating the offsets, and reading them back in rows one shorter, shifts each row by one: no gather of length
+    # squared, and no scatter in the gradient.
+    heads, offsets = by_offset_HO.shape
+    repeated = jnp.tile(by_offset_HO, (1, rows))[:, : rows * (offsets - 1)]
+    return repeated.reshape(heads, rows, offsets - 1)[:, :, rows - 1 :]

@@ -14,7 +14,7 @@ from flax.linen import partitioning
 
 from coat_jax.models.attention import MASKED, CrossAttention, DecoderAttention, EncoderAttention, LayerCache
 from coat_jax.models.config import T5Config
-from coat_jax.models.layers import Dense, Embedder, Mlp, RelativePositionBias, RMSNorm, dropout, einsum
+from coat_jax.models.layers import Dense, Embedder, Mlp, RelativePositionBias, RMSNorm, bias_band, dropout, einsum
 
 Params = Mapping[str, Any]
 
@@ -27,10 +27,10 @@ class EncoderLayer(nn.Module):
     config: T5Config
 
     @nn.compact
-    def __call__(self, x_BLE: jax.Array, band_HCW: jax.Array, mask_BL: jax.Array) -> jax.Array:
+    def __call__(self, x_BLE: jax.Array, bias: jax.Array, mask_BL: jax.Array) -> jax.Array:
         cfg = self.config
         normed_BLE = RMSNorm(cfg, name="pre_attention_layer_norm")(x_BLE)
-        attended_BLE = EncoderAttention(cfg, name="attention")(normed_BLE, band_HCW, mask_BL)
+        attended_BLE = EncoderAttention(cfg, name="attention")(normed_BLE, bias, mask_BL)
         x_BLE = _residual(self, x_BLE, attended_BLE, cfg.dropout_rate)
         normed_BLE = RMSNorm(cfg, name="pre_mlp_layer_norm")(x_BLE)
         return _residual(self, x_BLE, Mlp(cfg, name="mlp")(normed_BLE), cfg.dropout_rate)
@@ -68,12 +68,13 @@ class Encoder(nn.Module):
         cfg = self.config
         layer = nn.remat(EncoderLayer) if cfg.remat else EncoderLayer
         length = x_BLE.shape[1]
-        band_HCW = RelativePositionBias(cfg, bidirectional=True, name="relpos_bias")(length, cfg.query_block(length))
-        if cfg.attention == "cudnn":
-            band_HCW = band_HCW.astype(cfg.dtype)
+        bias = RelativePositionBias(cfg, bidirectional=True, name="relpos_bias")(length)
+        # All layers share one band, unless memory is short: a band's gradient can be held for every layer.
+        if not cfg.remat:
+            bias = bias_band(bias.astype(cfg.dtype) if cfg.attention == "cudnn" else bias, cfg.query_block(length))
         x_BLE = dropout(self, x_BLE, cfg.dropout_rate)
         for i in range(cfg.num_layers):
-            x_BLE = layer(cfg, name=f"layers_{i}")(x_BLE, band_HCW, mask_BL)
+            x_BLE = layer(cfg, name=f"layers_{i}")(x_BLE, bias, mask_BL)
         return dropout(self, RMSNorm(cfg, name="encoder_norm")(x_BLE), cfg.dropout_rate)
 
 
@@ -98,7 +99,7 @@ class Decoder(nn.Module):
         position: jax.Array | int = 0,
     ) -> tuple[jax.Array, list[LayerCache]]:
         keys = y_BTE.shape[1] if cache is None else cache[0][0].shape[2]
-        bias_HSS = jnp.where(jnp.tri(keys, dtype=bool), self.relpos_bias(keys, keys), MASKED)
+        bias_HSS = jnp.where(jnp.tri(keys, dtype=bool), bias_band(self.relpos_bias(keys), keys), MASKED)
         bias_HTS = jax.lax.dynamic_slice_in_dim(bias_HSS, position, y_BTE.shape[1], axis=1)
         y_BTE = dropout(self, y_BTE, self.config.dropout_rate)
         new_cache = []

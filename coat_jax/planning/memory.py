@@ -20,6 +20,8 @@ from coat_jax.training.gradients import gradient_programs, microbatches
 from coat_jax.training.placement import splits_over_data, training_layout
 from coat_jax.training.recipe import Recipe
 
+_DEPTHS = (2, 4)
+
 
 @dataclasses.dataclass(frozen=True)
 class Memory:
@@ -97,17 +99,30 @@ def _step_bytes(recipe: Recipe, config: T5Config, layout: MeshLayout) -> int:
     return int(_usage(add, layout, params, params, batch, np.zeros(3, np.uint32)).temp_size_in_bytes)
 
 
-def estimate_memory(recipe: Recipe, config: T5Config, device: Device, count: int) -> Memory:
-    """`config` is the training one. Without the device, the CPU's compiler stands in, and overstates bfloat16."""
-    over_data = splits_over_data(recipe, config, count, None if device.platform == "cpu" else device.memory)
+def _compiled_memory(recipe: Recipe, config: T5Config, device: Device, count: int, over_data: bool) -> np.ndarray:
+    """The bytes of the step's temporaries and of the scorer's."""
     real = training_layout(config, _devices(device, count), recipe.num_partitions, over_data)
     layout = _StandIn(real.mesh, real.param_specs, real.row_spec, real.shards, real.partition, device.platform)
-    shapes = param_shapes(config)
-    shares = jax.tree.map(
-        lambda x, s: math.prod(s.shard_shape(x.shape)), shapes, layout.shardings(layout.param_specs, shapes)
+    return np.array([_step_bytes(recipe, config, layout), _scorer_bytes(recipe, config, layout)])
+
+
+def estimate_memory(recipe: Recipe, config: T5Config, device: Device, count: int, full_depth: bool = False) -> Memory:
+    """`config` is the training one. Without the device, the CPU's compiler stands in, and overstates bfloat16.
+
+    A deep model compiles for many minutes, so unless `full_depth` is set, two shallow ones are extrapolated from.
+    """
+    over_data = splits_over_data(recipe, config, count, None if device.platform == "cpu" else device.memory)
+    depth, (few, more) = max(config.num_layers, config.num_decoder_layers), _DEPTHS
+    if full_depth or depth <= more:
+        step, scorer = _compiled_memory(recipe, config, device, count, over_data)
+    else:
+        shallow = [dataclasses.replace(config, num_layers=n, num_decoder_layers=n) for n in _DEPTHS]
+        low, high = (_compiled_memory(recipe, one, device, count, over_data) for one in shallow)
+        step, scorer = high + np.maximum(high - low, 0) * (depth - more) / (more - few)
+    layout, shapes = (
+        training_layout(config, _devices(device, count), recipe.num_partitions, over_data),
+        param_shapes(config),
     )
-    weights = 4 * sum(jax.tree.leaves(shares))
-    split = count > 1 and (over_data or recipe.num_partitions > 1)
-    return Memory(
-        3 * weights, weights, _step_bytes(recipe, config, layout), _scorer_bytes(recipe, config, layout), split
-    )
+    shardings = layout.shardings(layout.param_specs, shapes)
+    weights = 4 * sum(jax.tree.leaves(jax.tree.map(lambda x, s: math.prod(s.shard_shape(x.shape)), shapes, shardings)))
+    return Memory(3 * weights, weights, int(step), int(scorer), count > 1 and (over_data or recipe.num_partitions > 1))
