@@ -1,0 +1,172 @@
+"""The declarative description of a classification task. A user's file has the same form as those in `tasks/pet/`."""
+
+import dataclasses
+import functools
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import pydantic
+import yaml
+
+from coat_jax import paths
+from coat_jax.data.task_file import _Loader
+from coat_jax.data.text_files import read_lines
+from coat_jax.errors import CoatError, did_you_mean
+from coat_jax.pet.patterns import text_names
+
+Text = Annotated[str, pydantic.StringConstraints(strip_whitespace=True, min_length=1)]
+OneOrMore = Annotated[
+    tuple[Text, ...],
+    pydantic.Field(min_length=1),
+    pydantic.BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
+]
+SplitName = Literal["train", "unlabeled", "test"]
+
+
+class Split(pydantic.BaseModel, extra="forbid", frozen=True):
+    """Of several files, the first that exists is read. `where` keeps the rows with these values in these fields."""
+
+    file: OneOrMore
+    where: dict[str, OneOrMore] = {}
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _file_alone(cls, value: Any) -> Any:
+        return value if isinstance(value, dict) else {"file": value}
+
+
+@dataclasses.dataclass(frozen=True)
+class Pair:
+    """A pattern with a verbalizer: for each label, in the task's order, its word or its alternative words."""
+
+    id: int
+    pattern: str
+    words: tuple[tuple[str, ...], ...]
+
+
+def label_key(label: str) -> str:
+    """Labels match whatever their case, and as a table with gaps writes whole numbers.
+
+    >>> label_key(" World"), label_key("3.0")
+    ('world', '3')
+    """
+    key = label.strip().casefold()
+    return key.removesuffix(".0") if key.removesuffix(".0").lstrip("-").isdecimal() else key
+
+
+class Task(pydantic.BaseModel, extra="forbid", frozen=True):
+    """A task file's contents. `docs/pet.md` describes each setting."""
+
+    version: Literal[1] = 1
+    name: Text
+    description: str = ""
+    obtain: str = ""
+    splits: dict[SplitName, Split] = {}
+    examples: pydantic.NonNegativeInt | None = None
+    encoding: str | None = None
+    columns: tuple[Text, ...] = ()
+    texts: dict[Text, OneOrMore] = {}
+    label: Text = "label"
+    group: Text | None = None
+    replace: dict[Annotated[str, pydantic.Field(min_length=1)], str] = {}
+    labels: dict[Text, Text] = {}
+    verbalizers: Annotated[
+        tuple[dict[Text, OneOrMore], ...],
+        pydantic.Field(min_length=1),
+        pydantic.BeforeValidator(lambda value: [value] if isinstance(value, dict) else value),
+    ]
+    patterns: OneOrMore
+
+    @functools.cached_property
+    def label_names(self) -> tuple[str, ...]:
+        return tuple(self.labels.values() or self.verbalizers[0])
+
+    @functools.cached_property
+    def label_indices(self) -> dict[str, int]:
+        """From the `label_key` of a label's name, or of the value that stands for it in files."""
+        return {label_key(text): i for texts in (self.label_names, self.labels) for i, text in enumerate(texts)}
+
+    @functools.cached_property
+    def text_fields(self) -> dict[str, tuple[str, ...]]:
+        """The fields that each of a row's texts is joined from. Without `texts`, patterns name the fields."""
+        return self.texts or {name: (name,) for pattern in self.patterns for name in text_names(pattern)}
+
+    @functools.cached_property
+    def pairs(self) -> tuple[Pair, ...]:
+        """Each pattern with the first verbalizer, then each with the second, and so on."""
+        spoken = [tuple(verbalizer[name] for name in self.label_names) for verbalizer in self.verbalizers]
+        combinations = [(pattern, words) for words in spoken for pattern in self.patterns]
+        return tuple(Pair(i, *combination) for i, combination in enumerate(combinations))
+
+    @pydantic.model_validator(mode="after")
+    def _consistent(self) -> Self:
+        names = self.label_names
+        if len(names) < 2:
+            raise ValueError("a task needs two labels or more")
+        for texts in (names, self.labels):
+            if any(self.label_indices[label_key(text)] != i for i, text in enumerate(texts)):
+                raise ValueError(f"two of the labels {', '.join(texts)} can't be told apart; rename one")
+        for number, verbalizer in enumerate(self.verbalizers, 1):
+            if set(verbalizer) != set(names):
+                raise ValueError(
+                    f"verbalizer {number} has words for {', '.join(verbalizer)}, but the labels are {', '.join(names)}"
+                )
+        for pattern in self.patterns:
+            if unknown := [name for name in text_names(pattern) if name not in self.text_fields]:
+                raise ValueError(f"the pattern {pattern!r} names {unknown[0]!r}, which `texts` lacks")
+        read = [field for fields in self.text_fields.values() for field in fields]
+        if self.label in read:
+            raise ValueError(f"{self.label!r} is the label, so it can't be part of the text")
+        if self.columns and (absent := {*read, self.label, self.group or self.label} - set(self.columns)):
+            raise ValueError(f"`columns` lacks {min(absent)!r}")
+        return self
+
+
+def _explain(error: Any) -> str:
+    place, message = ".".join(map(str, error["loc"])), error["msg"].removeprefix("Value error, ")
+    if error["type"] == "extra_forbidden":
+        return f"{place} isn't a setting.{did_you_mean(str(error['loc'][-1]), [*Task.model_fields, 'file', 'where'])}"
+    if place.startswith("patterns") and isinstance(error["input"], dict | list) and error["input"]:
+        message = "put the pattern in quotes, or YAML takes its braces and colons for its own"
+    return f"{place}: {message}." if place else f"{message}."
+
+
+def make_task(settings: Mapping[str, Any], source: str = "The task") -> Task:
+    """A task from what a task file would hold."""
+    if (version := str(settings.get("version", 1))) != "1":
+        raise CoatError(f"{source} has version {version}, and this coat_jax reads version 1. Upgrade coat_jax.")
+    try:
+        return Task.model_validate({**settings, "version": 1})
+    except pydantic.ValidationError as error:
+        # A list whose only item is wrong is also reported as too short.
+        errors = [each for each in error.errors() if each["type"] != "too_short"] or error.errors()
+        raise CoatError(f"{source}: {' '.join(map(_explain, errors))}") from error
+
+
+def builtin_task_files() -> dict[str, Path]:
+    return {path.stem: path for path in sorted((paths.task_files_dir() / "pet").glob("*.yaml"))}
+
+
+def find_task_file(name_or_file: str | os.PathLike[str]) -> Path:
+    builtin, path = builtin_task_files(), Path(name_or_file).expanduser()
+    if name_or_file in builtin:
+        return builtin[str(name_or_file)]
+    if not path.is_file() and not path.suffix:
+        raise CoatError(
+            f"{name_or_file} is neither a task file nor one of the tasks {', '.join(builtin)}."
+            f"{did_you_mean(str(name_or_file), builtin)}"
+        )
+    return path
+
+
+def load_task(name_or_file: str | os.PathLike[str]) -> Task:
+    path = find_task_file(name_or_file)
+    try:
+        raw = yaml.load("".join(read_lines(path)), _Loader)
+    except yaml.YAMLError as error:
+        raise CoatError(f"{path} isn't valid YAML: {' '.join(str(error).split())}. Put patterns in quotes.") from error
+    if not isinstance(raw, dict):
+        raise CoatError(f"{path} isn't a task file: it must hold settings such as `patterns:` and `verbalizers:`.")
+    return make_task({"name": path.stem, **raw}, str(path))
