@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 
 import coat_jax
-from coat_jax.cli import construct, demo, doctor, export, predict, train
+from coat_jax.cli import construct, demo, doctor, export, pet, predict, train
 from coat_jax.errors import CoatError, Interrupted, TrainingDiverged, exit_report
 
 _COMMANDS = {
@@ -17,6 +17,7 @@ _COMMANDS = {
     "construct": construct,
     "export": export,
     "predict": predict,
+    "pet": pet,
     "doctor": doctor,
 }
 

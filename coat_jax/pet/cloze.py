@@ -43,7 +43,9 @@ class Cloze:
                     f"{name} has several words ({', '.join(words)}), which works only when every word of the "
                     "verbalizer is one token. Keep one word a label, or choose shorter words."
                 )
-        if (fixed := len(self.encode(Row("", ("",) * len(self.task.text_fields)), cut=False).tokens)) >= self.max_length:
+        if (
+            fixed := len(self.encode(Row("", ("",) * len(self.task.text_fields)), cut=False).tokens)
+        ) >= self.max_length:
             raise CoatError(
                 f"The pattern {self.pair.pattern!r} takes {fixed} tokens, so max_length {self.max_length} leaves no "
                 "room for the text. Raise it."

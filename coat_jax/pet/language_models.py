@@ -43,8 +43,8 @@ class LanguageModel:
         return dataclasses.replace(self, params=jax.device_put(self.params))
 
     def digest(self) -> str:
-        """Changes with the weights, the vocabulary and the way they are run."""
-        digest = hashlib.sha256(repr((self.network, self.batch_tokens)).encode())
+        """Changes with the weights, the vocabulary and the dtype."""
+        digest = hashlib.sha256(repr(self.network).encode())
         for part in [*self.vocabulary.files.values(), *map(np.ascontiguousarray, jax.tree.leaves(self.params))]:
             digest.update(memoryview(part))
         return digest.hexdigest()

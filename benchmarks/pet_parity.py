@@ -1,0 +1,48 @@
+"""Compares published models' token ids and logits with PyTorch Transformers', on real rows in the task's patterns.
+
+    python benchmarks/pet_parity.py
+
+Logits are compared over the whole vocabulary, at every position. It exits with 1 if an id differs, or a logit by 1e-3.
+"""
+
+import sys
+
+import jax
+import numpy as np
+import torch
+import transformers
+
+from coat_jax.pet.batches import Query
+from coat_jax.pet.cloze import Cloze, encode_plain
+from coat_jax.pet.language_models import open_language_model
+from coat_jax.pet.splits import Files
+from coat_jax.pet.task import load_task
+
+MODELS = {"FacebookAI/roberta-base": "ag_news", "FacebookAI/xlm-roberta-base": "xstance"}
+
+
+def compare(name: str, task_name: str) -> bool:
+    task, model = load_task(task_name), open_language_model(name).load("float32")
+    rows, network = Files().read_test(task, 1000, required=True), model.network
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    differing = sum(
+        list(encode_plain(row, model.vocabulary, 256)) != tokenizer.encode(*row.texts, truncation=True, max_length=256)
+        for row in rows
+    )
+    sequences = [Cloze(task, pair, model.vocabulary, 256).encode(rows[pair.id]).tokens for pair in task.pairs]
+    logits = jax.jit(lambda params, arrays: network.word_logits(params, network.states(params, arrays, None)))
+    theirs, gap = transformers.AutoModelForMaskedLM.from_pretrained(name).eval(), 0.0
+    for batch in network.batches([Query(tokens, tuple(range(len(tokens)))) for tokens in sequences], 2048):
+        with torch.inference_mode():
+            expected_SV = torch.cat([theirs(torch.tensor([sequences[i]])).logits[0] for i in batch.members]).numpy()
+        gap = max(gap, np.abs(np.asarray(logits(model.params, batch.arrays))[: len(expected_SV)] - expected_SV).max())
+    print(
+        f"{name}: ids differ in {differing} of {len(rows)} rows of {task_name}; "
+        f"logits by at most {gap:.1e} at {sum(map(len, sequences))} positions"
+    )
+    return differing == 0 and gap < 1e-3
+
+
+if __name__ == "__main__":
+    agreements = [compare(name, task) for name, task in MODELS.items()]
+    sys.exit(not all(agreements))

@@ -1,0 +1,167 @@
+"""Classify text from a few labels and a task description, with PET or iPET."""
+
+import argparse
+import contextlib
+import json
+import shlex
+import signal
+import typing
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from coat_jax.cli import flags
+from coat_jax.errors import CoatError, Interrupted
+from coat_jax.pet.settings import PRESETS, Settings, default_preset, make_settings
+
+if TYPE_CHECKING:
+    from coat_jax.pet.splits import Data, Files
+    from coat_jax.pet.stages import OnProgress
+    from coat_jax.pet.task import Task
+
+_ACTIONS = {
+    "check": "Show each pattern's tokens, the verbalizers' ids and how much text is cut. Reads no weights.",
+    "zero-shot": "Score the untrained patterns, and label rows with their ensemble.",
+    "train": "Train a classifier with PET or iPET. The same command resumes after the last finished model.",
+    "predict": "Label new rows with a trained run, as one JSON object a line.",
+}
+_RUNNING = ("max_length", "decoding", "dtype", "batch_tokens")
+
+
+def _add_setting(group: Any, name: str) -> None:
+    field = Settings.model_fields[name]
+    values = {preset: changes.get(name, field.default) for preset, changes in PRESETS.items()}
+    usual = "; ".join(f"{preset}: {value}" for preset, value in values.items())
+    usual = usual if len(set(values.values())) > 1 else f"default: {field.default}"
+    options: dict[str, Any] = {"metavar": "X" if field.annotation is float else "N"}
+    if field.annotation is bool:
+        options = {"action": argparse.BooleanOptionalAction}
+    elif typing.get_origin(field.annotation) is typing.Literal:
+        options = {"choices": typing.get_args(field.annotation)}
+    elif typing.get_origin(field.annotation) is tuple:
+        options["nargs"] = "+"
+    group.add_argument(f"--{name.replace('_', '-')}", help=f"{field.description} ({usual})", **options)
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(required=True, dest="action", metavar="ACTION")
+    for action, description in _ACTIONS.items():
+        command = actions.add_parser(action, help=description, description=description, allow_abbrev=False)
+        add, predicts = command.add_argument, action == "predict"
+        if predicts:
+            add("inputs", nargs="*", metavar="INPUTS", help="data files, .txt files with a text a line, or texts")
+        kinds = "RoBERTa, XLM-R, T5 or mT5: a Hugging Face name or folder, or a CoAT run"
+        add(
+            "--task",
+            required=not predicts,
+            metavar="NAME_OR_FILE",
+            help="ag_news, yelp, yahoo, mnli, xstance or a file",
+        )
+        add("--model", required=True, help=f"a PET run or its classifier; with --task, {kinds}" if predicts else kinds)
+        if action != "check":
+            add("--out", required=not predicts, metavar="DIR", help="for the results" + " (default: print)" * predicts)
+        add("--train", metavar="F", help="labelled rows (default: the task's); only `train` learns from them")
+        add("--unlabeled", "--unlabelled", metavar="F", help="rows to label; their labels are never read")
+        add("--test", metavar="F", help="rows to score (default: the task's)")
+        add("--limit", type=flags.positive, metavar="N", help="use only the first N test rows")
+        add("--data-dir", metavar="DIR", help="where tasks' files are (default: $COAT_DATA_DIR, or ./data)")
+        add("--encoding", help="(default: UTF-8, or what a byte-order mark says)")
+        flags.add_tokenizer(command)
+        trains = action in ("train", "check")
+        if trains:
+            add("--examples", type=flags.at_least(0), metavar="N", help="the first N labelled rows, evenly by label")
+            add("--preset", choices=PRESETS, help="(default: quick on a CPU, else paper)")
+            add("--reuse", action="append", metavar="DIR", help="an earlier run, whose equal models are taken over")
+        settings = command.add_argument_group("settings")
+        for name in Settings.model_fields if trains else _RUNNING:
+            _add_setting(settings, name)
+
+
+@contextlib.contextmanager
+def _progress(title: str) -> Iterator["OnProgress"]:
+    from coat_jax.cli.display import Progress
+
+    totals: list[int] = []
+    with Progress(title) as bar:
+
+        def on_progress(done: int, total: int, name: str) -> None:
+            if totals[-1:] != [total]:
+                totals.append(total)
+                bar.start(total, done)
+            bar.update(done, name)
+
+        yield on_progress
+
+
+def _task_and_files(args: argparse.Namespace) -> tuple["Task | None", "Files"]:
+    from coat_jax.pet.splits import Files
+    from coat_jax.pet.task import builtin_task_files, find_task_file, load_task
+
+    own_file = args.task and args.task not in builtin_task_files()
+    folder = find_task_file(args.task).parent if own_file else None
+    return load_task(args.task) if args.task else None, Files(
+        args.train, args.unlabeled, args.test, args.data_dir, folder
+    )
+
+
+def _check(args: argparse.Namespace, task: "Task", data: "Data", settings: Settings) -> None:
+    from coat_jax.pet.check import check_data, describe, make_clozes
+    from coat_jax.pet.language_models import open_language_model
+    from coat_jax.pet.pipeline import Pipeline
+
+    check_data(task, data, settings)
+    clozes = make_clozes(task, open_language_model(args.model, args.tokenizer), settings.max_length)
+    print(describe(clozes, data), Pipeline(clozes, data, settings).describe(), sep="\n")
+
+
+def _train(args: argparse.Namespace, task: "Task", data: "Data", settings: Settings) -> None:
+    from coat_jax.pet.report import as_text
+    from coat_jax.pet.run import run_pet
+
+    more = flags.given(args, ["tokenizer", "reuse"])
+    try:
+        with _progress("PET") as on_progress:
+            results = run_pet(task, data, args.model, args.out, settings, on_progress=on_progress, **more)
+    except KeyboardInterrupt:
+        raise Interrupted("Stopped. The same command resumes after the last finished model.", signal.SIGINT) from None
+    written = {"predictions.jsonl": data.test, "unlabeled.jsonl": data.unlabeled and results["patterns"]}
+    names = ", ".join(["results.json", "report.html", *(name for name, rows in written.items() if rows)])
+    print(f"{as_text(results)}\nWrote {names} in {args.out}.")
+    print(f"To label new text: coat pet predict --model {shlex.quote(args.out)} FILE_OR_TEXT")
+
+
+def _predict(args: argparse.Namespace) -> None:
+    from coat_jax.pet.labelling import label_rows, read_inputs
+    from coat_jax.pet.predict import open_predictor
+    from coat_jax.pet.report import as_text
+
+    task, files = _task_and_files(args)
+    predictor = open_predictor(args.model, task, args.tokenizer)
+    predictor.settings = make_settings("paper", **predictor.settings.model_dump() | flags.given(args, _RUNNING))
+    task = predictor.task.model_copy(update=flags.given(args, ["encoding"]))
+    rows = read_inputs(task, args.inputs, files, args.limit)
+    with _progress("Labelling") as on_progress:
+        predictions, results = label_rows(predictor, rows, args.out, on_progress)
+    if args.out:
+        print(f"{as_text(results)}\nWrote predictions.jsonl and results.json in {args.out}.")
+    else:
+        print(*(json.dumps(prediction, ensure_ascii=False) for prediction in predictions), sep="\n")
+
+
+def run(args: argparse.Namespace) -> None:
+    if args.action == "predict":
+        return _predict(args)
+    from coat_jax.cli.display import console
+    from coat_jax.pet.splits import read_data
+
+    task, files = _task_and_files(args)
+    if task is None:
+        raise CoatError("--task is empty. Name a task or a task file.")
+    task, changes = task.model_copy(update=flags.given(args, ["encoding"])), flags.given(args, Settings.model_fields)
+    if args.action == "zero-shot":
+        settings = make_settings("paper", method="untrained", **changes)
+    else:
+        settings = make_settings(args.preset, **changes)
+        if not args.preset:
+            console.print(f"Using --preset {default_preset()}, the default on this hardware.")
+    data = read_data(task, files, settings, **flags.given(args, ["examples", "limit"]))
+    return (_check if args.action == "check" else _train)(args, task, data, settings)

@@ -1,0 +1,118 @@
+"""The files of a PET run: what it is, each finished model's scores, the kept weights and the results."""
+
+import contextlib
+import hashlib
+import io
+import json
+import os
+import shutil
+import zipfile
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+
+from coat_jax.errors import CoatError
+from coat_jax.models.hf_files import read_json
+from coat_jax.paths import local_output
+from coat_jax.run_folder import as_path, write_whole
+
+FORMAT_VERSION = 1
+MANIFEST, RESULTS, REPORT = "pet.json", "results.json", "report.html"
+PREDICTIONS, UNLABELED = "predictions.jsonl", "unlabeled.jsonl"
+CLASSIFIER, PRETRAINED, ENSEMBLE = "classifier", "pretrained", "ensemble.json"
+_LOCK = ".lock"
+
+Scores = dict[str, np.ndarray]
+
+
+def fingerprint(*parts: Any) -> str:
+    """Of arrays, and of values whose `repr` says all about them."""
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part.tobytes() if isinstance(part, np.ndarray) else repr(part).encode())
+    return digest.hexdigest()
+
+
+def check_version(content: Mapping[str, Any], source: object) -> None:
+    if (version := content.get("format_version")) != FORMAT_VERSION:
+        raise CoatError(f"{source} has format {version}, and this coat_jax reads {FORMAT_VERSION}. Upgrade coat_jax.")
+
+
+def _differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+    settings = [
+        f"{name} was {old['settings'].get(name)}, not {value}"
+        for name, value in new["settings"].items()
+        if old["settings"].get(name) != value and name != "batch_tokens"
+    ]
+    return settings or [f"the {name} changed" for name, value in new["inputs"].items() if old["inputs"][name] != value]
+
+
+class PetFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = local_output(path)
+
+    def exists(self) -> bool:
+        return (self.path / MANIFEST).exists()
+
+    def read(self, name: str) -> dict[str, Any]:
+        content = read_json(self.path / name)
+        check_version(content, self.path / name)
+        return content
+
+    def write(self, name: str, content: Mapping[str, Any]) -> None:
+        self.write_text(name, json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2, ensure_ascii=False))
+
+    def write_lines(self, name: str, rows: Iterable[Mapping[str, Any]]) -> None:
+        self.write_text(name, "\n".join(json.dumps(row, ensure_ascii=False) for row in rows))
+
+    def write_text(self, name: str, text: str) -> None:
+        write_whole(as_path(self.path / name), f"{text}\n".encode())
+
+    def require_ours_or_empty(self) -> None:
+        if self.path.is_file():
+            raise CoatError(f"{self.path} is a file. Name a folder.")
+        if not self.exists() and any(child.name not in (_LOCK, f"{MANIFEST}.partial") for child in self.path.glob("*")):
+            raise CoatError(f"{self.path} already holds something other than a PET run. Name a new folder.")
+
+    @contextlib.contextmanager
+    def opened(self, manifest: Mapping[str, Any]) -> Iterator[None]:
+        """Starts the run that the manifest describes, or resumes it. No other process can write meanwhile."""
+        self.require_ours_or_empty()
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = filelock.FileLock(self.path / _LOCK).acquire(blocking=False)
+        except filelock.Timeout as error:
+            raise CoatError(f"Another run is writing to {self.path}. Wait for it, or name a new folder.") from error
+        with lock:
+            has_work = self.exists() and any(self.path.glob("scores/*.npz"))
+            if has_work and (changes := _differences(self.read(MANIFEST), manifest)):
+                raise CoatError(
+                    f"{self.path} holds another run: {'; '.join(changes)}. Name a new folder; with --reuse {self.path} "
+                    "it takes over the models that the two runs share."
+                )
+            self.write(MANIFEST, manifest)
+            (self.path / "scores").mkdir(exist_ok=True)
+            yield
+
+    def finished(self, name: str, key: str, weights: str | None) -> Scores | None:
+        """A model's scores, if it was finished as `key` describes and its `weights` folder, if wanted, is there."""
+        try:
+            with np.load(self.path / "scores" / f"{name}.npz") as file:
+                scores = dict(file)
+        except (FileNotFoundError, zipfile.BadZipFile, ValueError, EOFError):
+            return None
+        return scores if scores.pop("key", None) == key and (not weights or (self.path / weights).is_dir()) else None
+
+    def finish(self, name: str, key: str, scores: Scores) -> None:
+        content = io.BytesIO()
+        np.savez(content, allow_pickle=False, key=np.array(key), **scores)
+        write_whole(as_path(self.path / "scores" / f"{name}.npz"), content.getvalue())
+
+    def clear_weights(self, weights: str) -> Path:
+        """Makes way for a model that was never finished, which a kill may have left in part."""
+        if (self.path / weights).exists():
+            shutil.rmtree(self.path / weights)
+        return self.path / weights

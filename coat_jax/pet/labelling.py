@@ -1,0 +1,72 @@
+"""What `coat pet predict` does: reads files and lone texts, labels them, and scores those that have a label."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from coat_jax.errors import CoatError
+from coat_jax.pet import results
+from coat_jax.pet.folder import PREDICTIONS, RESULTS, PetFolder
+from coat_jax.pet.pipeline import Generation, Outcome
+from coat_jax.pet.predict import Predictor
+from coat_jax.pet.rows import Row, read_rows, text_record, to_row
+from coat_jax.pet.splits import Files
+from coat_jax.pet.stages import OnProgress
+from coat_jax.pet.task import Task
+
+_DATA_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".tab", ".txt", ".gz")
+
+
+def _is_file(item: str) -> bool:
+    """A misspelt file name must not be labelled as if it were a text."""
+    return os.path.isfile(os.path.expanduser(item)) or (" " not in item and item.lower().endswith(_DATA_SUFFIXES))
+
+
+def read_inputs(task: Task, inputs: Sequence[str], files: Files, limit: int | None = None) -> list[Row]:
+    """The rows of the inputs, then the unlabelled and the test file's. With none of them, the task's test rows."""
+    rows: list[Row] = []
+    for number, item in enumerate(inputs, 1):
+        if _is_file(item):
+            rows += read_rows(task, Path(item).expanduser(), labels=False)
+        else:
+            rows.append(to_row(task, text_record(task, item, f"Input {number}"), number))
+    if files.unlabeled:
+        rows += read_rows(task, Path(files.unlabeled).expanduser(), labels=False)
+    if not (rows or files.test or task.splits):
+        raise CoatError("There is nothing to label. Give files or texts, or --test to score a labelled file.")
+    return rows + (files.read_test(task, limit, required=True) if files.test or not rows else [])
+
+
+def label_rows(
+    predictor: Predictor,
+    rows: Sequence[Row],
+    out: str | os.PathLike[str] | None = None,
+    on_progress: OnProgress | None = None,
+) -> tuple[list[results.Json], results.Json]:
+    """The predictions and the results, which are also written into `out` if it is given."""
+    folder, done = PetFolder(out) if out else None, 0.0
+    if folder:
+        if taken := [name for name in (PREDICTIONS, RESULTS) if (folder.path / name).exists()]:
+            raise CoatError(f"{folder.path} already holds {taken[0]}. Name a new folder, or remove it first.")
+        folder.path.mkdir(parents=True, exist_ok=True)
+
+    def tick(count: float) -> None:
+        nonlocal done
+        done += count
+        if on_progress:
+            on_progress(int(done), len(rows) * len(predictor.voters), "")
+
+    members = predictor.members(rows, tick)
+    if predictor.voters[0].pair is None:
+        scores_NC, outcome = members[0].test_NC, Outcome(classifiers=[members[0].test_NC])
+    else:
+        generation = Generation(0, 0, np.arange(len(rows)), members, trained=predictor.trained)
+        scores_NC, outcome = results.ensemble_scores(generation), Outcome(generations=[generation])
+    predictions = list(results.predictions(predictor.task, rows, scores_NC))
+    summary = results.summarise(predictor.task, rows, outcome) | {"generations": []}
+    if folder:
+        folder.write_lines(PREDICTIONS, predictions)
+        folder.write(RESULTS, summary)
+    return predictions, summary

@@ -1,0 +1,116 @@
+"""Labels new rows with what a run made: its classifier, or else its ensemble."""
+
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from coat_jax.errors import CoatError
+from coat_jax.models.hf_files import Repository, read_json
+from coat_jax.pet import folder as files
+from coat_jax.pet.check import check_length, make_clozes
+from coat_jax.pet.ensemble import Member, merge
+from coat_jax.pet.folder import PetFolder, check_version
+from coat_jax.pet.language_models import LanguageModel, LanguageModelFiles, open_language_model
+from coat_jax.pet.rows import Row
+from coat_jax.pet.scoring import Tick, classifier_scores, no_tick, pattern_scores
+from coat_jax.pet.settings import Settings
+from coat_jax.pet.task import Task, make_task
+
+# The key in `config.json` under which a saved model keeps its task and settings.
+NOTES_KEY = "coat_pet"
+
+
+@dataclasses.dataclass(frozen=True)
+class Voter:
+    """A model of the ensemble, or with no `pair` the classifier."""
+
+    model: str
+    pair: int | None = None
+    weight: float = 1.0
+
+
+@dataclasses.dataclass
+class Predictor:
+    """It holds one model at a time: a classifier stays loaded, and an ensemble is read again for each call."""
+
+    task: Task
+    settings: Settings
+    voters: Sequence[Voter]
+    tokenizer: str | None = None
+    trained: bool = True
+    _loaded: tuple[LanguageModelFiles, LanguageModel] | None = dataclasses.field(default=None, init=False, repr=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_loaded": None}
+
+    def _scores(self, voter: Voter, rows: Sequence[Row], tick: Tick) -> np.ndarray:
+        settings = self.settings
+        if self._loaded is None or self._loaded[0].name != voter.model:
+            self._loaded, found = None, open_language_model(voter.model, self.tokenizer)
+            self._loaded = found, found.load(settings.dtype, settings.batch_tokens).on_device()
+        found, model = self._loaded
+        if voter.pair is None:
+            check_length(found, settings.max_length)
+            return classifier_scores(model, rows, settings.max_length, tick)
+        cloze = make_clozes(self.task, found, settings.max_length)[voter.pair]
+        return pattern_scores(model, cloze, rows, settings.decoding, tick)
+
+    def members(self, rows: Sequence[Row], tick: Tick = no_tick) -> list[Member]:
+        """Each voter with its scores for the rows, as `test_NC`."""
+        scored = [(voter, self._scores(voter, rows, tick)) for voter in self.voters]
+        return [Member(v.model, v.pair or 0, v.weight, scores_NC[:0], scores_NC) for v, scores_NC in scored]
+
+    def scores(self, rows: Sequence[Row], tick: Tick = no_tick) -> np.ndarray:
+        """The labels' scores `[N, C]`, which a softmax turns into probabilities."""
+        return merge([self._scores(voter, rows, tick) for voter in self.voters], [v.weight for v in self.voters])
+
+
+def _saved(notes: Mapping[str, Any], source: object, voters: Sequence[Voter], task: Task | None) -> Predictor:
+    check_version(notes, source)
+    own = make_task(notes["task"], str(source))
+    if task and (task.label_names, len(task.text_fields)) != (own.label_names, len(own.text_fields)):
+        raise CoatError(
+            f"{source} was trained for {own.name} ({', '.join(own.label_names)}), and {task.name} has other labels "
+            "or texts. Leave out --task."
+        )
+    if task and voters[0].pair is not None and task.pairs != own.pairs:
+        raise CoatError(
+            f"The models of {source} were trained with other patterns than {task.name}'s. Leave out --task."
+        )
+    return Predictor(task or own, Settings(**notes["settings"]), voters, notes.get("tokenizer"))
+
+
+def _of_run(folder: PetFolder, task: Task | None) -> Predictor:
+    manifest = folder.read(files.MANIFEST)
+    if (folder.path / files.CLASSIFIER).is_dir():
+        return _saved(manifest, folder.path, [Voter(str(folder.path / files.CLASSIFIER))], task)
+    if not (folder.path / files.ENSEMBLE).exists():
+        raise CoatError(f"The run in {folder.path} isn't finished. The command that started it resumes it.")
+    ensemble = folder.read(files.ENSEMBLE)
+    voters = [
+        Voter(str(folder.path / each["folder"]) if each["folder"] else manifest["model"], each["pair"], each["weight"])
+        for each in ensemble["members"]
+    ]
+    return dataclasses.replace(_saved(manifest, folder.path, voters, task), trained=ensemble["trained"])
+
+
+def open_predictor(model: str | os.PathLike[str], task: Task | None = None, tokenizer: str | None = None) -> Predictor:
+    """Opens a run's folder or a saved classifier, or else a language model to use untrained with the task's patterns.
+
+    With a run or a classifier, a `task` only says how files are read.
+    """
+    name = os.fspath(model)
+    if (Path(name).expanduser() / files.MANIFEST).exists():
+        return _of_run(PetFolder(name), task)
+    if open_language_model(name, tokenizer).is_classifier:
+        notes = read_json(Repository(name).require("config.json")).get(NOTES_KEY)
+        if notes is None:
+            raise CoatError(f"{name} is a classifier that `coat pet train` didn't make, so its task is unknown.")
+        return _saved(notes, name, [Voter(name)], task)
+    if task is None:
+        raise CoatError(f"{name} is neither a PET run nor its classifier. To use it untrained, give --task.")
+    return Predictor(task, Settings(), [Voter(name, pair.id) for pair in task.pairs], tokenizer, trained=False)

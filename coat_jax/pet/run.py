@@ -1,0 +1,85 @@
+"""A whole PET run, from a task and its rows to a folder of results. The same call resumes it."""
+
+import logging
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from coat_jax.errors import CoatError
+from coat_jax.pet import folder as files
+from coat_jax.pet import report, results
+from coat_jax.pet.check import check_data, describe, make_clozes
+from coat_jax.pet.ensemble import unlabeled_scores
+from coat_jax.pet.folder import FORMAT_VERSION, PetFolder, fingerprint
+from coat_jax.pet.language_models import LanguageModel, open_language_model, save_language_model
+from coat_jax.pet.pipeline import Outcome, Pipeline
+from coat_jax.pet.predict import NOTES_KEY
+from coat_jax.pet.settings import Settings
+from coat_jax.pet.splits import Data
+from coat_jax.pet.stages import OnProgress, StageRunner
+from coat_jax.pet.task import Task
+
+logger = logging.getLogger(__name__)
+
+
+def _write_outputs(folder: PetFolder, pipeline: Pipeline, outcome: Outcome, model: str) -> results.Json:
+    task, data = pipeline.clozes[0].task, pipeline.data
+    last = outcome.generations[-1] if outcome.generations else None
+    if last and data.unlabeled:
+        folder.write_lines(files.UNLABELED, results.predictions(task, data.unlabeled, unlabeled_scores(last.members)))
+    if last and not outcome.classifiers:
+        untrained = files.PRETRAINED if pipeline.pretraining else None
+        members = [
+            {"pair": member.pair, "weight": member.weight, "folder": stage.weights or untrained}
+            for member, (stage, _) in zip(last.members, pipeline.members[last.number], strict=True)
+        ]
+        folder.write(files.ENSEMBLE, {"trained": last.trained, "members": members})
+    if data.test:
+        final = outcome.classifiers or ([results.ensemble_scores(last)] if last else outcome.baselines)
+        folder.write_lines(files.PREDICTIONS, results.predictions(task, data.test, final[0]))
+    summary = results.summarise(task, data.test, outcome) | {
+        "model": model,
+        "rows": {"labeled": len(data.labeled), "unlabeled": len(data.unlabeled), "test": len(data.test)},
+        "settings": pipeline.settings.model_dump(mode="json"),
+    }
+    folder.write_text(files.REPORT, report.as_html(summary))
+    folder.write(files.RESULTS, summary)
+    return summary
+
+
+def run_pet(
+    task: Task,
+    data: Data,
+    model: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    settings: Settings,
+    *,
+    tokenizer: str | None = None,
+    reuse: Sequence[str | os.PathLike[str]] = (),
+    on_progress: OnProgress | None = None,
+) -> results.Json:
+    """Checks everything, trains what isn't finished in `out` or in a folder of `reuse`, and gives the results."""
+    folder, reusable = PetFolder(out), [PetFolder(path) for path in reuse]
+    folder.require_ours_or_empty()
+    if absent := [other.path for other in reusable if not other.exists()]:
+        raise CoatError(f"{absent[0]} isn't the folder of a PET run, so nothing in it can be reused.")
+    check_data(task, data, settings)
+    model_files = open_language_model(model, tokenizer)
+    pipeline = Pipeline(make_clozes(task, model_files, settings.max_length), data, settings)
+    logger.info("%s\n%s", describe(pipeline.clozes, data), pipeline.describe())
+    language_model = model_files.load(settings.dtype, settings.batch_tokens)
+    described = task.model_dump(mode="json", exclude={"splits", "obtain", "description", "examples"})
+    inputs = {"model": language_model.digest(), "task": fingerprint(described)}
+    inputs |= {f"{name} rows": fingerprint(list(rows)) for name, rows in vars(data).items()}
+    name = os.path.abspath(model) if os.path.exists(model) else os.fspath(model)
+    notes = {"task": described, "settings": settings.model_dump(mode="json")}
+
+    def save(trained: LanguageModel, path: Path) -> None:
+        in_config = {NOTES_KEY: {"format_version": FORMAT_VERSION, **notes}}
+        save_language_model(trained, path, labels=task.label_names, max_length=settings.max_length, notes=in_config)
+
+    identity = fingerprint(FORMAT_VERSION, inputs["model"], list(task.text_fields), settings.max_length)
+    total = sum(stage.cost for stage in pipeline.stages)
+    with folder.opened({"model": name, "tokenizer": tokenizer, **notes, "inputs": inputs}):
+        runner = StageRunner(folder, reusable, identity, settings.seed, save, on_progress, total)
+        return _write_outputs(folder, pipeline, pipeline.run(language_model, runner), os.fspath(model))

@@ -1,0 +1,110 @@
+"""How PET trains. The defaults are the paper's, and a preset changes some of them."""
+
+from typing import Annotated, Any, Literal, Self
+
+import pydantic
+from pydantic import Field, NonNegativeInt, PositiveInt
+
+from coat_jax.errors import CoatError, did_you_mean
+
+_Rate = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+_Share = Annotated[float, Field(ge=0, lt=1)]
+
+# With the auxiliary loss, each labelled example comes with this many unlabelled ones.
+UNLABELED_PER_LABELED = 3
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "paper": {},
+    "quick": {
+        "repetitions": 1,
+        "steps": 12,
+        "batch_size": 8,
+        "learning_rate": 2e-5,
+        "aux_loss": False,
+        "unlabeled_per_label": 150,
+        "classifier_runs": 1,
+        "classifier_steps": 75,
+        "classifier_learning_rate": 4e-5,
+        "warmup_share": 0.1,
+        "ipet_until": 50,
+        "pattern_test_rows": 200,
+    },
+}
+
+
+class Settings(pydantic.BaseModel, extra="forbid", frozen=True):
+    """Each is also a flag of `coat pet train`, with its description as the help."""
+
+    method: Literal["pet", "ipet", "supervised", "untrained"] = Field("pet", description="what to train")
+    seed: NonNegativeInt = Field(0, description="of every random choice")
+    max_length: Annotated[int, Field(ge=8)] = Field(256, description="tokens a sequence; longer texts are cut")
+    unlabeled_per_label: PositiveInt = Field(10_000, description="use at most this many unlabelled rows for each label")
+
+    repetitions: PositiveInt = Field(3, description="models for each pattern")
+    steps: PositiveInt = Field(250, description="updates of a pattern model (4x with the auxiliary loss) or baseline")
+    batch_size: PositiveInt = Field(16, description="rows an update (a quarter labelled, with the auxiliary loss)")
+    learning_rate: _Rate = Field(1e-5, description="of pattern models and in-domain pretraining")
+    warmup_share: _Share = Field(0.0, description="the share of the updates in which the rate rises")
+    weight_decay: _Share = Field(0.01, description="on all weights but biases and norms")
+    clip_norm: _Rate = Field(1.0, description="the greatest gradient norm")
+    aux_loss: bool = Field(True, description="the auxiliary language-modelling loss")
+    alpha: _Share = Field(1e-4, description="the weight of the language-modelling loss")
+    decoding: Literal["most-confident", "left-to-right", "parallel"] = Field(
+        "most-confident", description="the order in which several masks are filled"
+    )
+    pretrain_steps: NonNegativeInt = Field(0, description="updates of in-domain pretraining, before all else")
+
+    weighting: Literal["weighted", "uniform"] = Field("weighted", description="by accuracy before training, or not")
+    distill: bool = Field(True, description="train a classifier on the soft labels; else keep the ensemble")
+    temperature: _Rate = Field(2.0, description="of distillation")
+    classifier_runs: PositiveInt = Field(3, description="classifiers and baselines to train; the first is kept")
+    classifier_steps: PositiveInt = Field(5000, description="updates of the final classifier")
+    classifier_batch_size: PositiveInt = Field(16, description="rows an update of the final classifier")
+    classifier_learning_rate: _Rate = Field(1e-5, description="of the final classifier and the baseline")
+
+    growth: Annotated[int, Field(ge=2)] = Field(5, description="iPET's d: how many times the training set grows")
+    annotator_share: Annotated[float, Field(gt=0, le=1)] = Field(0.25, description="iPET's lambda")
+    ipet_until: PositiveInt = Field(1000, description="the last generation is the first with this many rows")
+    generations: PositiveInt | None = Field(None, description="generations after the 0th, in place of --ipet-until")
+    skip_generations: tuple[PositiveInt, ...] = Field((), description="generations to leave out")
+
+    baseline: bool = Field(False, description="also train the supervised baseline")
+    untrained: bool = Field(False, description="also score the untrained patterns")
+    pattern_test_rows: PositiveInt | None = Field(None, description="score pattern models on a sample of the test rows")
+    dtype: Literal["auto", "float32", "bfloat16"] = Field("auto", description="auto is float32 on a CPU, else bfloat16")
+    batch_tokens: PositiveInt | None = Field(None, description="tokens on the device at once; lower it to save memory")
+
+    @pydantic.model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.method != "ipet" and (self.generations or self.skip_generations):
+            raise ValueError("generations belong to iPET: add --method ipet")
+        if self.alpha > 0.5:
+            raise ValueError(
+                f"alpha is the weight of the language-modelling loss, as in the paper, so {self.alpha:g} would drown "
+                f"the labels. The authors' code means the other weight: use {1 - self.alpha:g}"
+            )
+        return self
+
+
+def make_settings(preset: str | None = None, **changes: Any) -> Settings:
+    """A preset with changes. Without a name, it is `quick` on a CPU and `paper` on an accelerator.
+
+    >>> make_settings("paper", method="ipet").steps
+    250
+    """
+    preset = preset or default_preset()
+    if preset not in PRESETS:
+        raise CoatError(f"There is no preset {preset!r}, only {' and '.join(PRESETS)}.")
+    if unknown := sorted(changes.keys() - Settings.model_fields.keys()):
+        raise CoatError(f"PET has no setting {unknown[0]!r}.{did_you_mean(unknown[0], Settings.model_fields)}")
+    try:
+        return Settings(**PRESETS[preset] | changes)
+    except pydantic.ValidationError as error:
+        faults = [": ".join([*map(str, e["loc"][:1]), e["msg"].removeprefix("Value error, ")]) for e in error.errors()]
+        raise CoatError(f"{'; '.join(faults)}.") from error
+
+
+def default_preset() -> str:
+    import jax  # Here, so that `coat --help` needn't wait for it.
+
+    return "quick" if jax.default_backend() == "cpu" else "paper"
