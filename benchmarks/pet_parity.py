@@ -23,7 +23,7 @@ MODELS = {"FacebookAI/roberta-base": "ag_news", "FacebookAI/xlm-roberta-base": "
 
 def compare(name: str, task_name: str) -> bool:
     task, model = load_task(task_name), open_language_model(name).load("float32")
-    rows, network = Files().read_test(task, 1000, required=True), model.network
+    rows, network = Files().read(task, "test")[:1000], model.network
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     differing = sum(
         list(encode_plain(row, model.vocabulary, 256)) != tokenizer.encode(*row.texts, truncation=True, max_length=256)

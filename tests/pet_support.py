@@ -11,6 +11,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import pytest
 import safetensors.numpy
 import sentencepiece
 import support
@@ -34,6 +35,16 @@ TASK = {
 # Two of the labels begin with the same token.
 LONG_WORDS = {"sport": "very good sport", "food": "very food", "art": "art"}
 _CORPUS = [f" It is very good {topic} . : {' '.join(words)} the a" for topic, words in TOPICS.items()] * 20
+
+
+@pytest.fixture(scope="module")
+def quick_compilation():
+    """Tiny models take far longer to compile than to run."""
+    import jax
+
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
 
 
 def topic_rows(count, seed=0):

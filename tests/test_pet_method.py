@@ -94,7 +94,12 @@ def test_t5s_hidden_spans_can_be_put_back_even_when_sentinels_run_out():
                 span.append(token)
         assert vocabulary.mask not in spans
         assert tuple(i for token in query.tokens for i in spans.get(token, [token])) == tokens
-        assert list(query.targets) == [query.decoded[slot] for slot in query.slots] == [i for s in spans.values() for i in s] != []
+        assert (
+            list(query.targets)
+            == [query.decoded[slot] for slot in query.slots]
+            == [i for s in spans.values() for i in s]
+            != []
+        )
 
 
 @given(st.lists(st.integers(1, 256), max_size=40), st.sampled_from([packed_batches, padded_batches]))

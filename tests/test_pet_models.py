@@ -8,6 +8,7 @@ import numpy as np
 import pet_support
 import pytest
 import support
+from pet_support import quick_compilation  # noqa: F401
 
 from coat_jax.errors import CoatError, TrainingDiverged
 from coat_jax.pet import training
@@ -19,6 +20,8 @@ from coat_jax.pet.rows import Row
 from coat_jax.pet.scoring import classifier_queries, classifier_scores, pattern_scores
 from coat_jax.pet.settings import make_settings
 from coat_jax.pet.task import make_task
+
+pytestmark = pytest.mark.usefixtures("quick_compilation")
 
 ROWS = [Row(str(i), (row["text"],), i % 3) for i, row in enumerate(pet_support.topic_rows(5))]
 

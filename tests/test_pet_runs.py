@@ -7,6 +7,7 @@ import numpy as np
 import pet_support
 import pytest
 import support
+from pet_support import quick_compilation  # noqa: F401
 from sklearn.base import clone
 
 from coat_jax.cli.main import main
@@ -14,9 +15,11 @@ from coat_jax.errors import CoatError
 from coat_jax.pet import training
 from coat_jax.pet.estimator import PetClassifier
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 # Every batch fits one row, and all models share one schedule, so that little is compiled.
-SMALL = {"steps": 40, "batch_size": 6, "learning_rate": 3e-3, "batch_tokens": 128, "unlabeled_per_label": 30}
-SMALL |= {"classifier_steps": 40, "classifier_batch_size": 6, "classifier_learning_rate": 3e-3, "repetitions": 1}
+SMALL = {"steps": 40, "batch_size": 6, "learning_rate": 0.01, "batch_tokens": 128, "unlabeled_per_label": 30}
+SMALL |= {"classifier_steps": 40, "classifier_batch_size": 6, "classifier_learning_rate": 0.01, "dtype": "float32"}
 FLAGS = [f"--{name.replace('_', '-')}={value}" for name, value in SMALL.items()]
 COMPARED = ["--baseline", "--untrained", "--classifier-runs", "2", "--pattern-test-rows", "20"]
 

@@ -225,7 +225,7 @@ def test_examples_are_the_first_of_each_label_and_zero_means_none(tmp_path):
     assert read_data(task, files, settings, examples=0).labeled == []
     with pytest.raises(CoatError, match=r"44 examples need 11 of World, and .* has 10"):
         read_data(task, files, settings, examples=44)
-    with pytest.raises(CoatError, match=r"give --unlabeled.*ag_news/train\.csv"):
+    with pytest.raises(CoatError, match=r"give --train.*ag_news/train\.csv"):
         read_data(task, Files(data_dir=tmp_path / "elsewhere"), settings)
 
 
@@ -247,4 +247,4 @@ def test_the_real_files_are_read_as_a_plain_split_reads_them(data_dir):
     news = read_data(load_task("ag_news"), Files(data_dir=data_dir), make_settings("paper"))
     assert collections.Counter(row.label for row in news.labeled) == {0: 3, 1: 3, 2: 2, 3: 2}
     assert not any("\\" in text for row in news.test for text in row.texts)
-    assert "it" in {row.group for row in Files(data_dir=data_dir).read_test(load_task("xstance"), None, required=True)}
+    assert "it" in {row.group for row in Files(data_dir=data_dir).read(load_task("xstance"), "test")}

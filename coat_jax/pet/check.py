@@ -33,13 +33,14 @@ def make_clozes(task: Task, files: LanguageModelFiles, max_length: int) -> list[
 
 
 def check_data(task: Task, data: Data, settings: Settings) -> None:
-    if settings.method == "untrained":
-        return
-    if not data.labeled and (settings.baseline or settings.method == "supervised"):
+    untrained = settings.method == "untrained"
+    if (untrained or not data.labeled) and (settings.baseline or settings.method == "supervised"):
         raise CoatError("The supervised baseline needs labelled rows, and there are none.")
-    learns_from_unlabeled = settings.method == "ipet" or (settings.method == "pet" and settings.distill)
-    if not data.unlabeled and (settings.method != "supervised" or settings.pretrain_steps):
+    if not data.unlabeled and (settings.method in ("pet", "ipet") or settings.pretrain_steps):
         raise CoatError("There are no unlabelled rows. Give some with --unlabeled.")
+    if untrained and (data.labeled or not (data.test or data.unlabeled)):
+        raise CoatError("Untrained patterns take rows to test or to label, and no labelled ones.")
+    learns_from_unlabeled = settings.method == "ipet" or (settings.method == "pet" and settings.distill)
     if learns_from_unlabeled and len(data.unlabeled) < _FEW_UNLABELED_PER_LABEL * len(task.label_names):
         logger.warning(
             "The classifier learns from the unlabelled rows alone, and there are only %d. Give more with --unlabeled, "

@@ -17,6 +17,7 @@ from coat_jax.pet.rows import Row, label_index, to_row
 from coat_jax.pet.run import run_pet
 from coat_jax.pet.settings import make_settings
 from coat_jax.pet.splits import Data, choose_unlabeled
+from coat_jax.pet.stages import OnProgress
 from coat_jax.pet.task import Task, label_key, load_task, make_task
 
 
@@ -85,7 +86,9 @@ class PetClassifier(ClassifierMixin, BaseEstimator):
         self._columns = np.argsort(classes_C)
         self.classes_ = classes_C[self._columns]
 
-    def fit(self, X: Any, y: Iterable[Any] | None = None, unlabeled: Any = ()) -> Self:
+    def fit(
+        self, X: Any, y: Iterable[Any] | None = None, unlabeled: Any = (), on_progress: OnProgress | None = None
+    ) -> Self:
         """Rows whose label is None or NaN count as unlabelled. With no label at all, training is zero-shot."""
         task, settings = self._task(), make_settings(self.preset, **dict(self.settings or {}))
         rows = _rows(task, X, "X")
@@ -99,9 +102,10 @@ class PetClassifier(ClassifierMixin, BaseEstimator):
         pool = [*rows, *_rows(task, unlabeled, "unlabeled")]
         if not pool:
             raise CoatError("There are no rows to learn from.")
-        self._scratch = None if self.out else tempfile.TemporaryDirectory(prefix="coat-pet-")
-        out = self._scratch.name if self._scratch else os.fspath(self.out or "")
-        self.results_ = run_pet(task, Data(labeled, choose_unlabeled(pool, task, settings)), self.model, out, settings)
+        scratch = None if self.out else tempfile.TemporaryDirectory(prefix="coat-pet-")
+        out = scratch.name if scratch else os.fspath(self.out or "")
+        data = Data(labeled, choose_unlabeled(pool, task, settings))
+        self.results_, self._scratch = run_pet(task, data, self.model, out, settings, on_progress=on_progress), scratch
         self.predictor_ = open_predictor(os.path.abspath(os.path.expanduser(out)))
         self._set_classes(task, {label: labels[i] for i, label in known.items()})
         return self

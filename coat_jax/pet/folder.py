@@ -23,6 +23,8 @@ FORMAT_VERSION = 1
 MANIFEST, RESULTS, REPORT = "pet.json", "results.json", "report.html"
 PREDICTIONS, UNLABELED = "predictions.jsonl", "unlabeled.jsonl"
 CLASSIFIER, PRETRAINED, ENSEMBLE = "classifier", "pretrained", "ensemble.json"
+# What the stages that weigh the patterns are called. They take seconds, so they alone don't bind a folder.
+WEIGHING = "weight"
 _LOCK = ".lock"
 
 Scores = dict[str, np.ndarray]
@@ -87,7 +89,9 @@ class PetFolder:
         except filelock.Timeout as error:
             raise CoatError(f"Another run is writing to {self.path}. Wait for it, or name a new folder.") from error
         with lock:
-            has_work = self.exists() and any(self.path.glob("scores/*.npz"))
+            has_work = self.exists() and any(
+                not file.name.startswith(WEIGHING) for file in self.path.glob("scores/*.npz")
+            )
             if has_work and (changes := _differences(self.read(MANIFEST), manifest)):
                 raise CoatError(
                     f"{self.path} holds another run: {'; '.join(changes)}. Name a new folder; with --reuse {self.path} "

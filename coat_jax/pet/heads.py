@@ -1,4 +1,4 @@
-"""The four ways to read a batch. All share one signature, so that one program scores or trains with any of them.
+"""The ways to read a batch. All share one signature, so that one program scores or trains with any of them.
 
 `tokens_CK` is a cloze's `label_tokens_CK`; a head that has no use for it gets None.
 """
@@ -27,6 +27,12 @@ def several_token_scores(network: Network, params: Params, arrays: Arrays, token
     """`[N, C]`: the sum of the log-probabilities of each label's tokens. Spare masks are ignored."""
     log_probs_NCK = network.label_log_probs(params, arrays, jnp.maximum(tokens_CK, 0), key)
     return jnp.sum(log_probs_NCK, axis=2, where=tokens_CK >= 0)
+
+
+def verbalizer_log_probs(network: Network, params: Params, arrays: Arrays, tokens_CK: jax.Array, key: Key) -> jax.Array:
+    """`[S, C, K]`: the log-probability of every token of every label at each slot."""
+    log_probs_SV = jax.nn.log_softmax(network.word_logits(params, network.states(params, arrays, key)))
+    return log_probs_SV[:, jnp.maximum(tokens_CK, 0)]
 
 
 def target_log_probs(network: Network, params: Params, arrays: Arrays, _: None, key: Key) -> jax.Array:

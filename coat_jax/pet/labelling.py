@@ -33,10 +33,10 @@ def read_inputs(task: Task, inputs: Sequence[str], files: Files, limit: int | No
         else:
             rows.append(to_row(task, text_record(task, item, f"Input {number}"), number))
     if files.unlabeled:
-        rows += read_rows(task, Path(files.unlabeled).expanduser(), labels=False)
+        rows += files.read(task, "unlabeled", labels=False)
     if not (rows or files.test or task.splits):
         raise CoatError("There is nothing to label. Give files or texts, or --test to score a labelled file.")
-    return rows + (files.read_test(task, limit, required=True) if files.test or not rows else [])
+    return rows + (files.read(task, "test")[:limit] if files.test or not rows else [])
 
 
 def label_rows(

@@ -64,6 +64,11 @@ class LanguageModel:
         return dataclasses.replace(self, network=network, params=params)
 
 
+def _cpu_has_bfloat16() -> bool:
+    info = Path("/proc/cpuinfo")
+    return info.exists() and "avx512_bf16" in info.read_text()
+
+
 @dataclasses.dataclass(frozen=True)
 class LanguageModelFiles:
     """A model that has been found and checked, but whose weights needn't have been downloaded or read yet."""
@@ -82,6 +87,9 @@ class LanguageModelFiles:
                 f"{network.config.vocab_size} embedding rows. They don't belong together."
             )
         platform = jax.default_backend()
+        if dtype == "fastest":
+            # On a CPU, only RoBERTa's products are arranged to gain from it.
+            dtype = "bfloat16" if isinstance(network, RobertaNetwork) and _cpu_has_bfloat16() else "auto"
         config: Any = dataclasses.replace(network.config, dtype=t5_config.device_dtype(dtype, platform))
         batch_tokens = batch_tokens or (2048 if platform == "cpu" else 8192)
         return LanguageModel(dataclasses.replace(network, config=config), params, self.vocabulary, batch_tokens)

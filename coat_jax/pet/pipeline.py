@@ -9,7 +9,7 @@ import numpy as np
 from coat_jax.pet import ipet, losses, training
 from coat_jax.pet.cloze import Cloze
 from coat_jax.pet.ensemble import Member, probabilities, unlabeled_scores
-from coat_jax.pet.folder import CLASSIFIER, PRETRAINED, Scores, fingerprint
+from coat_jax.pet.folder import CLASSIFIER, PRETRAINED, WEIGHING, Scores, fingerprint
 from coat_jax.pet.language_models import LanguageModel, open_language_model
 from coat_jax.pet.rows import Row
 from coat_jax.pet.scoring import Tick, classifier_scores, pattern_scores
@@ -54,7 +54,7 @@ class Pipeline:
         self.distills = settings.distill and settings.method in ("pet", "ipet")
         self.pretraining = [Stage("pretraining", training.pretraining_plan(settings), 0, PRETRAINED)]
         self.pretraining *= settings.pretrain_steps > 0
-        self.weighing = [Stage(f"weight-p{i}", None, len(data.labeled)) for i in range(len(clozes))]
+        self.weighing = [Stage(f"{WEIGHING}-p{i}", None, len(data.labeled)) for i in range(len(clozes))]
         self.weighing *= has_patterns and bool(data.labeled)
         self.untrained = [Stage(f"untrained-p{i}", None, len(self._test_indices(None))) for i in range(len(clozes))]
         self.untrained *= settings.untrained and bool(data.test) and bool(data.labeled)

@@ -68,7 +68,7 @@ def run_pet(
     pipeline = Pipeline(make_clozes(task, model_files, settings.max_length), data, settings)
     logger.info("%s\n%s", describe(pipeline.clozes, data), pipeline.describe())
     language_model = model_files.load(settings.dtype, settings.batch_tokens)
-    described = task.model_dump(mode="json", exclude={"splits", "obtain", "description", "examples"})
+    described = task.model_dump(mode="json", exclude={"splits", "obtain", "description", "examples", "encoding"})
     inputs = {"model": language_model.digest(), "task": fingerprint(described)}
     inputs |= {f"{name} rows": fingerprint(list(rows)) for name, rows in vars(data).items()}
     name = os.path.abspath(model) if os.path.exists(model) else os.fspath(model)

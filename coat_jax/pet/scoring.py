@@ -2,7 +2,7 @@
 
 import collections
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import jax
 import numpy as np
@@ -14,6 +14,7 @@ from coat_jax.pet.cloze import Cloze, encode_plain
 from coat_jax.pet.language_models import LanguageModel
 from coat_jax.pet.networks import T5Network
 from coat_jax.pet.rows import Row
+from coat_jax.pet.vocabulary import Ids
 
 # Takes the number of rows just done.
 Tick = Callable[[float], None]
@@ -62,40 +63,41 @@ def _scores(
     return scores_NC
 
 
-def _log_probs(model: LanguageModel, queries: Sequence[Query]) -> list[np.ndarray]:
-    """Those of each query's targets. Queries with the same tokens, as labels of one length start out, share a pass."""
-    wanted: dict[tuple[int, ...], dict[tuple[int, int], float]] = collections.defaultdict(dict)
-    for query in queries:
-        wanted[query.tokens].update(dict.fromkeys(zip(query.slots, query.targets, strict=True), 0.0))
-    merged = [Query(tokens, *zip(*asked, strict=True)) for tokens, asked in wanted.items()]
-    for batch, result_S in _read(model, heads.target_log_probs, merged, None):
-        places = [(merged[i].tokens, place) for i in batch.members for place in wanted[merged[i].tokens]]
-        for (tokens, place), value in zip(places, result_S, strict=False):
-            wanted[tokens][place] = value
-    return [np.array([wanted[q.tokens][place] for place in zip(q.slots, q.targets, strict=True)]) for q in queries]
+def _mask_log_probs(model: LanguageModel, cloze: Cloze, sequences: Iterable[Ids]) -> dict[Ids, np.ndarray]:
+    """For each distinct sequence, the log-probabilities `[masks, C, K]` of all the labels' tokens at its masks."""
+    mask, found = model.vocabulary.mask, {}
+    queries = [Query(ids, tuple(at for at, i in enumerate(ids) if i == mask)) for ids in dict.fromkeys(sequences)]
+    for batch, result_SCK in _read(model, heads.verbalizer_log_probs, queries, cloze.label_tokens_CK):
+        ends = np.cumsum([len(queries[i].slots) for i in batch.members])
+        found |= dict(zip((queries[i].tokens for i in batch.members), np.split(result_SCK, ends), strict=False))
+    return found
 
 
 def _decode(model: LanguageModel, cloze: Cloze, rows: Sequence[Row], decoding: str) -> np.ndarray:
-    """Each label gets as many masks as it has tokens, and they are filled in one by one."""
-    scores_NC = np.zeros((len(rows), len(cloze.word_ids)), np.float32)
-    unfinished = {}
-    for n, query in enumerate(map(cloze.encode, rows)):
-        for c, (word,) in enumerate(cloze.word_ids):
-            tokens = query.tokens[: query.slots[0] + len(word)] + query.tokens[query.slots[-1] + 1 :]
-            unfinished[n, c] = Query(tokens, query.slots[: len(word)], word)
+    """Each label gets as many masks as it has tokens, and they are filled in one by one.
+
+    Labels of one length start from the same sequence, and share its pass.
+    """
+    scores_NC, queries = np.zeros((len(rows), len(cloze.word_ids)), np.float32), [cloze.encode(row) for row in rows]
+    # For a row and a label: the sequence so far, and which of the label's tokens are still masked.
+    unfinished: dict[tuple[int, int], tuple[Ids, Sequence[int]]] = {
+        (n, c): (query.tokens[: query.slots[0] + len(word)] + query.tokens[query.slots[-1] + 1 :], range(len(word)))
+        for n, query in enumerate(queries)
+        for c, (word,) in enumerate(cloze.word_ids)
+    }
     while unfinished:
         asked, unfinished = unfinished, {}
-        for (place, query), log_probs_K in zip(asked.items(), _log_probs(model, list(asked.values())), strict=True):
-            if decoding == "parallel" or len(query.slots) == 1:
-                scores_NC[place] += log_probs_K.sum()
+        found = _mask_log_probs(model, cloze, (tokens for tokens, _ in asked.values()))
+        for (n, c), (tokens, masked) in asked.items():
+            log_probs = found[tokens][range(len(masked)), c, masked]
+            if decoding == "parallel" or len(masked) == 1:
+                scores_NC[n, c] += log_probs.sum()
                 continue
-            k = int(log_probs_K.argmax()) if decoding == "most-confident" else 0
-            scores_NC[place] += log_probs_K[k]
-            unfinished[place] = Query(
-                (*query.tokens[: query.slots[k]], query.targets[k], *query.tokens[query.slots[k] + 1 :]),
-                query.slots[:k] + query.slots[k + 1 :],
-                query.targets[:k] + query.targets[k + 1 :],
-            )
+            chosen = int(log_probs.argmax()) if decoding == "most-confident" else 0
+            scores_NC[n, c] += log_probs[chosen]
+            at = queries[n].slots[masked[chosen]]
+            filled = (*tokens[:at], cloze.word_ids[c][0][masked[chosen]], *tokens[at + 1 :])
+            unfinished[n, c] = (filled, [*masked[:chosen], *masked[chosen + 1 :]])
     return scores_NC
 
 

@@ -21,13 +21,14 @@ PRESETS: dict[str, dict[str, Any]] = {
         "batch_size": 8,
         "learning_rate": 2e-5,
         "aux_loss": False,
-        "unlabeled_per_label": 150,
+        "unlabeled_per_label": 100,
         "classifier_runs": 1,
-        "classifier_steps": 75,
+        "classifier_steps": 50,
         "classifier_learning_rate": 4e-5,
         "warmup_share": 0.1,
         "ipet_until": 50,
         "pattern_test_rows": 200,
+        "dtype": "fastest",
     },
 }
 
@@ -71,7 +72,9 @@ class Settings(pydantic.BaseModel, extra="forbid", frozen=True):
     baseline: bool = Field(False, description="also train the supervised baseline")
     untrained: bool = Field(False, description="also score the untrained patterns")
     pattern_test_rows: PositiveInt | None = Field(None, description="score pattern models on a sample of the test rows")
-    dtype: Literal["auto", "float32", "bfloat16"] = Field("auto", description="auto is float32 on a CPU, else bfloat16")
+    dtype: Literal["auto", "fastest", "float32", "bfloat16"] = Field(
+        "auto", description="auto is bfloat16 on an accelerator; fastest also on a CPU that has it, for RoBERTa"
+    )
     batch_tokens: PositiveInt | None = Field(None, description="tokens on the device at once; lower it to save memory")
 
     @pydantic.model_validator(mode="after")

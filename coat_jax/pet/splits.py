@@ -61,7 +61,7 @@ def choose_unlabeled(rows: Sequence[Row], task: Task, settings: Settings) -> lis
     return [dataclasses.replace(rows[i], label=None) for i in chosen]
 
 
-def _choose_labeled(rows: Sequence[Row], task: Task, examples: int | None, path: Path) -> list[Row]:
+def _choose_labeled(rows: Sequence[Row], task: Task, examples: int | None, path: Path | None) -> list[Row]:
     labeled = [row for row in rows if row.label is not None]
     if examples is None and not labeled:
         raise CoatError(
@@ -101,43 +101,33 @@ class Files:
             raise CoatError(f"The task {task.name} has no {split} file: give --{split}.{hint.rstrip() * bool(tried)}")
         return found
 
-    def read(self, task: Task, split: SplitName, path: Path, *, labels: bool = True) -> list[Row]:
-        where = None if getattr(self, split) else task.splits[split].where
-        return read_rows(task, path, labels=labels, where=where)
-
-    def read_test(self, task: Task, limit: int | None, *, required: bool) -> list[Row]:
-        path = self.find(task, "test", required=required)
-        return self.read(task, "test", path)[:limit] if path else []
+    def read(self, task: Task, split: SplitName, *, required: bool = True, labels: bool = True) -> list[Row]:
+        """No rows, if the split isn't required and has no file."""
+        if (path := self.find(task, split, required=required)) is None:
+            return []
+        return read_rows(task, path, labels=labels, where=None if getattr(self, split) else task.splits[split].where)
 
 
 def read_data(
     task: Task, files: Files, settings: Settings, *, examples: int | None = None, limit: int | None = None
 ) -> Data:
     """`examples` takes that many labelled rows, the first of each label; `limit` takes the first test rows."""
+    # Beside a user's files the task's own are optional, and else a missing one is a mistake.
+    own = not (files.train or files.unlabeled)
     if settings.method == "untrained":
-        path = files.unlabeled and files.find(task, "unlabeled", required=True)
-        unlabeled = files.read(task, "unlabeled", Path(path), labels=False) if path else []
-        # With a file to label, the task's own test rows would only add to the wait.
-        return Data((), unlabeled, files.read_test(task, limit, required=True) if files.test or not path else [])
+        to_label = files.read(task, "unlabeled", required=False, labels=False) if files.unlabeled else []
+        return Data((), to_label, files.read(task, "test", required=not to_label)[:limit])
     if examples is None and not files.train:
         examples = task.examples
-    # A task's own files are optional beside a user's, and else a missing one is a mistake.
-    own = not (files.train or files.unlabeled)
-    pool_path = files.find(task, "unlabeled", required=own and "unlabeled" in task.splits)
-    train_path = files.find(task, "train", required=examples != 0 or not pool_path)
-    train = files.read(task, "train", train_path) if train_path else []
-    if files.train and not files.unlabeled and any(row.label is None for row in train):
-        pool_path = None
-    from_train = pool_path is None or (pool_path == train_path and (files.train or not _filtered(task)))
-    pool = train if from_train or not pool_path else files.read(task, "unlabeled", pool_path, labels=False)
-    data = Data(
-        _choose_labeled(train, task, examples, train_path) if train_path else [],
-        choose_unlabeled(pool, task, settings),
-        files.read_test(task, limit, required=own and "test" in task.splits),
-    )
-    logger.info("Unlabelled rows: %d of the %d in %s.", len(data.unlabeled), len(pool), pool_path or train_path)
-    return data
-
-
-def _filtered(task: Task) -> bool:
-    return any(task.splits[split].where for split in ("train", "unlabeled") if split in task.splits)
+    train = files.read(task, "train", required=examples != 0)
+    labeled = _choose_labeled(train, task, examples, files.find(task, "train", required=False))
+    partly_labeled = files.train and any(row.label is None for row in train)
+    same_split = not files.train and task.splits.get("unlabeled") == task.splits.get("train")
+    pool: list[Row] = []
+    if files.unlabeled or not (partly_labeled or (same_split and train)):
+        required = not train or (own and "unlabeled" in task.splits)
+        pool = files.read(task, "unlabeled", required=required, labels=False)
+    source = files.find(task, "unlabeled" if pool else "train", required=True)
+    unlabeled = choose_unlabeled(pool or train, task, settings)
+    logger.info("Unlabelled rows: %d of the %d in %s.", len(unlabeled), len(pool or train), source)
+    return Data(labeled, unlabeled, files.read(task, "test", required=own and "test" in task.splits)[:limit])
