@@ -11,7 +11,6 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-import pytest
 import safetensors.numpy
 import sentencepiece
 import support
@@ -35,16 +34,6 @@ TASK = {
 # Two of the labels begin with the same token.
 LONG_WORDS = {"sport": "very good sport", "food": "very food", "art": "art"}
 _CORPUS = [f" It is very good {topic} . : {' '.join(words)} the a" for topic, words in TOPICS.items()] * 20
-
-
-@pytest.fixture(scope="module")
-def quick_compilation():
-    """Tiny models take far longer to compile than to run."""
-    import jax
-
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", False)
 
 
 def topic_rows(count, seed=0):
@@ -113,7 +102,10 @@ def mt5_spiece():
         model_writer=model,
         vocab_size=100,
         hard_vocab_limit=False,
-        user_defined_symbols=[f"▁<extra_id_{n}>" for n in reversed(range(SENTINELS))],
+        user_defined_symbols=[
+            *(f"▁{topic}" for topic in TOPICS),
+            *(f"▁<extra_id_{n}>" for n in range(SENTINELS)[::-1]),
+        ],
         **{"pad_id": 0, "eos_id": 1, "unk_id": 2, "bos_id": -1, "num_threads": 1, "minloglevel": 2},
     )
     return model.getvalue()

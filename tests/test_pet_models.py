@@ -8,10 +8,9 @@ import numpy as np
 import pet_support
 import pytest
 import support
-from pet_support import quick_compilation  # noqa: F401
 
 from coat_jax.errors import CoatError, TrainingDiverged
-from coat_jax.pet import training
+from coat_jax.pet import heads, training
 from coat_jax.pet.batches import Query
 from coat_jax.pet.cloze import Cloze
 from coat_jax.pet.language_models import open_language_model, save_language_model
@@ -21,9 +20,15 @@ from coat_jax.pet.scoring import classifier_queries, classifier_scores, pattern_
 from coat_jax.pet.settings import make_settings
 from coat_jax.pet.task import make_task
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
-
 ROWS = [Row(str(i), (row["text"],), i % 3) for i, row in enumerate(pet_support.topic_rows(5))]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _quick_compilation():
+    """These programs take far longer to compile than to run."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
 
 
 @pytest.fixture(scope="module")
@@ -156,6 +161,19 @@ def test_t5_scores_the_words_after_its_sentinel(tmp_path, config, words):
             ]
             expected = (logits.log_softmax(-1) if words else logits)[range(len(word)), list(word)].sum()
             assert score == pytest.approx(expected.item(), abs=1e-3)
+
+
+@pytest.mark.torch
+def test_t5s_language_modelling_loss_reads_the_hidden_tokens(tmp_path):
+    model, rng = open_language_model(pet_support.write_t5(tmp_path)).load(), np.random.default_rng(0)
+    queries = [hide_tokens((*range(100, 100 + length), 1), model.vocabulary, rng) for length in (50, 20)]
+    theirs, (batch,) = in_torch("Seq2SeqLM", tmp_path), model.network.batches(queries, 256)
+    ours = jax.jit(heads.target_log_probs, static_argnums=0)(model.network, model.params, batch.arrays, None, None)
+    expected = [
+        logits_of(theirs, q.tokens, labels=q.decoded).log_softmax(-1)[list(q.slots), list(q.targets)].sum().item()
+        for q in queries
+    ]
+    assert ours.sum() == pytest.approx(sum(expected), abs=1e-3)
 
 
 @pytest.mark.torch

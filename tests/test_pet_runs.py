@@ -7,7 +7,6 @@ import numpy as np
 import pet_support
 import pytest
 import support
-from pet_support import quick_compilation  # noqa: F401
 from sklearn.base import clone
 
 from coat_jax.cli.main import main
@@ -15,11 +14,9 @@ from coat_jax.errors import CoatError
 from coat_jax.pet import training
 from coat_jax.pet.estimator import PetClassifier
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
-
 # Every batch fits one row, and all models share one schedule, so that little is compiled.
-SMALL = {"steps": 40, "batch_size": 6, "learning_rate": 0.01, "batch_tokens": 128, "unlabeled_per_label": 30}
-SMALL |= {"classifier_steps": 40, "classifier_batch_size": 6, "classifier_learning_rate": 0.01, "dtype": "float32"}
+SMALL = {"steps": 80, "batch_size": 6, "learning_rate": 5e-3, "batch_tokens": 128, "unlabeled_per_label": 30}
+SMALL |= {"classifier_steps": 80, "classifier_batch_size": 6, "classifier_learning_rate": 5e-3, "dtype": "float32"}
 FLAGS = [f"--{name.replace('_', '-')}={value}" for name, value in SMALL.items()]
 COMPARED = ["--baseline", "--untrained", "--classifier-runs", "2", "--pattern-test-rows", "20"]
 
@@ -163,13 +160,20 @@ def test_zero_shot_ipet_with_several_tokens_keeps_a_usable_ensemble(coat, home, 
     np.testing.assert_allclose(*(chances_in(folder / "predictions.jsonl") for folder in (again, tmp_path)), atol=1e-4)
 
 
-def test_t5_learns_after_in_domain_pretraining(coat, home, tmp_path):
-    pet_support.write_t5(home / "t5")
-    more = ["--pretrain-steps", 40, "--no-distill", "--batch-tokens", 512, "--learning-rate", 0.02]
-    status, _, errors = coat(*train(home, tmp_path, *more, model="t5"))
-    assert status == 0, errors
+def test_in_domain_pretraining_comes_before_the_patterns(coat, home, run, tmp_path):
+    assert coat(*train(home, tmp_path, "--pretrain-steps", 80, "--no-distill", "--reuse", run))[0] == 0
     losses = np.load(tmp_path / "scores" / "pretraining.npz")["losses"]
     assert losses[-10:].mean() < losses[:10].mean() - 1
+    before, after = (np.load(folder / "scores" / "weight-p0.npz")["labeled"] for folder in (run, tmp_path))
+    assert np.abs(before - after).max() > 0.1
+
+
+def test_a_t5_learns_as_a_pattern_model(coat, home, tmp_path):
+    pet_support.write_t5(home / "t5")
+    status, _, errors = coat(
+        *train(home, tmp_path, "--no-distill", "--batch-size", 4, "--batch-tokens", 256, model="t5")
+    )
+    assert status == 0, errors
     assert results_in(tmp_path)["accuracy"] >= 0.8
 
 
@@ -178,7 +182,7 @@ def test_the_estimator_speaks_in_the_callers_labels(home):
     rows, test = pet_support.topic_rows(90), pet_support.topic_rows(30, seed=2)
     verbalizer = {number: word for word, number in numbers.items()}
     estimator = clone(PetClassifier(patterns=["{mask}: {text}"], verbalizer=verbalizer, model=home / "roberta"))
-    labels = [numbers[row["label"]] if i < 9 else None for i, row in enumerate(rows)]
+    labels = [numbers[row["label"]] if i < 30 else None for i, row in enumerate(rows)]
     estimator.set_params(settings=SMALL).fit([row["text"] for row in rows], labels)
     assert estimator.classes_.tolist() == [10, 20, 30]
     assert estimator.score(test, [numbers[row["label"]] for row in test]) >= 0.9

@@ -82,7 +82,8 @@ def _batch(queries: Sequence[Query], rows: Sequence[Sequence[int]], shape: tuple
             targets += query.targets or [-1] * len(query.slots)
             start += len(query.tokens)
     each = {len(queries[i].slots) for i in members}
-    padding = (0, (capacity * each.pop() if len(each) == 1 else _power_of_two(len(slots), 32)) - len(slots))
+    whole_queries = len(each) == 1 and max(targets) < 0
+    padding = (0, (capacity * each.pop() if whole_queries else _power_of_two(len(slots), 32)) - len(slots))
     slots_S = np.pad(np.array(slots, np.int32), padding)
     targets_S = np.pad(np.array(targets, np.int32), padding, constant_values=-1)
     return Batch(members, capacity, Arrays(tokens_BL, positions_BL, segments_BL, decoded_BT, slots_S, targets_S))
