@@ -8,15 +8,21 @@ import sys
 from collections.abc import Sequence
 
 import coat_jax
-from coat_jax.cli import construct, demo, doctor, export, pet, predict, train
+from coat_jax import runtime
+from coat_jax.cli import compare, construct, data, demo, doctor, evaluate, export, pet, plan, predict, train
+from coat_jax.cli.commands import add_commands
 from coat_jax.errors import CoatError, Interrupted, TrainingDiverged, exit_report
 
 _COMMANDS = {
     "demo": demo,
     "train": train,
+    "plan": plan,
     "construct": construct,
     "export": export,
     "predict": predict,
+    "eval": evaluate,
+    "compare": compare,
+    "data": data,
     "pet": pet,
     "doctor": doctor,
 }
@@ -25,11 +31,7 @@ _COMMANDS = {
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="coat", description=coat_jax.__doc__)
     parser.add_argument("--version", action="version", version=f"coat_jax {coat_jax.__version__}")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, module in _COMMANDS.items():
-        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
-        module.add_flags(command)
-        command.set_defaults(run=module.run)
+    add_commands(parser, _COMMANDS)
     return parser
 
 
@@ -37,6 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command and returns its exit status."""
     args = _parser().parse_args(train.rewrite_gin_flags(sys.argv[1:] if argv is None else argv))
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    runtime.configure()
     if isinstance(sys.stdout, io.TextIOWrapper):  # Results are UTF-8, whatever the locale.
         sys.stdout.reconfigure(encoding="utf-8")
     from coat_jax.cli.display import project_logs

@@ -22,15 +22,22 @@ def empty_cache(config: T5Config, batch: int, length: int) -> list[LayerCache]:
 @functools.partial(jax.jit, static_argnames=("module", "max_tokens"))
 def greedy_decode(module: T5, params: Params, inputs_BL: jax.Array, max_tokens: int) -> jax.Array:
     """The answers `[B, max_tokens]`, each with its EOS and then padding. Rows of padding alone end at once."""
-    batch = inputs_BL.shape[0]
-    encoded_BLE, mask_BL = apply(module, params, "encode", inputs_BL), inputs_BL > 0
+    return greedy_from_states(module, params, apply(module, params, "encode", inputs_BL), inputs_BL > 0, max_tokens)
+
+
+def greedy_from_states(
+    module: T5, params: Params, encoded_BLE: jax.Array, mask_BL: jax.Array, max_tokens: int
+) -> jax.Array:
+    """`greedy_decode` of prompts that are already encoded."""
+    batch = len(mask_BL)
 
     def unfinished(state: _State) -> jax.Array:
         return (state[0] < max_tokens) & ~state[3].all()
 
     def step(state: _State) -> _State:
         position, tokens_BT, previous_B, ended_B, cache = state
-        logits_BV, cache = apply(module, params, "decode_step", encoded_BLE, mask_BL, previous_B, cache, position)
+        open_BL = mask_BL & ~ended_B[:, None]
+        logits_BV, cache = apply(module, params, "decode_step", encoded_BLE, open_BL, previous_B, cache, position)
         next_B = jnp.where(ended_B, PAD, logits_BV.argmax(axis=-1))
         return position + 1, tokens_BT.at[:, position].set(next_B), next_B, ended_B | (next_B == EOS), cache
 
