@@ -58,15 +58,16 @@ def _product(dtype: str, x_NI: jax.Array, kernel_IO: jax.Array) -> jax.Array:
 
 
 def _product_forward(dtype: str, x_NI: jax.Array, kernel_IO: jax.Array) -> tuple[jax.Array, tuple[jax.Array, ...]]:
-    operands = (x_NI.astype(dtype), kernel_IO.astype(dtype))
-    return _product(dtype, *operands), operands
+    # Kept in float32: a CPU would convert a loop's whole stack of bfloat16 operands for each layer that it adds.
+    return _product(dtype, x_NI, kernel_IO), (x_NI, kernel_IO)
 
 
 def _product_backward(dtype: str, operands: tuple[jax.Array, ...], grad_NO: jax.Array) -> tuple[jax.Array, jax.Array]:
     x_NI, kernel_IO = operands
-    grad_NO = grad_NO.astype(dtype)
-    # A CPU's fast bfloat16 product needs the summed axis last, and the compiler would fold this transposition away.
-    x_IN = jax.lax.optimization_barrier(x_NI.T) if dtype == "bfloat16" else x_NI.T
+    x_IN, grad_NO = x_NI.T.astype(dtype), grad_NO.astype(dtype)
+    if dtype == "bfloat16":
+        # A CPU's fast product needs the summed axis last in memory, and the compiler would fold the transposition away.
+        x_IN = jax.lax.optimization_barrier(x_IN.ravel()).reshape(x_IN.shape)
     return einsum("no,io->ni", grad_NO, kernel_IO, jnp.float32), einsum("in,no->io", x_IN, grad_NO, jnp.float32)
 
 
