@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from flax import linen as nn
 
 from coat_jax.models.config import check_dtype
-from coat_jax.models.layers import dropout, einsum
+from coat_jax.models.layers import einsum
 
 INIT_SCALE = 0.02
 _MASKED = -1e10
@@ -84,6 +84,13 @@ class Dense(nn.Module):
         return _product(self.dtype, x_NI, kernel_IO) + self.param("bias", nn.initializers.zeros, (self.features,))
 
 
+def _dropout(module: nn.Module, x: jax.Array, rate: float) -> jax.Array:
+    """Apart from T5's, whose way of drawing is tuned for long prompts: a change there mustn't alter a seeded run."""
+    if rate == 0 or not module.has_rng("dropout"):
+        return x
+    return jnp.where(jax.random.bernoulli(module.make_rng("dropout"), 1 - rate, x.shape), x / (1 - rate), 0)
+
+
 def _norm(config: RobertaConfig, name: str) -> nn.LayerNorm:
     return nn.LayerNorm(config.layer_norm_eps, use_fast_variance=False, name=name)
 
@@ -101,14 +108,14 @@ class Layer(nn.Module):
             for name in ("query", "key", "value")
         )
         logits_BHLL = einsum("bhqk,bhsk->bhqs", q_BHLK * q_BHLK.shape[-1] ** -0.5, k_BHLK) + bias_BLL[:, None]
-        weights_BHLL = dropout(self, jax.nn.softmax(logits_BHLL), cfg.attention_probs_dropout_prob)
+        weights_BHLL = _dropout(self, jax.nn.softmax(logits_BHLL), cfg.attention_probs_dropout_prob)
         mixed_NE = einsum("bhqs,bhsk->bhqk", weights_BHLL, v_BHLK).swapaxes(1, 2).reshape(x_NE.shape)
         if slots_S is not None:
             x_NE, mixed_NE = x_NE[slots_S], mixed_NE[slots_S]
-        x_NE += dropout(self, dense(name="attention_out")(mixed_NE), cfg.hidden_dropout_prob)
+        x_NE += _dropout(self, dense(name="attention_out")(mixed_NE), cfg.hidden_dropout_prob)
         x_NE = _norm(cfg, "attention_norm")(x_NE)
         hidden_NF = _gelu(Dense(cfg.intermediate_size, cfg.dtype, name="mlp_in")(x_NE))
-        x_NE += dropout(self, dense(name="mlp_out")(hidden_NF), cfg.hidden_dropout_prob)
+        x_NE += _dropout(self, dense(name="mlp_out")(hidden_NF), cfg.hidden_dropout_prob)
         return _norm(cfg, "mlp_norm")(x_NE), None
 
 
@@ -130,7 +137,7 @@ class Encoder(nn.Module):
         x_NE = embed(cfg.vocab_size, name="words")(tokens_BL.ravel())
         x_NE += embed(cfg.max_position_embeddings, name="positions")(positions_BL.ravel() + cfg.pad_token_id + 1)
         x_NE += embed(cfg.type_vocab_size, name="types")(jnp.zeros(1, jnp.int32))
-        x_NE = dropout(self, _norm(cfg, "embedding_norm")(x_NE), cfg.hidden_dropout_prob)
+        x_NE = _dropout(self, _norm(cfg, "embedding_norm")(x_NE), cfg.hidden_dropout_prob)
         bias_BLL = jnp.where(segments_BL[:, :, None] == segments_BL[:, None, :], 0.0, _MASKED)
         # A loop over stacked weights compiles in the time of one layer.
         stack = nn.scan(
@@ -168,6 +175,6 @@ class ClassHead(nn.Module):
     @nn.compact
     def __call__(self, states_SE: jax.Array) -> jax.Array:
         """The logits, `[S, C]`."""
-        states_SE = dropout(self, states_SE.astype(jnp.float32), self.dropout_rate)
+        states_SE = _dropout(self, states_SE.astype(jnp.float32), self.dropout_rate)
         hidden_SE = jnp.tanh(Dense(states_SE.shape[1], name="dense")(states_SE))
-        return Dense(self.classes, name="out_proj")(dropout(self, hidden_SE, self.dropout_rate))
+        return Dense(self.classes, name="out_proj")(_dropout(self, hidden_SE, self.dropout_rate))
