@@ -104,6 +104,15 @@ def test_other_settings_need_another_folder_and_reuse_what_they_share(coat, home
     assert "<svg" in (tmp_path / "report.html").read_text()
 
 
+def test_only_the_best_patterns_are_trained(coat, home, run, tmp_path, trained_on):
+    assert coat(*train(home, tmp_path, "--best-patterns", 1, "--no-distill"))[0] == 0
+    before, patterns = [pattern["weight"] for pattern in results_in(run)["patterns"]], results_in(tmp_path)["patterns"]
+    assert (len(trained_on), [p["id"] for p in patterns if p["used"]]) == (1, [np.argmax(before)])
+    assert [(p["weight"], p["scored_on"], p["accuracy"]) for p in patterns if not p["used"]] == [
+        (0, "train", min(before))
+    ]
+
+
 def test_predict_repeats_the_runs_predictions(coat, home, run, tmp_path):
     assert (
         coat("pet", "predict", "--model", run / "classifier", "--test", home / "test.jsonl", "--out", tmp_path)[0] == 0

@@ -58,7 +58,8 @@ class Pipeline:
         self.weighing *= has_patterns and bool(data.labeled)
         self.untrained = [Stage(f"untrained-p{i}", None, len(self._test_indices(None))) for i in range(len(clozes))]
         self.untrained *= settings.untrained and bool(data.test) and bool(data.labeled)
-        self.members = {number: self._member_stages(number) for number in self.numbers}
+        # Until the patterns have been weighed, the first ones stand in for the best.
+        self._plan_members([0.0] * len(clozes))
         self.students = self._classifier_stages("classifier", training.student_plan(settings), True) * self.distills
         self.baselines = self._classifier_stages("supervised", training.baseline_plan(settings), not has_patterns)
         self.baselines *= not has_patterns or (settings.baseline and bool(data.test))
@@ -67,6 +68,10 @@ class Pipeline:
     def stages(self) -> list[Stage]:
         members = [stage for stages in self.members.values() for stage, _ in stages]
         return [*self.pretraining, *self.weighing, *self.untrained, *members, *self.students, *self.baselines]
+
+    @property
+    def cost(self) -> int:
+        return sum(stage.cost for stage in self.stages)
 
     def describe(self) -> str:
         plans = [stage.plan for stage in self.stages if stage.plan]
@@ -84,12 +89,18 @@ class Pipeline:
             len(self.data.test), None if self._is_final(number) else self.settings.pattern_test_rows, 0
         )
 
-    def _member_stages(self, number: int) -> list[tuple[Stage, Cloze]]:
+    def _plan_members(self, accuracies: Sequence[float]) -> None:
+        """Of patterns that are equally good on the labelled rows, the earlier is kept. Without such rows, all are."""
+        count = (self.data.labeled and self.settings.best_patterns) or None
+        best = [self.clozes[i] for i in sorted(np.argsort(-np.array(accuracies), kind="stable")[:count])]
+        self.members = {number: self._member_stages(number, best) for number in self.numbers}
+
+    def _member_stages(self, number: int, clozes: Sequence[Cloze]) -> list[tuple[Stage, Cloze]]:
         rows = len(self.data.unlabeled) + len(self._test_indices(number))
         if number == 0 and not self.data.labeled:
-            return [(Stage(f"untrained-p{cloze.pair.id}", None, rows), cloze) for cloze in self.clozes]
+            return [(Stage(f"untrained-p{cloze.pair.id}", None, rows), cloze) for cloze in clozes]
         stages = []
-        for cloze in self.clozes:
+        for cloze in clozes:
             for repetition in range(self.settings.repetitions):
                 name = f"g{number}-p{cloze.pair.id}-r{repetition}"
                 weights = f"models/{name}" if self._is_final(number) else None
@@ -111,6 +122,11 @@ class Pipeline:
         for stage, cloze in zip(self.weighing, self.clozes, strict=False):
             scores_NC = self._pattern_model(model, runner, stage, cloze, (), {"labeled": labeled})["labeled"]
             outcome.accuracies_before.append(float(np.mean(scores_NC.argmax(axis=1) == [row.label for row in labeled])))
+        if outcome.accuracies_before:
+            runner.total -= self.cost
+            self._plan_members(outcome.accuracies_before)
+            runner.total += self.cost
+            logger.info("Accuracy before training: %s.", ", ".join(f"{a:.0%}" for a in outcome.accuracies_before))
         weights = outcome.accuracies_before if settings.weighting == "weighted" else []
         if weights and not any(weights):
             logger.warning("No pattern gets a labelled row right before training, so all count alike.")

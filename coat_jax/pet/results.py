@@ -81,7 +81,7 @@ def _comparisons(kind: str, patterns: Sequence[Json], mean: Json, ensemble: Json
 
 
 def _pattern_entries(task: Task, outcome: Outcome, scored: Sequence[Json]) -> list[Json]:
-    """Without labelled test rows, a pattern's accuracy is the one that it had on the labelled rows before training."""
+    """A pattern that wasn't scored on test rows has the accuracy that it had on the labelled rows before training."""
     weights = {member.pair: member.weight for member in outcome.generations[-1].members}
     before = outcome.accuracies_before or [None] * len(scored)
     return [
@@ -89,7 +89,8 @@ def _pattern_entries(task: Task, outcome: Outcome, scored: Sequence[Json]) -> li
             "id": pair.id,
             "pattern": pair.pattern,
             "verbalizer": dict(zip(task.label_names, map(list, pair.words), strict=True)),
-            "weight": weights[pair.id],
+            "used": pair.id in weights,
+            "weight": weights.get(pair.id, 0.0),
             "accuracy_before_training": before[pair.id],
             "scored_on": "test" if scored[pair.id] else "train" if outcome.accuracies_before else None,
             "accuracy": before[pair.id],

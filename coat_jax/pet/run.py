@@ -79,7 +79,6 @@ def run_pet(
         save_language_model(trained, path, labels=task.label_names, max_length=settings.max_length, notes=in_config)
 
     identity = fingerprint(FORMAT_VERSION, inputs["model"], list(task.text_fields), settings.max_length)
-    total = sum(stage.cost for stage in pipeline.stages)
     with folder.opened({"model": name, "tokenizer": tokenizer, **notes, "inputs": inputs}):
-        runner = StageRunner(folder, reusable, identity, settings.seed, save, on_progress, total)
+        runner = StageRunner(folder, reusable, identity, settings.seed, save, on_progress, pipeline.cost)
         return _write_outputs(folder, pipeline, pipeline.run(language_model, runner), os.fspath(model))

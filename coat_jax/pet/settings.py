@@ -16,6 +16,7 @@ UNLABELED_PER_LABELED = 3
 PRESETS: dict[str, dict[str, Any]] = {
     "paper": {},
     "quick": {
+        "best_patterns": 3,
         "repetitions": 1,
         "steps": 12,
         "batch_size": 8,
@@ -41,6 +42,7 @@ class Settings(pydantic.BaseModel, extra="forbid", frozen=True):
     max_length: Annotated[int, Field(ge=8)] = Field(256, description="tokens a sequence; longer texts are cut")
     unlabeled_per_label: PositiveInt = Field(10_000, description="use at most this many unlabelled rows for each label")
 
+    best_patterns: NonNegativeInt = Field(0, description="train only this many, the best untrained ones; 0 trains all")
     repetitions: PositiveInt = Field(3, description="models for each pattern")
     steps: PositiveInt = Field(250, description="updates of a pattern model (4x with the auxiliary loss) or baseline")
     batch_size: PositiveInt = Field(16, description="rows an update (a quarter labelled, with the auxiliary loss)")
