@@ -47,6 +47,8 @@ def check_data(task: Task, data: Data, settings: Settings) -> None:
             "or keep the ensemble with --no-distill.",
             len(data.unlabeled),
         )
+    if not untrained and len(data.labeled) > (drawn := settings.steps * settings.batch_size):
+        logger.warning("A model sees only %d of the %d labelled rows. Raise --steps.", drawn, len(data.labeled))
     seen = {row.label for row in data.labeled}
     if seen and (absent := [name for label, name in enumerate(task.label_names) if label not in seen]):
         logger.warning("No labelled row is %s, so training will teach the models to avoid it.", " or ".join(absent))
