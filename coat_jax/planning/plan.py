@@ -8,6 +8,7 @@ import logging
 
 import numpy as np
 
+from coat_jax.data.concepts import FIRST_WORD
 from coat_jax.errors import CoatError
 from coat_jax.models.config import PUBLIC_MT5, T5Config
 from coat_jax.models.cost import forward_flops, parameter_count
@@ -43,7 +44,9 @@ def _architecture(recipe: Recipe) -> T5Config:
 
 def _example_tokens(recipe: Recipe) -> float:
     try:
-        source = open_source(recipe.mixture_or_task_name, recipe.data_dir, recipe.data, recipe.mixture_or_task_module)
+        # Lengths don't depend on the concept, which may be costly to find.
+        options = dataclasses.replace(recipe.data, concept=recipe.data.concept and FIRST_WORD)
+        source = open_source(recipe.mixture_or_task_name, recipe.data_dir, options, recipe.mixture_or_task_module)
         examples = list(itertools.islice(source.examples("train"), 1000))
         files = open_model(_model_name(recipe), recipe.tokenizer)
     except CoatError as error:
@@ -133,9 +136,13 @@ class Plan:
 
 
 def make_plan(
-    recipe: Recipe, device: str = HERE, devices: int | None = None, example_tokens: float | None = None
+    recipe: Recipe,
+    device: str = HERE,
+    devices: int | None = None,
+    example_tokens: float | None = None,
+    full_depth: bool = False,
 ) -> Plan:
-    """Compiles the recipe's largest programs, which takes minutes for a large model. No weights are downloaded."""
+    """Compiles the recipe's largest programs without running them. No weights are downloaded."""
     kind = find_device(device)
     count = devices or (kind.per_host if device == HERE else 1)
     config = training_config(_architecture(recipe), recipe, kind.platform)
@@ -144,7 +151,7 @@ def make_plan(
 
     @functools.cache
     def on(count: int) -> EnginePlan:
-        memory, rate = estimate_memory(recipe, config, kind, count), kind.flops * kind.efficiency * count
+        memory, rate = estimate_memory(recipe, config, kind, count, full_depth), kind.flops * kind.efficiency * count
         rows = round_up(recipe.batch_size, recipe.microbatch_size * count // recipe.num_partitions)
         return EnginePlan(count, memory, recipe.batch_size * selection / rate, rows * step / rate)
 
