@@ -19,10 +19,10 @@ import yaml
 
 REFERENCE = support.ROOT / "tests" / "reference" / "pet_pytorch.json"
 
-# All sizes differ, so that a transposed or swapped tensor can't pass.
+# All sizes differ, so that a transposed or swapped tensor can't pass. Dropout would take long to compile.
 ROBERTA = {"model_type": "roberta", "vocab_size": 400, "hidden_size": 24, "intermediate_size": 40}
 ROBERTA |= {"num_attention_heads": 2, "num_hidden_layers": 3, "max_position_embeddings": 258, "type_vocab_size": 1}
-ROBERTA |= {"layer_norm_eps": 1e-5, "pad_token_id": 1, "hidden_dropout_prob": 0.1, "attention_probs_dropout_prob": 0.1}
+ROBERTA |= {"layer_norm_eps": 1e-5, "pad_token_id": 1, "hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
 SENTINELS = 8
 
 TOPICS = {"sport": ["goal", "team", "coach"], "food": ["soup", "bread", "salt"], "art": ["paint", "song", "poem"]}
@@ -40,7 +40,7 @@ def topic_rows(count, seed=0):
     rng, rows = random.Random(seed), []
     for i in range(count):
         topic = list(TOPICS)[i % 3]
-        words = [*rng.choices(TOPICS[topic], k=3), *rng.choices(["the", "a"], k=rng.randrange(3))]
+        words = [*rng.sample(TOPICS[topic], 3), *rng.choices(["the", "a"], k=rng.randrange(3))]
         rows.append({"text": " ".join(words), "label": topic, "language": ["de", "fr"][i % 2]})
     return rows
 

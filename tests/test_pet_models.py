@@ -15,20 +15,13 @@ from coat_jax.pet.batches import Query
 from coat_jax.pet.cloze import Cloze
 from coat_jax.pet.language_models import open_language_model, save_language_model
 from coat_jax.pet.masking import hide_tokens
+from coat_jax.pet.networks import RobertaNetwork
 from coat_jax.pet.rows import Row
 from coat_jax.pet.scoring import classifier_queries, classifier_scores, pattern_scores
 from coat_jax.pet.settings import make_settings
 from coat_jax.pet.task import make_task
 
 ROWS = [Row(str(i), (row["text"],), i % 3) for i, row in enumerate(pet_support.topic_rows(5))]
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _quick_compilation():
-    """These programs take far longer to compile than to run."""
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", False)
 
 
 @pytest.fixture(scope="module")
@@ -71,6 +64,17 @@ def test_packed_sequences_have_pytorchs_stored_logits(roberta_dir, dtype, tolera
     np.testing.assert_allclose(logits(model.params, batch.arrays)[:6], wanted, atol=tolerance)
 
 
+def test_dropout_follows_its_key_and_is_off_without_one(roberta):
+    network = RobertaNetwork(dataclasses.replace(roberta.network.config, hidden_dropout_prob=0.1))
+    (batch,) = network.batches([Query((0, 9, 8, 2), (1,))], 128)
+    states = jax.jit(network.states)
+    first, again, other = (states(roberta.params, batch.arrays, jax.random.key(seed))[0] for seed in (0, 0, 1))
+    assert (first == again).all()
+    assert np.abs(first - other).max() > 0.01
+    without = [jax.jit(each.states)(roberta.params, batch.arrays, None) for each in (network, roberta.network)]
+    np.testing.assert_array_equal(*without)
+
+
 @pytest.mark.torch
 def test_a_label_with_several_words_scores_their_mean_logit(roberta, roberta_dir):
     cloze = cloze_of(roberta, {"sport": ["sport", "goal", "team"], "food": "food", "art": ["art", "poem"]})
@@ -110,8 +114,8 @@ def test_three_updates_equal_pytorchs(tmp_path, monkeypatch, words):
     """With fewer rows than a batch has, too: the authors' code then made no update at all."""
     import torch
 
-    folder = pet_support.write_roberta(tmp_path / "start", hidden_dropout_prob=0.0, attention_probs_dropout_prob=0.0)
-    model, theirs = open_language_model(folder).load(), in_torch("MaskedLM", folder)
+    folder = pet_support.write_roberta(tmp_path / "start")
+    model, theirs = open_language_model(folder).load(batch_tokens=128), in_torch("MaskedLM", folder)
     cloze, labeled, hidden = cloze_of(model, words), ROWS[:3], []
     monkeypatch.setattr(training, "hide_tokens", lambda *given: hidden.append(hide_tokens(*given)) or hidden[-1])
     schedule = training.baseline_plan(make_settings("paper", steps=3, classifier_learning_rate=0.01, weight_decay=0.5))

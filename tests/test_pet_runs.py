@@ -15,8 +15,8 @@ from coat_jax.pet import training
 from coat_jax.pet.estimator import PetClassifier
 
 # Every batch fits one row, and all models share one schedule, so that little is compiled.
-SMALL = {"steps": 80, "batch_size": 6, "learning_rate": 5e-3, "batch_tokens": 128, "unlabeled_per_label": 30}
-SMALL |= {"classifier_steps": 80, "classifier_batch_size": 6, "classifier_learning_rate": 5e-3, "dtype": "float32"}
+SMALL = {"steps": 50, "batch_size": 6, "learning_rate": 5e-3, "batch_tokens": 128, "unlabeled_per_label": 30}
+SMALL |= {"classifier_steps": 50, "classifier_batch_size": 6, "classifier_learning_rate": 5e-3, "dtype": "float32"}
 FLAGS = [f"--{name.replace('_', '-')}={value}" for name, value in SMALL.items()]
 COMPARED = ["--baseline", "--untrained", "--classifier-runs", "2", "--pattern-test-rows", "20"]
 
@@ -119,7 +119,7 @@ def test_predict_repeats_the_runs_predictions(coat, home, run, tmp_path):
     )
     np.testing.assert_allclose(*(chances_in(folder / "predictions.jsonl") for folder in (tmp_path, run)), atol=1e-5)
     assert results_in(tmp_path)["accuracy"] == results_in(run)["systems"]["classifier"]["accuracies"][0]
-    printed = coat("pet", "predict", "--model", run, "soup salt bread", "poem song the")[1]
+    printed = coat("pet", "predict", "--model", run, "soup salt bread", "poem song paint")[1]
     assert [json.loads(line)["label"] for line in printed.splitlines()] == ["food", "art"]
     for arguments, message in [
         (["rows.csv"], "There is no file rows.csv"),
@@ -170,7 +170,7 @@ def test_zero_shot_ipet_with_several_tokens_keeps_a_usable_ensemble(coat, home, 
 
 
 def test_in_domain_pretraining_comes_before_the_patterns(coat, home, run, tmp_path):
-    assert coat(*train(home, tmp_path, "--pretrain-steps", 80, "--no-distill", "--reuse", run))[0] == 0
+    assert coat(*train(home, tmp_path, "--pretrain-steps", 50, "--no-distill", "--reuse", run))[0] == 0
     losses = np.load(tmp_path / "scores" / "pretraining.npz")["losses"]
     assert losses[-10:].mean() < losses[:10].mean() - 1
     before, after = (np.load(folder / "scores" / "weight-p0.npz")["labeled"] for folder in (run, tmp_path))

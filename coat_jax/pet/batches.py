@@ -72,7 +72,8 @@ def _batch(queries: Sequence[Query], rows: Sequence[Sequence[int]], shape: tuple
     longest = max(len(queries[i].decoded) for i in members)
     decoded = [np.array(queries[row[0]].decoded) for row in rows]
     decoded_BT = pad_rows(decoded, shape[0], longest and _power_of_two(longest, 2))
-    slots, targets = [], []
+    slots: list[int] = []
+    targets: list[int] = []
     for b, row in enumerate(rows):
         start = 0
         for segment, query in enumerate((queries[i] for i in row), 1):

@@ -65,7 +65,7 @@ def label_rows(
         generation = Generation(0, 0, np.arange(len(rows)), members, trained=predictor.trained)
         scores_NC, outcome = results.ensemble_scores(generation), Outcome(generations=[generation])
     predictions = list(results.predictions(predictor.task, rows, scores_NC))
-    summary = results.summarise(predictor.task, rows, outcome) | {"generations": []}
+    summary: results.Json = results.summarise(predictor.task, rows, outcome) | {"generations": []}
     if folder:
         folder.write_lines(PREDICTIONS, predictions)
         folder.write(RESULTS, summary)

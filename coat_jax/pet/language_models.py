@@ -44,9 +44,9 @@ class LanguageModel:
 
     def digest(self) -> str:
         """Changes with the weights, the vocabulary and the dtype."""
-        digest = hashlib.sha256(repr(self.network).encode())
-        for part in [*self.vocabulary.files.values(), *map(np.ascontiguousarray, jax.tree.leaves(self.params))]:
-            digest.update(memoryview(part))
+        digest = hashlib.sha256(repr(self.network).encode() + b"".join(self.vocabulary.files.values()))
+        for leaf in jax.tree.leaves(self.params):
+            digest.update(np.ascontiguousarray(leaf).data)
         return digest.hexdigest()
 
     def as_classifier(self, labels: int, rng: np.random.Generator) -> "LanguageModel":

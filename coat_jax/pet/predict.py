@@ -17,7 +17,7 @@ from coat_jax.pet.folder import PetFolder, check_version
 from coat_jax.pet.language_models import LanguageModel, LanguageModelFiles, open_language_model
 from coat_jax.pet.rows import Row
 from coat_jax.pet.scoring import Tick, classifier_scores, no_tick, pattern_scores
-from coat_jax.pet.settings import Settings
+from coat_jax.pet.settings import Settings, make_settings
 from coat_jax.pet.task import Task, make_task
 
 # The key in `config.json` under which a saved model keeps its task and settings.
@@ -113,4 +113,6 @@ def open_predictor(model: str | os.PathLike[str], task: Task | None = None, toke
         return _saved(notes, name, [Voter(name)], task)
     if task is None:
         raise CoatError(f"{name} is neither a PET run nor its classifier. To use it untrained, give --task.")
-    return Predictor(task, Settings(), [Voter(name, pair.id) for pair in task.pairs], tokenizer, trained=False)
+    return Predictor(
+        task, make_settings("paper"), [Voter(name, pair.id) for pair in task.pairs], tokenizer, trained=False
+    )

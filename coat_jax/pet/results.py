@@ -83,7 +83,7 @@ def _comparisons(kind: str, patterns: Sequence[Json], mean: Json, ensemble: Json
 def _pattern_entries(task: Task, outcome: Outcome, scored: Sequence[Json]) -> list[Json]:
     """A pattern that wasn't scored on test rows has the accuracy that it had on the labelled rows before training."""
     weights = {member.pair: member.weight for member in outcome.generations[-1].members}
-    before = outcome.accuracies_before or [None] * len(scored)
+    before: Sequence[float | None] = outcome.accuracies_before or [None] * len(scored)
     return [
         {
             "id": pair.id,

@@ -65,7 +65,8 @@ def _scores(
 
 def _mask_log_probs(model: LanguageModel, cloze: Cloze, sequences: Iterable[Ids]) -> dict[Ids, np.ndarray]:
     """For each distinct sequence, the log-probabilities `[masks, C, K]` of all the labels' tokens at its masks."""
-    mask, found = model.vocabulary.mask, {}
+    mask = model.vocabulary.mask
+    found: dict[Ids, np.ndarray] = {}
     queries = [Query(ids, tuple(at for at, i in enumerate(ids) if i == mask)) for ids in dict.fromkeys(sequences)]
     for batch, result_SCK in _read(model, heads.verbalizer_log_probs, queries, cloze.label_tokens_CK):
         ends = np.cumsum([len(queries[i].slots) for i in batch.members])

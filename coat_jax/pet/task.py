@@ -8,11 +8,9 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import pydantic
-import yaml
 
 from coat_jax import paths
-from coat_jax.data.task_file import _Loader
-from coat_jax.data.text_files import read_lines
+from coat_jax.data.yaml_files import read_yaml
 from coat_jax.errors import CoatError, did_you_mean
 from coat_jax.pet.patterns import text_names
 
@@ -163,10 +161,7 @@ def find_task_file(name_or_file: str | os.PathLike[str]) -> Path:
 
 def load_task(name_or_file: str | os.PathLike[str]) -> Task:
     path = find_task_file(name_or_file)
-    try:
-        raw = yaml.load("".join(read_lines(path)), _Loader)
-    except yaml.YAMLError as error:
-        raise CoatError(f"{path} isn't valid YAML: {' '.join(str(error).split())}. Put patterns in quotes.") from error
+    raw = read_yaml(path)
     if not isinstance(raw, dict):
         raise CoatError(f"{path} isn't a task file: it must hold settings such as `patterns:` and `verbalizers:`.")
     return make_task({"name": path.stem, **raw}, str(path))

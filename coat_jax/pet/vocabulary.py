@@ -53,9 +53,9 @@ def roberta_vocabulary(tokenizer_json: bytes, source: str) -> Vocabulary:
     fast.no_truncation()
     fast.encode_special_tokens = True
     names = ("<s>", "</s>", "<unk>", "<mask>", "<pad>")
-    start, end, unknown, mask, _ = ids = [fast.token_to_id(name) for name in names]
-    if None in ids:
-        raise CoatError(f"The tokenizer of {source} isn't RoBERTa's: it has no {names[ids.index(None)]}.")
+    if absent := [name for name in names if fast.token_to_id(name) is None]:
+        raise CoatError(f"The tokenizer of {source} isn't RoBERTa's: it has no {absent[0]}.")
+    start, end, unknown, mask, _ = ids = [fast.token_to_id(name) or 0 for name in names]
     encode = _plain(lambda text: fast.encode(text, add_special_tokens=False).ids, frozenset(ids), unknown)
     # To a byte-level vocabulary, a word without a space before it is the middle of another word.
     byte_level = isinstance(fast.pre_tokenizer, tokenizers.pre_tokenizers.ByteLevel)
@@ -63,7 +63,7 @@ def roberta_vocabulary(tokenizer_json: bytes, source: str) -> Vocabulary:
         files={"tokenizer.json": tokenizer_json},
         encode=encode,
         piece=lambda text: encode(f" {text}" if byte_level and text and not text[0].isspace() else text),
-        spell=fast.id_to_token,
+        spell=lambda i: str(fast.id_to_token(i)),
         size=fast.get_vocab_size(),
         mask=mask,
         unknown=unknown,
