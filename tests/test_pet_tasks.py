@@ -208,6 +208,11 @@ def test_a_faulty_row_is_refused_by_its_line(tmp_path, content, message):
         read_rows(load_task("ag_news"), tmp_path / "rows.csv")
 
 
+def test_commas_in_the_text_are_not_taken_for_the_delimiter(tmp_path):
+    (tmp_path / "rows.csv").write_text("2;One, two;and three, four\n")
+    assert read_rows(load_task("ag_news"), tmp_path / "rows.csv") == [Row("1", ("One, two", "and three, four"), 1)]
+
+
 def test_yahoo_joins_the_question_and_drops_its_line_breaks(tmp_path):
     (tmp_path / "rows.csv").write_text('"10","Why?","One\\ntwo\\three",""\n')
     assert read_rows(load_task("yahoo"), tmp_path / "rows.csv") == [Row("1", ("Why? One two three", ""), 9)]

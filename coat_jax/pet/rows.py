@@ -95,10 +95,11 @@ def _without_header(task: Task, path: Path, delimiters: str) -> Iterator[Record]
             raise CoatError(f"{path}, line {start}: a cell is broken ({error}). Double the quotes in it.") from error
 
     firsts = {delimiter: next(reader(delimiter, False), ("", []))[1] for delimiter in delimiters}
-    widths = (len(task.columns), len(unlabelled))
-    delimiter = next((d for width in widths for d in delimiters if len(firsts[d]) == width), delimiters[0])
-    first = firsts[delimiter]
-    has_label = len(first) != len(unlabelled) or any(label_key(cell) in task.label_indices for cell in first)
+    labelled = [d for d in delimiters if any(label_key(cell) in task.label_indices for cell in firsts[d])]
+    fitting = [d for width in (len(task.columns), len(unlabelled)) for d in delimiters if len(firsts[d]) == width]
+    # Commas inside a text can split a row into the right number of cells by chance, but don't set a label apart.
+    delimiter = min(fitting or delimiters, key=lambda d: d not in labelled)
+    has_label = len(firsts[delimiter]) != len(unlabelled) or delimiter in labelled
     columns = task.columns if has_label else unlabelled
     for where, cells in reader(delimiter, True):
         if len(cells) < len(columns) or any(cell.strip() for cell in cells[len(columns) :]):
