@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import coat_jax
 from coat_jax import runtime
-from coat_jax.cli import compare, construct, data, demo, doctor, evaluate, export, plan, predict, train
+from coat_jax.cli import compare, construct, data, demo, doctor, evaluate, export, pet, plan, predict, train
 from coat_jax.cli.commands import add_commands
 from coat_jax.errors import CoatError, Interrupted, TrainingDiverged, exit_report
 
@@ -23,6 +23,7 @@ _COMMANDS = {
     "eval": evaluate,
     "compare": compare,
     "data": data,
+    "pet": pet,
     "doctor": doctor,
 }
 
