@@ -64,7 +64,7 @@ class Scorer:
     def call_shape(self, prompt_length: int, target_length: int) -> CallShape:
         cfg, length, targets = self.module.config, coarse_length(prompt_length), target_bucket(target_length, 8)
         # cuDNN holds no logits, but the whole bias and the copies that it is built from.
-        queries = length // 2 if cfg.attention == "cudnn" else min(length, 512)
+        queries = length // 2 if cfg.attention == "cudnn" else cfg.query_block(length)
         width = 3 * cfg.d_ff + 4 * cfg.d_model + 4 * cfg.num_heads * cfg.d_kv
         # Bytes for a row, as if all were float32. The encoder's include the position bias, which rows really share.
         encoder_row = 4 * length * (7 * cfg.num_heads * queries + width)
