@@ -13,6 +13,7 @@ from coat_jax.models.t5 import T5, apply
 from coat_jax.shapes import pad_rows
 from coat_jax.training.gin_files import load_recipe
 from coat_jax.training.optimizer import make_optimizer
+from coat_jax.training.placement import splits_over_data
 
 pytestmark = pytest.mark.t5x
 
@@ -78,7 +79,7 @@ def test_the_paper_s_recipes_have_t5x_s_shapes_and_axes_without_allocating(size)
     recipe = load_recipe(["gin/coat_stage1.gin", f"gin/models/mt5_{size}.gin", "gin/hardware/a100_x8.gin"])
     config = from_hugging_face(support.mt5_config(recipe.pretrained_model.removeprefix("google/mt5-")), size)
     model = CoatModel(config, recipe.rules.max_target_tokens, make_optimizer(recipe))
-    partitioner = Partitioner(config, recipe.num_partitions, recipe.split_weights_over_data)
+    partitioner = Partitioner(config, recipe.num_partitions, splits_over_data(recipe, config, 8, 80e9))
     state = utils.TrainStateInitializer(
         model.optimizer_def, model.get_initial_variables, {}, partitioner
     ).global_train_state_shape
