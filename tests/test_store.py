@@ -22,7 +22,7 @@ def store_of(tiny, tmp_path, monkeypatch):
 
 
 def test_a_split_is_tokenised_once_until_something_changes(store_of, monkeypatch):
-    writes, write, rows = [], store_builder._write, support.qa_rows(9)
+    writes, write, rows = [], store_builder.write_store, support.qa_rows(9)
     monkeypatch.setattr(store_builder, "write_store", lambda *arguments: writes.append(write(*arguments)))
     first, second = store_of(rows), store_of(rows)
     assert (len(writes), first.digest) == (1, second.digest)
