@@ -24,6 +24,7 @@ from coat_jax.models.loading import load_model
 from coat_jax.selection.episodes import Episode, Episodes
 from coat_jax.selection.picking import LogProbs, likelihoods, pick_hardest, pick_in_order
 from coat_jax.selection.scorer import Pair, Scorer
+from coat_jax.storage import whole_lines
 
 # The candidates that round 1 scores, and the shortlist after so many rounds.
 VARIANTS: dict[str, tuple[int, Callable[[int], int | None]]] = {
@@ -91,12 +92,9 @@ def main() -> None:
     log_probs = functools.partial(Scorer(model.config, layout).log_probs, layout.put_params(model.params))
     identity = {"weights": model.digest(), "data": episodes.samples.digest, "variants": variants}
     with args.out.open("a+b") as file:
-        file.seek(0)
-        lines = [line for line in file if line.endswith(b"\n")]
-        rows = list(map(json.loads, lines))
+        rows = list(map(json.loads, whole_lines(file)))
         if any(row.get("of") != identity for row in rows):
             sys.exit(f"{args.out} holds a run of another model, other data or other variants.")
-        file.truncate(sum(map(len, lines)))
         for episode in episodes.at_step(0, args.samples)[len(rows) :]:
             rows.append({"of": identity, **measure(episodes, episode, variants, log_probs)})
             file.write(json.dumps(rows[-1]).encode() + b"\n")

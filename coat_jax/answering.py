@@ -8,8 +8,9 @@ from collections.abc import Iterator, Sequence
 import jax
 import numpy as np
 
+from coat_jax.data import limits
 from coat_jax.encoding import CallShape, Part, PromptEncoder, concurrent_calls, encoder_rows, joined
-from coat_jax.errors import out_of_memory_advice
+from coat_jax.errors import CoatError, out_of_memory_advice
 from coat_jax.layout import PmapLayout, RowFunction
 from coat_jax.models.decoding import greedy_from_states
 from coat_jax.models.kernels import fastest_config
@@ -44,6 +45,7 @@ class Answerer:
         dtype: str = "auto",
         layout: PmapLayout | None = None,
     ) -> None:
+        Rules(max_target_tokens=max_target_tokens)
         self._layout = layout or PmapLayout()
         platform = self._layout.platform
         module = T5(fastest_config(model.config, platform, dtype))
@@ -57,6 +59,12 @@ class Answerer:
     def as_made(self, prompts: Sequence[str]) -> Iterator[tuple[int, str]]:
         """Each prompt's index and answer. The longest come first, so that a lack of memory shows at once."""
         ids = [np.array([*self._tokenizer.encode(text), EOS], np.int32) for text in prompts]
+        if (length := max(map(len, ids), default=0)) > limits.PROMPT_TOKENS:
+            ending = prompts[list(map(len, ids)).index(length)][-80:]
+            raise CoatError(
+                f"The prompt that ends in {ending!r} has {length:,} tokens, over the limit of "
+                f"{limits.PROMPT_TOKENS:,}. Shorten its input, or remove the row."
+            )
         batch = min(self._batch_size, -(-len(ids) // self._layout.shards))
 
         def shape_for(index: int) -> CallShape:

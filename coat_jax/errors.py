@@ -2,6 +2,7 @@
 
 import contextlib
 import difflib
+import errno
 from collections.abc import Iterable, Iterator
 
 
@@ -45,4 +46,7 @@ def exit_report(error: Exception) -> tuple[str, int]:
     """The message and the exit status: 128 + n after signal n, 1 when training diverges, and else 2."""
     if isinstance(error, Interrupted):
         return str(error), 128 + error.signal_number
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        what = error.filename or "A file"
+        return f"error: {what} couldn't be written ({error.strerror}). Free some space, and run this again.", 2
     return f"error: {error}", 1 if isinstance(error, TrainingDiverged) else 2

@@ -10,19 +10,13 @@ from etils import epath
 
 from coat_jax import tokenizer
 from coat_jax.errors import CoatError
+from coat_jax.storage import as_path, check_format, is_local, write_whole
 
 FORMAT_VERSION = 1
 METRICS, VALIDATION, PROMPTS = "metrics.jsonl", "validation.jsonl", "prompts.jsonl"
+CHECKSUMS = "checksums.jsonl"
 CHECKPOINT_PREFIX = "checkpoint"
 _DISCARDED = ".discarded"
-
-
-def as_path(path: str | os.PathLike[str]) -> epath.Path:
-    return epath.Path(os.path.expanduser(path))
-
-
-def is_local(path: epath.Path) -> bool:
-    return "://" not in os.fspath(path)
 
 
 def checkpoint_step(path: epath.Path) -> int | None:
@@ -31,11 +25,11 @@ def checkpoint_step(path: epath.Path) -> int | None:
     return int(match[1]) if match else None
 
 
-def write_whole(path: epath.Path, content: bytes) -> None:
-    """Replaces a file so that a kill leaves the old one or the new one."""
-    draft = path.with_name(f"{path.name}.partial")
-    draft.write_bytes(content)
-    draft.replace(path)
+def damaged(checkpoint: epath.Path, cause: object) -> CoatError:
+    return CoatError(
+        f"The checkpoint {checkpoint} can't be read ({str(cause).strip()[:200]}). "
+        "If it is damaged, move it out of its run folder, and the run's other checkpoints will be used."
+    )
 
 
 def best_step(validations: Iterable[Mapping[str, Any]]) -> int | None:
@@ -60,12 +54,10 @@ class RunFolder:
     def read_manifest(self) -> dict[str, Any]:
         file = self.path / "run.json"
         try:
-            manifest: dict[str, Any] = json.loads(file.read_text())
-            version = manifest["format_version"]
-        except (ValueError, KeyError, TypeError) as error:
+            manifest = dict(json.loads(file.read_text()))
+        except (ValueError, TypeError) as error:
             raise CoatError(f"{file} is damaged, or isn't a coat_jax run's.") from error
-        if version != FORMAT_VERSION:
-            raise CoatError(f"{file} has format {version}, and this coat_jax reads {FORMAT_VERSION}. Upgrade coat_jax.")
+        check_format(manifest, FORMAT_VERSION, file)
         return manifest
 
     def write_manifest(self, manifest: Mapping[str, Any], vocabulary: tokenizer.Tokenizer) -> None:
@@ -94,6 +86,12 @@ class RunFolder:
             for step, child in found
             if step is not None and (is_local(child) or any((child / marker).exists() for marker in markers))
         )
+
+    def verify(self, step: int, **checksums: int) -> None:
+        """Refuses what was read from a checkpoint, unless it has the checksums that were logged when it was saved."""
+        saved = next((row for row in reversed(self.read_log(CHECKSUMS)) if row["step"] == step), None)
+        if saved and (changed := [name for name, value in checksums.items() if saved[name] != value]):
+            raise damaged(self.checkpoint(step), f"the checksum of its {changed[0]} isn't the one that was saved")
 
     def best_checkpoint(self) -> epath.Path:
         """The checkpoint with the lowest validation loss; the latest when none has been validated."""
@@ -134,7 +132,7 @@ class RunFolder:
 
     def rewind_logs(self, step: int) -> None:
         """Drops what was logged after `step`, which the run is about to do again."""
-        for name in (METRICS, VALIDATION, PROMPTS):
+        for name in (METRICS, VALIDATION, PROMPTS, CHECKSUMS):
             write_whole(self.path / name, _lines(row for row in self.read_log(name) if row["step"] <= step).encode())
 
 

@@ -1,9 +1,13 @@
-"""Process-wide JAX settings. The commands and the T5X adapter apply them; importing the library doesn't."""
+"""Process-wide settings. The commands and the T5X adapter apply them; importing the library doesn't."""
 
+import contextlib
 import hashlib
 import os
 import platform
+import signal
 import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from coat_jax.paths import cache_dir
@@ -19,6 +23,12 @@ def _processor() -> str:
     lines = info.read_text().splitlines() if info.exists() else []
     features = next((line for line in lines if line.startswith(("flags", "Features"))), platform.processor())
     return hashlib.sha256(f"{platform.machine()} {features}".encode()).hexdigest()[:12]
+
+
+def quieten_tensorflow() -> None:
+    """Call it before TensorFlow loads. It only reads data here, and announces oneDNN whatever its log level."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
 
 
 def configure() -> None:
@@ -43,3 +53,15 @@ def configure() -> None:
             jax.config.update(name, value)
         else:
             os.environ[name.upper()] = str(value)
+
+
+@contextlib.contextmanager
+def handling(signals: Sequence[int], handler: Callable[[int, object], None]) -> Iterator[None]:
+    """Gives the signals to `handler` for a while. Only the main thread can, so in any other this does nothing."""
+    handled = signals if threading.current_thread() is threading.main_thread() else ()
+    previous = {number: signal.signal(number, handler) for number in handled}
+    try:
+        yield
+    finally:
+        for number, earlier in previous.items():
+            signal.signal(number, earlier or signal.SIG_DFL)

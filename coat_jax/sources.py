@@ -10,18 +10,18 @@ from coat_jax import paths
 from coat_jax.data import concepts
 from coat_jax.data.concept_functions import FunctionConcepts, import_function
 from coat_jax.data.example import Example, Source
+from coat_jax.data.reader import DATA_SUFFIXES
 from coat_jax.data.records import Record
 from coat_jax.data.task_file import TaskSpec, builtin_tasks, load_task_file
 from coat_jax.data.task_source import DataOptions, TaskSource, file_source
 from coat_jax.data.text_files import read_lines
 from coat_jax.errors import CoatError
 
-_TASK_SUFFIXES = (".yaml", ".yml")
-_DATA_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".gz")
+TASK_SUFFIXES = (".yaml", ".yml")
 
 
 def _read_tfds(name: str, split: str) -> Iterator[Record]:
-    from coat_jax.tasks import tfds_records  # TensorFlow is imported only for the sources that need it.
+    from coat_jax.tf_data import tfds_records  # TensorFlow is imported only for the sources that need it.
 
     return tfds_records.read(name, split)
 
@@ -38,7 +38,7 @@ def task_file_source(path: str | os.PathLike[str], data_dir: str | os.PathLike[s
 
 def _is_data_file(name: str) -> bool:
     """Whether the name is meant as a bare data file rather than a task."""
-    return os.path.exists(os.path.expanduser(name)) or os.sep in name or name.lower().endswith(_DATA_SUFFIXES)
+    return os.path.exists(os.path.expanduser(name)) or os.sep in name or name.lower().endswith(DATA_SUFFIXES)
 
 
 def _with_options(source: TaskSource, options: DataOptions, model: str | None) -> Source:
@@ -74,13 +74,13 @@ def open_source(
     name, options = os.fspath(name), options or DataOptions()
     if module:
         import_task_module(module)
-    if name.lower().endswith(_TASK_SUFFIXES):
+    if name.lower().endswith(TASK_SUFFIXES):
         return _with_options(task_file_source(name, data_dir), options, model)
     if spec := builtin_tasks().get(name):
         return _with_options(builtin_source(spec, data_dir), options, model)
     if _is_data_file(name):
         return _with_options(file_source(name), options, model)
-    from coat_jax.tasks.seqio_source import SeqioSource
+    from coat_jax.tf_data.seqio_source import SeqioSource
 
     return SeqioSource.named(name, options)
 
@@ -110,7 +110,7 @@ def read_inputs(arguments: Sequence[str], options: DataOptions | None = None) ->
         if argument.lower().endswith(".txt"):
             lines = enumerate(read_lines(Path(argument), options.encoding), 1)
             inputs += [Example(str(number), line.strip()) for number, line in lines if line.strip()]
-        elif os.path.isfile(argument) or argument.lower().endswith(_DATA_SUFFIXES):
+        elif os.path.isfile(argument) or argument.lower().endswith(DATA_SUFFIXES):
             inputs += dataclasses.replace(file_source(argument).with_options(options), roles=("input",)).examples(
                 "train"
             )

@@ -162,12 +162,16 @@ def test_layers_import_only_what_they_need(modules, unwanted):
     assert result.stdout.strip() == "set()", result.stderr
 
 
-@pytest.mark.parametrize(
-    ("page", "written", "lines"), [("commands", "prompts.jsonl", 4), ("evaluation", "evals/small/samples.jsonl", 8)]
-)
-def test_the_docs_python_example_runs(tiny_dir, tmp_path, monkeypatch, page, written, lines):
-    monkeypatch.chdir(tmp_path)
-    support.write_jsonl(tmp_path / "questions.jsonl", ROWS)
-    example = (support.ROOT / "docs" / f"{page}.md").read_text().split("```python")[1].split("```")[0]
-    exec(example.replace("google/flan-t5-small", str(tiny_dir)), {})
-    assert len(support.read_jsonl(tmp_path / written)) == lines
+def test_a_prompt_over_the_limit_is_refused_before_anything_is_answered(coat, tiny_dir, tmp_path, compilations):
+    data = support.write_jsonl(tmp_path / "a.jsonl", [*ROWS, ROWS[0] | {"id": "long", "context": "far " * 2**15}])
+    status, _, err = coat("eval", "--model", tiny_dir, "--tasks", data, "--out", tmp_path / "out")
+    assert (status, "over the limit of 32,768" in err, compilations) == (2, True, [])
+    assert "the limit is 32768" in coat("construct", data, "--model", "a", "--out", "b", "--max-prompt-tokens=40000")[2]
+
+
+def test_tensorflow_says_nothing(monkeypatch):
+    for name in ("TF_CPP_MIN_LOG_LEVEL", "TF_ENABLE_ONEDNN_OPTS"):
+        monkeypatch.delenv(name, raising=False)
+    result = support.run_python("-m", "coat_jax", "construct", "teabraec", "--model", "a", "--out", "b")
+    (message,) = result.stderr.splitlines()
+    assert "Did you mean 'teabreac'" in message

@@ -90,7 +90,7 @@ def test_an_archive_stays_in_its_folder_overwrites_nothing_and_has_a_limit(serve
         {"data/a/up.jsonl": "1", "data/a/root.jsonl": "2", "data/a/mine.jsonl": "mine"},
         1,
     )
-    monkeypatch.setattr(downloads, "MAX_UNPACKED_BYTES", 2)
+    monkeypatch.setattr(downloads.limits, "UNPACKED_BYTES", 2)
     with pytest.raises(CoatError, match="over the limit"):
         fetch(download, tmp_path / "other")
 

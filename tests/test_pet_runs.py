@@ -1,7 +1,9 @@
 """Whole runs with tiny models, through the commands and the estimator."""
 
 import json
+import os
 import pickle
+import signal
 
 import numpy as np
 import pet_support
@@ -11,7 +13,7 @@ from sklearn.base import clone
 
 from coat_jax.cli.main import main
 from coat_jax.errors import CoatError
-from coat_jax.pet import training
+from coat_jax.pet import training, updates
 from coat_jax.pet.estimator import PetClassifier
 
 # Every batch fits one row, and all models share one schedule, so that little is compiled.
@@ -85,6 +87,24 @@ def test_a_stopped_run_resumes_to_the_same_end(coat, home, run, tmp_path, monkey
     assert coat(*train(home, tmp_path, *COMPARED))[0] == 0
     assert len(trained_on) == 3
     for name in ("results.json", "predictions.jsonl", "classifier/model.safetensors"):
+        assert (tmp_path / name).read_bytes() == (run / name).read_bytes(), name
+
+
+def test_sigterm_saves_the_model_in_training(coat, home, run, tmp_path, monkeypatch):
+    made, real = [], updates._update
+
+    def counted(*given):
+        made.append(None)
+        if len(made) == 70:
+            os.kill(os.getpid(), signal.SIGTERM)
+        return real(*given)
+
+    monkeypatch.setattr(updates, "_update", counted)
+    status, _, errors = coat(*train(home, tmp_path, *COMPARED))
+    assert (status, "after update 20 of a model" in errors) == (143, True)
+    assert coat(*train(home, tmp_path, *COMPARED))[0] == 0
+    assert (len(made), (tmp_path / "snapshot.npz").exists()) == (6 * 50, False)
+    for name in ("results.json", "unlabeled.jsonl", "classifier/model.safetensors"):
         assert (tmp_path / name).read_bytes() == (run / name).read_bytes(), name
 
 

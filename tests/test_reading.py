@@ -1,10 +1,15 @@
+import contextlib
 import csv
+import datetime
 import gzip
 import io
 import json
 
+import pyarrow
+import pyarrow.parquet
 import pytest
 import support
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -29,6 +34,12 @@ def table(rows, delimiter=","):
     text = io.StringIO()
     csv.writer(text, delimiter=delimiter).writerows([list(rows[0]), *([row[name] for name in rows[0]] for row in rows)])
     return text.getvalue()
+
+
+def parquet(rows):
+    content = io.BytesIO()
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows) if isinstance(rows, list) else rows, content)
+    return content.getvalue()
 
 
 def squad(rows):
@@ -68,6 +79,11 @@ FORMS = {
     "semicolons.CSV": table(ROWS, ";"),
     "titled.csv": "Our questions,,,\r\n,,,\r\n" + table(ROWS).replace("question", " Question ") + ",,,\r\n",
     "utf16.tsv": table(ROWS, "\t").encode("utf-16"),
+    "unmarked_utf16.csv": table(ROWS).encode("utf-16-be"),
+    "czech_windows.csv": table(ROWS, ";").encode("windows-1250"),
+    "packed_windows.csv.gz": gzip.compress(table(ROWS).encode("windows-1250")),
+    "plain.parquet": parquet(ROWS),
+    "export.parquet": parquet([row | {"answer": {"text": [row["answer"]], "answer_start": [0]}} for row in ROWS]),
 }
 
 
@@ -76,11 +92,55 @@ def test_every_form_gives_the_same_examples(tmp_path, name):
     assert read(tmp_path, name, FORMS[name]) == EXPECTED
 
 
-def test_a_legacy_encoding_is_never_guessed(tmp_path):
-    content = table(ROWS).encode("windows-1250")
-    with pytest.raises(CoatError, match=r"line 2: .*--encoding"):
-        read(tmp_path, "a.csv", content)
-    assert read(tmp_path, "a.csv", content, encoding="windows-1250") == EXPECTED
+SENTENCES = {
+    "Příliš žluťoučký kůň úpěl ďábelské ódy.": "windows-1250",
+    "Kdo tě včera přivedl?": "windows-1250",
+    "Zażółć gęślą jaźń.": "windows-1250",
+    "Árvíztűrő tükörfúrógép, és őszi eső.": "windows-1250",
+    "Où est la fenêtre? À côté, très près.": "windows-1252",
+    "¿Quién es el niño? ¡Mañana!": "windows-1252",
+    "Blåbærsyltetøj på brød.": "windows-1252",
+    "Größe „Übermut“ – 5 €, 20 °C, café.": "windows-1252",
+}
+
+
+def one_row(text):
+    return table([{"input": text, "target": "b", "concept": "c"}])
+
+
+@pytest.mark.parametrize(("text", "encoding"), SENTENCES.items())
+def test_a_code_page_is_told_from_the_words_and_named(tmp_path, caplog, text, encoding):
+    assert read(tmp_path, "a.csv", one_row(text).encode(encoding))[0].input == text
+    assert f"is read as {encoding}" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("Bjørn", "windows-1252"),
+        ("řeka", "windows-1250"),
+        ("Съешь ещё этих мягких булок", "windows-1251"),
+        ("Pijamalı hasta yağız şoföre çabucak güvendi", "windows-1254"),
+        ("Größe für Bären", "mac-roman"),
+        ("Größe für Bären", "cp850"),
+        ("いろはにほへと ちりぬるを", "shift-jis"),
+    ],
+)
+def test_an_encoding_that_can_t_be_told_must_be_named(tmp_path, text, encoding):
+    with pytest.raises(CoatError, match=r"line 2: .*can't be told.*--encoding"):
+        read(tmp_path, "a.csv", one_row(text).encode(encoding))
+    assert read(tmp_path, "a.csv", one_row(text).encode(encoding), encoding=encoding)[0].input == text
+
+
+def test_a_named_code_page_never_garbles_a_utf_8_file(tmp_path, caplog):
+    assert read(tmp_path, "a.csv", table(ROWS), encoding="windows-1252") == EXPECTED
+    assert "valid UTF-8" in caplog.text
+
+
+def test_parquet_s_numbers_and_dates_are_the_text_that_a_table_would_hold(tmp_path):
+    columns = {"input": [datetime.date(2020, 1, 31)], "target": pyarrow.array([0.1], pyarrow.float32()), "concept": [3]}
+    content = parquet(pyarrow.table(columns | {"image": [b"\xff\xd8"]}))
+    assert read(tmp_path, "a.parquet", content) == [Example("1", "2020-01-31", ("0.1",), ("3",))]
 
 
 def test_quotation_marks_in_a_plain_tsv_are_text(tmp_path):
@@ -98,8 +158,22 @@ def test_any_text_survives_every_format(tmp_path_factory, rows):
     folder = tmp_path_factory.mktemp("rows")
     expected = [Example(str(i), row["input"], (row["target"],), (row["concept"],)) for i, row in enumerate(rows, 1)]
     lines = "\n".join(json.dumps(row, ensure_ascii=False) for row in rows)
-    for name, content in (("a.jsonl", lines), ("a.csv", table(rows)), ("a.tsv", table(rows, "\t"))):
+    forms = {"a.jsonl": lines, "a.csv": table(rows), "a.tsv": table(rows, "\t"), "a.parquet": parquet(rows)}
+    forms |= {"a.json": json.dumps(rows, indent=1), "b.csv.gz": gzip.compress(table(rows, ";").encode("utf-16"))}
+    for name, content in forms.items():
         assert read(folder, name, content) == expected
+
+
+@given(st.sampled_from(list(FORMS)), st.data())
+def test_a_damaged_file_gives_rows_or_a_message_that_names_it(tmp_path_factory, name, data):
+    content = FORMS[name] if isinstance(FORMS[name], bytes) else FORMS[name].encode()
+    start, noise = data.draw(st.integers(0, len(content))), data.draw(st.binary(max_size=3))
+    end = data.draw(st.sampled_from([start, start + 1, len(content)]))
+    try:
+        outcome = read(tmp_path_factory.mktemp("rows"), name, content[:start] + noise + content[end:])
+    except CoatError as error:
+        outcome = str(error)
+    assert name in outcome if isinstance(outcome, str) else all(one.input and one.targets for one in outcome)
 
 
 GOOD = '{"input": "a", "target": "b", "concept": "c"}\n'
@@ -129,6 +203,9 @@ GOOD = '{"input": "a", "target": "b", "concept": "c"}\n'
         ("a.csv", "input,target,concept\na,b,c\na, b, c, d\n", r"line 3: the row has 4 cells"),
         ("a.csv", 'input,target,concept\n"a,b,c\nd,e,f\n', r"line 2: a quoted cell is broken"),
         ("a.csv", "input,target,Input\n", r"two columns are called 'input'"),
+        ("a.parquet", parquet(ROWS)[:-20], r"a.parquet: this isn't valid Parquet"),
+        ("a.parquet", parquet([{"input": "a", "target": float("nan"), "concept": 1}]), r"row 1: the target .* empty"),
+        ("a.csv", one_row("é").encode() + "é,b,c".encode("cp1252"), r"line 2 is UTF-8, but line 3 isn't"),
         ("a.xlsx", "PK", r"can't be told from its name"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 12 else "",
@@ -136,6 +213,28 @@ GOOD = '{"input": "a", "target": "b", "concept": "c"}\n'
 def test_faults_name_their_place(tmp_path, name, content, message):
     with pytest.raises(CoatError, match=message):
         read(tmp_path, name, content)
+
+
+BEYOND_LIMITS = {
+    "long.jsonl": (lambda: GOOD + GOOD.replace('"a"', f'"{"a" * 2**24}"'), "line 2: it is over the limit"),
+    "long.json": (lambda: GOOD.replace('"a"', f'"{"a" * (2**24 + 1)}"'), "'input' is over the limit"),
+    "long.csv": (lambda: 'input,target,concept\n"' + ("a" * 1023 + "\n") * 2**14 + 'a",b,c', "line 2: .*limit"),
+    "deep.jsonl": (lambda: GOOD.replace('"b"', "[" * 101 + '"b"' + "]" * 101), "line 1: values are nested"),
+    "deeper.jsonl": (lambda: GOOD.replace('"b"', "[" * 10**5), "line 1: values are nested"),
+    "bomb.jsonl.gz": (lambda: gzip.compress(b"\n" * 2**27), "unpacks to"),
+    "deep.yaml": (lambda: "name: " + "[" * 1000 + "]" * 1000, "values are nested"),
+    "aliases.yaml": (
+        lambda: "a0: &a0 [x]\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i},' * 50}]\n" for i in range(9)),
+        "aliases stand for too many",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", BEYOND_LIMITS)
+def test_input_beyond_a_limit_is_refused(tmp_path, name):
+    content, message = BEYOND_LIMITS[name]
+    with pytest.raises(CoatError, match=message):
+        read(tmp_path, name, content())
 
 
 def test_empty_contexts_are_counted(tmp_path, caplog):
@@ -187,10 +286,43 @@ def test_a_task_file_finds_its_data_beside_it(tmp_path):
     assert read(tmp_path, "task.yaml", task) == [Example("1", "a", ("b",), ("c",))]
 
 
+names = st.sampled_from(["no", "null", "007", "1.0", "on", "~"]) | st.text("abcžß:#'[", min_size=1, max_size=5)
+
+
+@given(st.lists(names, min_size=3, max_size=3, unique=True), cell, st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]))
+def test_a_task_file_s_names_and_texts_stay_as_written(tmp_path_factory, fields, instruction, encoding):
+    folder = tmp_path_factory.mktemp("task")
+    support.write_jsonl(folder / "rows.jsonl", [dict(zip(fields, "abc", strict=True))])
+    task = {"name": "mine", "splits": {"train": "rows.jsonl"}, "instruction": instruction}
+    task["fields"] = dict(zip(["input", "target", "id"], fields, strict=True))
+    text = yaml.safe_dump(task | {"concept": "first-word"}).replace("\n", "\r\n")
+    assert read(folder, "task.yaml", text.encode(encoding)) == [Example("c", "a", ("b",), ("a",))]
+    assert open_source(folder / "task.yaml").instruction == instruction
+
+
+keys = st.sampled_from(["name", "splits", "train", "file", "fields", "input", "concept", "generated", "encoding", "x"])
+values = st.recursive(st.sampled_from(["a", "", "rows.csv", "-1"]), lambda v: st.lists(v) | st.dictionaries(keys, v))
+
+
+@given(st.dictionaries(keys, values, max_size=2))
+def test_any_task_file_gives_its_rows_or_one_message(tmp_path_factory, changes):
+    folder = tmp_path_factory.mktemp("task")
+    (folder / "rows.csv").write_text(one_row("a"))
+    with contextlib.suppress(CoatError):
+        examples = read(folder, "task.yaml", yaml.safe_dump({"name": "a", "splits": {"train": "rows.csv"}} | changes))
+        assert [example.targets for example in examples] == [("b",)]
+
+
+def test_a_task_file_runs_no_code(tmp_path):
+    with pytest.raises(CoatError, match="name: "):
+        read(tmp_path, "task.yaml", f"name: !!python/object/apply:os.mkdir ['{tmp_path}/ran']\nsplits: {{a: a.csv}}")
+    assert not (tmp_path / "ran").exists()
+
+
 @pytest.mark.parametrize(
     ("task", "message"),
     [
-        ("name: a\nsplits: {train: a.csv}\nconcpet: b", "concpet isn't a setting .did you mean 'concept'"),
+        ("name: a\nsplits: {train: a.csv}\nconcpet: b", "concpet isn't a setting. Did you mean 'concept'"),
         ("name: a\nsplits: {train: {file: a.csv, tfds: b}}", "splits.train: give exactly one"),
         ("name: a\nname: b", "appears twice"),
         ("name: a\nversion: 2", "Upgrade"),

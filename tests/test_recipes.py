@@ -1,8 +1,11 @@
+import re
+
 import pytest
 import support
 
 from coat_jax.cli.train import rewrite_gin_flags
 from coat_jax.errors import CoatError
+from coat_jax.training.embedded import train
 from coat_jax.training.gin_files import load_recipe
 from coat_jax.training.recipe import Recipe
 
@@ -28,6 +31,19 @@ def test_every_add_on_opens_with_its_command_and_works_in_any_folder(add_on, tmp
     packaged = [file.replace("gin/", "coat_jax/recipes/") for file in files]
     assert load_recipe(packaged) == load_recipe(files)
     assert (load_recipe(files) == load_recipe(files[:1])) == add_on.endswith("mt5_large.gin")
+
+
+@pytest.mark.parametrize("add_on", ADD_ONS)
+def test_every_add_on_makes_an_update_from_an_empty_home(add_on, tiny_dir, qa_file, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.delenv("COAT_CACHE_DIR")
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    files = re.findall(r"--gin_file=(\S+)", (support.ROOT / add_on).read_text().splitlines()[0])
+    small = support.small_run(tiny_dir, qa_file) | {"train_steps": 1, "validation_prompts": 1, "k_max": 2}
+    recipe = load_recipe(files, overrides=small | {"initial_checkpoint_path": None})
+    assert train(recipe).step == 1
+    assert (tmp_path / recipe.model_dir / "checkpoint_1").is_dir()
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from coat_jax.models.loading import open_model
 from coat_jax.selection.construct import Construction
 from coat_jax.selection.rules import Rules
 from coat_jax.sources import open_source
-from coat_jax.tasks.seqio_source import SeqioSource
+from coat_jax.tf_data.seqio_source import SeqioSource
 
 ROWS = support.qa_rows(60)
 

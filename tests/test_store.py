@@ -1,6 +1,7 @@
 import os
 from pathlib import Path
 
+import pet_support
 import pytest
 import support
 
@@ -8,6 +9,7 @@ from coat_jax.data import store_builder
 from coat_jax.data.prompt import FORMATS
 from coat_jax.errors import CoatError
 from coat_jax.sources import open_source
+from coat_jax.tokenizer import Tokenizer
 
 
 @pytest.fixture
@@ -28,6 +30,14 @@ def test_a_split_is_tokenised_once_until_something_changes(store_of, monkeypatch
     assert (len(writes), first.digest) == (1, second.digest)
     rows[3]["answer"] = "Rome"
     assert len({first.digest, store_of(rows).digest, store_of(rows, "authors").digest}) == len(writes) == 3
+
+
+def test_another_tokenizer_gets_a_store_of_its_own(tiny, qa_file):
+    other = Tokenizer({"spiece.model": pet_support.mt5_spiece()})
+    for tokenizer in (tiny.tokenizer, other):
+        store = store_builder.open_store(open_source(qa_file), "train", tokenizer, FORMATS["paper"], allow_unknown=True)
+        assert store.target(0).tolist() == tokenizer.encode(store.example(0).targets[0])
+    assert other.encode(store.example(0).targets[0]) != tiny.tokenizer.encode(store.example(0).targets[0])
 
 
 def test_a_cut_cache_is_built_again(store_of):

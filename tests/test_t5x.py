@@ -216,3 +216,11 @@ for files in {files!r}:
     assert [json.loads(line) for line in result.stdout.splitlines()] == [
         load_recipe(group).settings() for group in files
     ]
+
+
+def test_a_damaged_checkpoint_gets_one_message(settings, embedded, tmp_path):
+    folder = shutil.copytree(embedded, tmp_path / "run")
+    for file in (folder / "checkpoint_10").rglob("d/*"):
+        file.write_bytes(file.read_bytes()[:10])
+    output = t5x_train(settings | {"train_steps": 12}, folder, expect=2)
+    assert ("checkpoint_10 can't be read" in output, "Traceback" in output) == (True, False)

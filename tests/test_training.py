@@ -179,6 +179,19 @@ def test_a_damaged_checkpoint_is_named_and_the_one_before_it_serves(recipe, copi
     assert support.run_record(copied) == before
 
 
+def test_a_changed_bit_in_a_checkpoint_is_noticed(recipe, copied):
+    arrays = support.checkpoint_arrays(copied / "checkpoint_8")
+    tables = {name: value.tobytes() for name, value in arrays.items() if name.endswith("['embedding']")}
+    for name, table in tables.items():
+        (file,) = [one for one in (copied / "checkpoint_8").rglob("d/*") if table in one.read_bytes()]
+        whole = file.read_bytes()
+        file.write_bytes(whole.replace(table, bytes([table[0] ^ 1]) + table[1:]))
+        with pytest.raises(CoatError, match=f"checksum of its {'weights' if 'target' in name else 'optimizer'}"):
+            load_model(copied / "checkpoint_8") if "target" in name else train(recipe(copied))
+        file.write_bytes(whole)
+    assert (len(tables), train(recipe(copied)).step) == (3, 8)
+
+
 def test_starting_from_a_doubtful_stage_warns(recipe, copied, tmp_path, caplog):
     prepare(recipe(tmp_path / "a", initial_checkpoint_path=str(copied)))
     assert [record for record in caplog.records if record.levelname == "WARNING"] == []
@@ -233,7 +246,9 @@ def test_split_weights_train_and_resume_as_whole_ones_do(tiny_dir, qa_file, tmp_
     train(Recipe.from_settings(settings | {"model_dir": str(tmp_path / "whole")}))
     train(Recipe.from_settings(split | {"train_steps": 2}))
     with contextlib.closing(EmbeddedEngine(prepare(Recipe.from_settings(split)))) as engine:
-        largest = max(jax.tree.leaves((engine.params, engine._state)), key=lambda leaf: leaf.addressable_data(0).size)
+        largest = max(
+            jax.tree.leaves((engine.params, engine.optimizer_state)), key=lambda leaf: leaf.addressable_data(0).size
+        )
         assert largest.addressable_data(0).size == 208 * 24 // 4
     train(Recipe.from_settings(split))
     rows = [support.read_jsonl(tmp_path / name / "metrics.jsonl") for name in ("whole", "split")]

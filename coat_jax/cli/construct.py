@@ -9,6 +9,7 @@ from coat_jax.selection.rules import Rules
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(resumes=True)
     parser.add_argument("data", metavar="FILE", help=flags.DATA_HELP)
     parser.add_argument("--model", required=True, help=flags.MODEL_HELP)
     parser.add_argument("--out", required=True, metavar="F.jsonl")

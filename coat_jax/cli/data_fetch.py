@@ -4,6 +4,7 @@ import argparse
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(resumes=True)
     add = parser.add_argument
     add("datasets", nargs="+", metavar="DATASET", help="names from `coat data list`, or all")
     add("--data-dir", metavar="DIR", help="(default: $COAT_DATA_DIR, or ./data)")

@@ -13,6 +13,7 @@ _TITLES = ("Stage 1: demonstrations share a reasoning chain", "Stage 2: demonstr
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(resumes=True)
     parser.add_argument("--out", default="runs/demo", metavar="DIR", help="(default: %(default)s)")
     parser.add_argument("--model", default="google/flan-t5-small", help=f"{flags.MODEL_HELP} (default: %(default)s)")
 

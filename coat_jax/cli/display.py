@@ -62,6 +62,10 @@ class Progress:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def stop(self) -> None:
+        self._total, self._marks = 0, []
         if self._bar.live.is_started:
             self._bar.stop()
 

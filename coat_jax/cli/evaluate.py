@@ -9,6 +9,7 @@ from coat_jax.errors import CoatError
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(resumes=True)
     add = parser.add_argument
     models = parser.add_mutually_exclusive_group(required=True).add_argument
     models("--model", help=flags.MODEL_HELP)

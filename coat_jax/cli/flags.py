@@ -10,7 +10,8 @@ from coat_jax.errors import CoatError
 from coat_jax.selection.rules import LIKELIHOODS, STRATEGIES, Rules
 
 MODEL_HELP = "a Hugging Face name or folder, a run folder (its best checkpoint) or a T5X checkpoint"
-DATA_HELP = "a JSONL, JSON, SQuAD-layout, CSV or TSV file, a task file, or a task's name"
+DATA_HELP = "a JSONL, JSON, SQuAD-layout, CSV, TSV or Parquet file, a task file, or a task's name"
+ENCODING_HELP = "(default: UTF-8, UTF-16, or Windows-1252 or -1250 where the text tells which)"
 CONCEPT_HELP = (
     "a field, tags:FIELD, first-word, regex:PATTERN, answer-type, python:FILE_OR_MODULE:FUNCTION or "
     "clusters[:N[:MODEL]] (default: `concept`, or a question's first word)"
@@ -56,7 +57,7 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
     for role, usual in (("input", "input, question"), ("context", "context, passage"), ("target", "target, answer")):
         group.add_argument(f"--{role}-field", metavar="FIELD", help=f"(default: a usual name, such as {usual})")
     group.add_argument("--instruction", metavar="TEXT", help="a line to put before each prompt")
-    group.add_argument("--encoding", help="(default: UTF-8, or what a byte-order mark says)")
+    group.add_argument("--encoding", help=ENCODING_HELP)
 
 
 def add_selection(parser: argparse.ArgumentParser, *, picking: bool = True) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import coat_jax
 from coat_jax import runtime
-from coat_jax.cli import compare, construct, data, demo, doctor, evaluate, export, pet, plan, predict, train
+from coat_jax.cli import compare, construct, data, demo, doctor, evaluate, export, pet, plan, predict, study, train
 from coat_jax.cli.commands import add_commands
 from coat_jax.errors import CoatError, Interrupted, TrainingDiverged, exit_report
 
@@ -22,6 +22,7 @@ _COMMANDS = {
     "predict": predict,
     "eval": evaluate,
     "compare": compare,
+    "study": study,
     "data": data,
     "pet": pet,
     "doctor": doctor,
@@ -35,24 +36,33 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+class _Terminated(KeyboardInterrupt):
+    """SIGTERM, which unwinds a command as Ctrl-C does."""
+
+
+def _terminate(number: int, frame: object) -> None:
+    raise _Terminated
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command and returns its exit status."""
     args = _parser().parse_args(train.rewrite_gin_flags(sys.argv[1:] if argv is None else argv))
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    runtime.quieten_tensorflow()
     runtime.configure()
     if isinstance(sys.stdout, io.TextIOWrapper):  # Results are UTF-8, whatever the locale.
         sys.stdout.reconfigure(encoding="utf-8")
     from coat_jax.cli.display import project_logs
 
     try:
-        with project_logs():
+        with project_logs(), runtime.handling([signal.SIGTERM], _terminate):
             return int(args.run(args) or 0)
     except BrokenPipeError:  # The reader, such as `head`, has had enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
     except (CoatError, OSError, TrainingDiverged, Interrupted) as error:
         message, status = exit_report(error)
-    except KeyboardInterrupt:
-        message, status = "Stopped.", 128 + signal.SIGINT
+    except KeyboardInterrupt as error:
+        message = "Stopped. The same command resumes the work." if getattr(args, "resumes", False) else "Stopped."
+        status = 128 + (signal.SIGTERM if isinstance(error, _Terminated) else signal.SIGINT)
     print(message, file=sys.stderr)
     return status

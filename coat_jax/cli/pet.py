@@ -4,13 +4,12 @@ import argparse
 import contextlib
 import json
 import shlex
-import signal
 import typing
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from coat_jax.cli import flags
-from coat_jax.errors import CoatError, Interrupted
+from coat_jax.errors import CoatError
 from coat_jax.pet.settings import PRESETS, Settings, default_preset, make_settings
 
 if TYPE_CHECKING:
@@ -64,7 +63,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         add("--test", metavar="F", help="rows to score (default: the task's)")
         add("--limit", type=flags.positive, metavar="N", help="use only the first N test rows")
         add("--data-dir", metavar="DIR", help="where tasks' files are (default: $COAT_DATA_DIR, or ./data)")
-        add("--encoding", help="(default: UTF-8, or what a byte-order mark says)")
+        add("--encoding", help=flags.ENCODING_HELP)
         flags.add_tokenizer(command)
         trains = action in ("train", "check")
         if trains:
@@ -118,11 +117,9 @@ def _train(args: argparse.Namespace, task: "Task", data: "Data", settings: Setti
     from coat_jax.pet.run import run_pet
 
     more = flags.given(args, ["tokenizer", "reuse"])
-    try:
-        with _progress("PET") as on_progress:
-            results = run_pet(task, data, args.model, args.out, settings, on_progress=on_progress, **more)
-    except KeyboardInterrupt:
-        raise Interrupted("Stopped. The same command resumes after the last finished model.", signal.SIGINT) from None
+    args.resumes = True
+    with _progress("PET") as on_progress:
+        results = run_pet(task, data, args.model, args.out, settings, on_progress=on_progress, **more)
     written = {"predictions.jsonl": data.test, "unlabeled.jsonl": data.unlabeled and results["patterns"]}
     names = ", ".join(["results.json", "report.html", *(name for name, rows in written.items() if rows)])
     print(f"{as_text(results)}\nWrote {names} in {args.out}.")

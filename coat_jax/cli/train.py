@@ -36,6 +36,7 @@ def add_gin_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(resumes=True)
     add_gin_flags(parser)
     add = parser.add_argument
     add("--data", dest="mixture_or_task_name", metavar="FILE", help=flags.DATA_HELP)

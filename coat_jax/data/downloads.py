@@ -13,16 +13,16 @@ import zlib
 from collections.abc import Callable, Mapping
 from pathlib import Path, PurePosixPath
 
-import filelock
 import requests
 
 from coat_jax import paths
+from coat_jax.data import limits
 from coat_jax.data.yaml_files import shipped_table
 from coat_jax.errors import CoatError, did_you_mean
+from coat_jax.storage import exclusive
 
 logger = logging.getLogger(__name__)
 
-MAX_UNPACKED_BYTES = 50 * 2**30
 _NATURAL_INSTRUCTIONS = "https://raw.githubusercontent.com/allenai/natural-instructions/master/tasks"
 _STAGING = ".downloads"
 _ATTEMPTS, _TIMEOUT_SECONDS = 3, 60
@@ -136,8 +136,8 @@ def _unpack(archive_path: Path, download: Download, folder: Path) -> list[Path]:
             }
             if not wanted:
                 raise CoatError(f"{download.url} holds nothing like {' or '.join(download.unpack)}.")
-            if (size := sum(member.file_size for member in wanted.values())) > MAX_UNPACKED_BYTES:
-                raise CoatError(f"{download.url} unpacks to {size:,} bytes, over the limit of {MAX_UNPACKED_BYTES:,}.")
+            size = sum(member.file_size for member in wanted.values())
+            limits.check_unpacked(size, archive_path.stat().st_size, download.url)
             for target, member in wanted.items():
                 if _is_free(target):
                     draft = target.with_name(f"{target.name}.partial")
@@ -167,15 +167,12 @@ def fetch(
         return files
     staging.mkdir(parents=True, exist_ok=True)
     partial = staging / f"{download.file_name}.partial"
-    try:
-        with filelock.FileLock(partial.with_suffix(".lock"), blocking=False):
-            _transfer(download, partial, verify, on_progress)
-            if not download.unpack:
-                folder.mkdir(parents=True, exist_ok=True)
-                return [Path(shutil.move(partial, plain))]
-            files = _unpack(partial, download, folder)
-            partial.write_text(json.dumps([str(file.relative_to(root)) for file in files]))
-            partial.replace(receipt)
-            return files
-    except filelock.Timeout as error:
-        raise CoatError(f"Another process is downloading {download.file_name} into {root}.") from error
+    with exclusive(partial.with_suffix(".lock"), f"downloading {download.file_name} into {root}"):
+        _transfer(download, partial, verify, on_progress)
+        if not download.unpack:
+            folder.mkdir(parents=True, exist_ok=True)
+            return [Path(shutil.move(partial, plain))]
+        files = _unpack(partial, download, folder)
+        partial.write_text(json.dumps([str(file.relative_to(root)) for file in files]))
+        partial.replace(receipt)
+        return files

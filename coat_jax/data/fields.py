@@ -86,15 +86,7 @@ def _report_guesses(names: Mapping[str, str], spec: TaskSpec, roles: Iterable[st
 
 
 def _scalar(value: Any, record: Record, name: str) -> str:
-    if isinstance(value, list | dict):
-        raise CoatError(f"{record.where}: {name!r} must be text, not a {type(value).__name__}.")
-    text = "" if value is None else str(value).lower() if isinstance(value, bool) else str(value).strip()
-    if not text.isascii():
-        try:
-            text.encode()
-        except UnicodeEncodeError as error:
-            raise CoatError(f"{record.where}: {name!r} holds half of a surrogate pair. Mend that escape.") from error
-    return text
+    return record.as_text(value, name).strip()
 
 
 def _texts(value: Any, record: Record, name: str) -> list[str]:

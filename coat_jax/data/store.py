@@ -7,6 +7,7 @@ import numpy as np
 
 from coat_jax.data.example import Example
 from coat_jax.data.prompt import PromptFormat
+from coat_jax.storage import check_format
 
 FORMAT_VERSION = 1
 
@@ -30,6 +31,7 @@ class TokenStore:
 
     def __init__(self, folder: Path, description: str) -> None:
         meta = json.loads((folder / "store.json").read_text(encoding="utf-8"))
+        check_format(meta, FORMAT_VERSION, folder)
         self.description = description
         self.concept_names: list[str] = meta["concepts"]
         self.prompt_format = PromptFormat(**meta["prompt_format"])

@@ -131,7 +131,7 @@ def write_store(
         (folder / name).write_bytes(np.asarray(values, ARRAYS[name]).data)
     digest.update(instruction.encode())
     meta = {
-        "version": FORMAT_VERSION,
+        "format_version": FORMAT_VERSION,
         "sizes": {name: (folder / name).stat().st_size // np.dtype(dtype).itemsize for name, dtype in ARRAYS.items()},
         "concepts": list(concepts),
         "prompt_format": dataclasses.asdict(prompt_format),

@@ -1,6 +1,5 @@
 """The declarative description of a dataset. A user's task file has the same form as those in `tasks/`."""
 
-import difflib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -9,23 +8,14 @@ import pydantic
 from coat_jax import paths
 from coat_jax.data import concepts
 from coat_jax.data.generator import Settings
-from coat_jax.data.yaml_files import read_yaml
-from coat_jax.errors import CoatError
+from coat_jax.data.settings_files import ONE_OR_MORE, Section, read_settings, validated
 
 
-def _as_list(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
-
-class _Section(pydantic.BaseModel):
-    model_config = pydantic.ConfigDict(extra="forbid", frozen=True)
-
-
-class Split(_Section):
+class Split(Section):
     """Where a split's rows come from. Of several files, the first that exists is read."""
 
-    file: Annotated[tuple[str, ...], pydantic.BeforeValidator(_as_list)] = ()
-    format: Literal["jsonl", "json", "csv", "tsv"] | None = None
+    file: Annotated[tuple[str, ...], ONE_OR_MORE] = ()
+    format: Literal["jsonl", "json", "csv", "tsv", "parquet"] | None = None
     tfds: str | None = None
     tfds_split: str | None = None
     generated: pydantic.PositiveInt | None = None
@@ -48,7 +38,7 @@ class Split(_Section):
         return self
 
 
-class Fields(_Section):
+class Fields(Section):
     """Which field holds what; a dot reaches into a nested one. Those left out are looked for under usual names."""
 
     id: str | None = None
@@ -57,7 +47,7 @@ class Fields(_Section):
     target: str | None = None
 
 
-class TaskSpec(_Section):
+class TaskSpec(Section):
     """A task file's contents."""
 
     version: Literal[1] = 1
@@ -80,27 +70,8 @@ class TaskSpec(_Section):
         return concept
 
 
-def _explain(error: Any) -> str:
-    place = ".".join(map(str, error["loc"])) or "the file"
-    if error["type"] == "string_pattern_mismatch":
-        return f"{place}: use only letters, digits, dots and underscores"
-    if error["type"] != "extra_forbidden":
-        return f"{place}: {error['msg'].removeprefix('Value error, ')}"
-    known = [*TaskSpec.model_fields, *Split.model_fields, *Fields.model_fields, *Settings.model_fields]
-    close = difflib.get_close_matches(str(error["loc"][-1]).lower(), known, n=1)
-    return f"{place} isn't a setting" + (f" (did you mean {close[0]!r}?)" if close else "")
-
-
 def load_task_file(path: Path) -> TaskSpec:
-    raw = read_yaml(path)
-    if not isinstance(raw, dict):
-        raise CoatError(f"{path} isn't a task file: it must hold settings such as `name:` and `splits:`.")
-    if (version := raw.pop("version", "1")) != "1":
-        raise CoatError(f"{path} has version {version}, and this coat_jax reads version 1. Upgrade coat_jax.")
-    try:
-        return TaskSpec.model_validate(raw)
-    except pydantic.ValidationError as error:
-        raise CoatError(f"{path}: {'; '.join(map(_explain, error.errors()))}.") from error
+    return validated(TaskSpec, read_settings(path, "task", "`name:` and `splits:`"), path)
 
 
 def builtin_tasks() -> dict[str, TaskSpec]:

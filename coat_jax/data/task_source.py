@@ -1,6 +1,7 @@
 """The examples of a task file or of a user's bare data file."""
 
 import dataclasses
+import functools
 import hashlib
 import logging
 import os
@@ -10,12 +11,19 @@ from typing import Any
 
 from coat_jax.data import concepts, fields, generator
 from coat_jax.data.example import Example
-from coat_jax.data.records import Record, read_records
+from coat_jax.data.reader import read_records
+from coat_jax.data.records import Record
 from coat_jax.data.task_file import Split, TaskSpec
-from coat_jax.data.text_files import require_file
+from coat_jax.data.text_files import require_file, version_of
 from coat_jax.errors import CoatError
 
 logger = logging.getLogger(__name__)
+
+
+@functools.lru_cache(256)
+def _sha256(path: Path, version: tuple[int, ...]) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -138,8 +146,7 @@ class TaskSource:
     def fingerprint(self, split: str) -> Any:
         origin = self._split(split).model_dump(exclude={"file"})
         if path := self.path(split):
-            with path.open("rb") as file:
-                origin["content"] = [hashlib.file_digest(file, "sha256").hexdigest(), path.suffixes]
+            origin["content"] = [_sha256(path, version_of(path)), path.suffixes]
         elif origin["generated"]:
             settings, chains = self._generator_inputs(self._split(split))
             origin["content"] = [generator.VERSION, split, generator.load_wording(settings.language).digest, chains]

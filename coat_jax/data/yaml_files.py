@@ -6,7 +6,8 @@ from typing import Any
 
 import yaml
 
-from coat_jax.data.text_files import read_lines
+from coat_jax.data import limits
+from coat_jax.data.text_files import read_text
 from coat_jax.errors import CoatError
 from coat_jax.paths import task_files_dir
 
@@ -23,9 +24,13 @@ class _Loader(yaml.BaseLoader):
 
 def read_yaml(path: Path) -> Any:
     try:
-        return yaml.load("".join(read_lines(path)), _Loader)
+        content = yaml.load(read_text(path), _Loader)
     except yaml.YAMLError as error:
         raise CoatError(f"{path} isn't valid YAML: {' '.join(str(error).split())}") from error
+    except RecursionError as error:
+        raise limits.too_deep(path) from error
+    limits.check_nesting(content, path, most_values=limits.SETTINGS_CHARS)
+    return content
 
 
 @functools.cache

@@ -8,11 +8,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from coat_jax.errors import CoatError
 from coat_jax.paths import local_output
-from coat_jax.run_folder import as_path, write_whole
+from coat_jax.storage import check_format, exclusive, whole_lines, write_whole
 
 FORMAT_VERSION = 1
 RESULTS, SAMPLES, ANSWERS = "results.json", "samples.jsonl", "answers.jsonl"
@@ -31,10 +29,7 @@ def _parsed(line: bytes, where: str) -> dict[str, Any]:
 
 def _versioned(content: bytes, path: Path) -> dict[str, Any]:
     fields = _parsed(content, str(path))
-    if "format_version" not in fields:
-        raise CoatError(f"{path} wasn't written by `coat eval`.")
-    if (version := fields["format_version"]) != FORMAT_VERSION:
-        raise CoatError(f"{path} has format {version}, and this coat_jax reads {FORMAT_VERSION}. Upgrade coat_jax.")
+    check_format(fields, FORMAT_VERSION, path)
     return fields
 
 
@@ -51,11 +46,8 @@ class EvaluationFolder:
         if not (self.path / ANSWERS).exists() and any((self.path / name).exists() for name in (RESULTS, SAMPLES)):
             raise CoatError(f"{self.path} holds results that this evaluation would overwrite. Name another folder.")
         self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            with filelock.FileLock(self.path / ".lock", blocking=False):
-                yield
-        except filelock.Timeout as error:
-            raise CoatError(f"Another process is evaluating into {self.path}.") from error
+        with exclusive(self.path / ".lock", f"evaluating into {self.path}"):
+            yield
 
     @contextlib.contextmanager
     def answers(
@@ -73,10 +65,10 @@ class EvaluationFolder:
                 write({"prompt": key, "answer": answer})
                 known[key] = answer
 
-            file.seek(0)
-            lines = [line for line in file if line.endswith(b"\n")]
+            lines = list(whole_lines(file))
             if len(lines) < 2:
-                lines = []
+                file.truncate(0)
+                write({"format_version": FORMAT_VERSION, "model": model, **identity})
             elif changed := [key for key in identity if _versioned(lines[0], path).get(key) != identity[key]]:
                 raise CoatError(
                     f"{self.path} holds the answers of {_versioned(lines[0], path).get('model')}, with other "
@@ -84,9 +76,6 @@ class EvaluationFolder:
                 )
             rows = [_parsed(line, f"{path}, line {number}") for number, line in enumerate(lines[1:], 2)]
             known = {row["prompt"]: row["answer"] for row in rows if row.keys() >= {"prompt", "answer"}}
-            file.truncate(sum(map(len, lines)))
-            if not lines:
-                write({"format_version": FORMAT_VERSION, "model": model, **identity})
             yield known, add
 
     def write(self, results: Mapping[str, Any], samples: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
@@ -94,8 +83,8 @@ class EvaluationFolder:
         whole = {"format_version": FORMAT_VERSION, **results}
         # Removed first, so that a kill can't leave new samples beside old results.
         (self.path / RESULTS).unlink(missing_ok=True)
-        write_whole(as_path(self.path / SAMPLES), lines)
-        write_whole(as_path(self.path / RESULTS), json.dumps(whole, indent=1, ensure_ascii=False).encode() + b"\n")
+        write_whole(self.path / SAMPLES, lines)
+        write_whole(self.path / RESULTS, json.dumps(whole, indent=1, ensure_ascii=False).encode() + b"\n")
         return whole
 
     def read(self) -> tuple[dict[str, Any], list[dict[str, Any]]]:

@@ -1,8 +1,9 @@
-"""Finds and reads the files of a Hugging Face model, in a folder or on the Hub."""
+"""Finds, reads and writes the files of a Hugging Face model, in a folder or on the Hub."""
 
 import json
 import pickle
-from collections.abc import Callable
+import shutil
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -116,3 +117,21 @@ def read_tensors(repository: Repository) -> dict[str, np.ndarray]:
     if repository.unreachable:
         raise CoatError(f"The weights of {repository.name} couldn't be downloaded. Check the connection.")
     raise CoatError(f"{repository.name} has no weights: none of {', '.join(_FORMATS)}, whole or sharded.")
+
+
+def write_files(folder: Path, files: Mapping[str, bytes], tensors: dict[str, np.ndarray]) -> None:
+    """Fills a folder, or leaves it empty. `config.json`, which makes it a model, comes last."""
+    weights = folder / "model.safetensors"
+    try:
+        try:
+            safetensors.numpy.save_file(tensors, weights, metadata={"format": "pt"})
+        except safetensors.SafetensorError as error:
+            raise CoatError(f"{weights} couldn't be written ({error}). Free some space, and try again.") from error
+        for name in sorted(files, key=lambda name: name == "config.json"):
+            (folder / name).write_bytes(files[name])
+        # safetensors writes for the owner alone.
+        shutil.copymode(folder / "config.json", weights)
+    except BaseException:
+        for file in folder.iterdir():
+            file.unlink()
+        raise

@@ -2,22 +2,22 @@
 
 import dataclasses
 import functools
-import hashlib
 import logging
 import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
-import numpy as np
 from etils import epath
 
 from coat_jax.data.prompt import PromptFormat
 from coat_jax.errors import CoatError, did_you_mean
 from coat_jax.models import hf_files, hf_names, t5x_files
+from coat_jax.models.checksums import checksum, weights_digest
 from coat_jax.models.config import T5Config, from_hugging_face
 from coat_jax.models.t5 import Params, init_variables
-from coat_jax.run_folder import RunFolder, as_path, checkpoint_step
+from coat_jax.run_folder import RunFolder, checkpoint_step
+from coat_jax.storage import as_path
 from coat_jax.tokenizer import Tokenizer
 
 logger = logging.getLogger(__name__)
@@ -37,11 +37,7 @@ class Model:
     prompt_format: PromptFormat
 
     def digest(self) -> str:
-        """Changes with the weights, so that stored results are never taken for another model's."""
-        digest = hashlib.sha256(repr((self.config.architecture(), self.tokenizer.fingerprint)).encode())
-        for leaf in jax.tree.leaves(self.params):
-            digest.update(np.ascontiguousarray(leaf).data)
-        return digest.hexdigest()
+        return weights_digest(self.params, repr((self.config.architecture(), self.tokenizer.fingerprint)).encode())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -106,13 +102,13 @@ def _open_checkpoint(path: epath.Path, tokenizer: str | None) -> ModelFiles:
     if run.exists():
         manifest = run.read_manifest()
         config = T5Config(**manifest["architecture"])
-        return ModelFiles(
-            name,
-            run.read_tokenizer(),
-            PromptFormat(**manifest["prompt_format"]),
-            lambda: (config, t5x_files.to_params(config, t5x_files.read_tensors(path), name)),
-            config,
-        )
+
+        def read_weights() -> tuple[T5Config, Params]:
+            params = t5x_files.to_params(config, t5x_files.read_tensors(path), name)
+            run.verify(checkpoint_step(path) or 0, weights=checksum(params))
+            return config, params
+
+        return ModelFiles(name, run.read_tokenizer(), PromptFormat(**manifest["prompt_format"]), read_weights, config)
     tensors = t5x_files.read_tensors(path)
     config = t5x_files.infer_config(tensors, name)
     tokenizer = tokenizer or _PUBLIC_TOKENIZERS.get(config.vocab_size)
@@ -125,13 +121,15 @@ def _open_checkpoint(path: epath.Path, tokenizer: str | None) -> ModelFiles:
     )
 
 
-def with_random_weights(files: ModelFiles, sizes: Mapping[str, Any], seed: int) -> ModelFiles:
-    """An untrained model of the given `T5Config` sizes, with the tokenizer of `files`."""
+def random_model(
+    tokenizer: Tokenizer, sizes: Mapping[str, Any], seed: int, prompt_format: PromptFormat | None = None
+) -> ModelFiles:
+    """An untrained model of the given `T5Config` sizes."""
     known = [field.name for field in dataclasses.fields(T5Config)]
     if unknown := sorted(sizes.keys() - known):
         raise CoatError(f"A model has no size called {unknown[0]!r}.{did_you_mean(unknown[0], known)}")
     try:
-        config = T5Config(**{"vocab_size": files.tokenizer.size, **sizes})
+        config = T5Config(**{"vocab_size": tokenizer.size, **sizes})
     except TypeError as error:
         raise CoatError(f"A model with random weights needs all its sizes: {error}.") from error
 
@@ -139,4 +137,4 @@ def with_random_weights(files: ModelFiles, sizes: Mapping[str, Any], seed: int) 
         variables = jax.jit(functools.partial(init_variables, config))(jax.random.key(seed))
         return config, jax.device_get(variables["params"])
 
-    return dataclasses.replace(files, name="a model with random weights", read_weights=initialise, sizes=config)
+    return ModelFiles("a model with random weights", tokenizer, prompt_format or PromptFormat(), initialise, config)

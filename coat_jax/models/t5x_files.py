@@ -13,7 +13,8 @@ from coat_jax.errors import CoatError
 from coat_jax.models.config import T5Config
 from coat_jax.models.hf_names import check_tensors
 from coat_jax.models.t5 import Params, param_shapes
-from coat_jax.run_folder import is_local
+from coat_jax.run_folder import damaged
+from coat_jax.storage import is_local
 
 MT5_ROWS, T5_ROWS = 250_112, 32_128
 
@@ -25,13 +26,6 @@ def is_checkpoint(path: epath.Path) -> bool:
 def absolute(path: epath.Path) -> epath.Path:
     """Orbax and TensorStore refuse relative paths."""
     return epath.Path(os.path.abspath(path)) if is_local(path) else path
-
-
-def damaged(path: epath.Path, error: Exception) -> CoatError:
-    return CoatError(
-        f"The checkpoint {path} can't be read ({str(error).strip()[:200]}). "
-        "If it is damaged, move it out of its run folder, and the run's other checkpoints will be used."
-    )
 
 
 def _read_orbax(path: epath.Path) -> Any:

@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import io
 import json
 import os
 import shutil
@@ -11,18 +10,18 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import filelock
 import numpy as np
 
 from coat_jax.errors import CoatError
 from coat_jax.models.hf_files import read_json
 from coat_jax.paths import local_output
-from coat_jax.run_folder import as_path, write_whole
+from coat_jax.storage import check_format, exclusive, replacing, write_whole
 
 FORMAT_VERSION = 1
 MANIFEST, RESULTS, REPORT = "pet.json", "results.json", "report.html"
 PREDICTIONS, UNLABELED = "predictions.jsonl", "unlabeled.jsonl"
 CLASSIFIER, PRETRAINED, ENSEMBLE = "classifier", "pretrained", "ensemble.json"
+SNAPSHOT = "snapshot.npz"
 # What the stages that weigh the patterns are called. They take seconds, so they alone don't bind a folder.
 WEIGHING = "weight"
 _LOCK = ".lock"
@@ -36,11 +35,6 @@ def fingerprint(*parts: Any) -> str:
     for part in parts:
         digest.update(part.tobytes() if isinstance(part, np.ndarray) else repr(part).encode())
     return digest.hexdigest()
-
-
-def check_version(content: Mapping[str, Any], source: object) -> None:
-    if (version := content.get("format_version")) != FORMAT_VERSION:
-        raise CoatError(f"{source} has format {version}, and this coat_jax reads {FORMAT_VERSION}. Upgrade coat_jax.")
 
 
 def _differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
@@ -61,7 +55,7 @@ class PetFolder:
 
     def read(self, name: str) -> dict[str, Any]:
         content = read_json(self.path / name)
-        check_version(content, self.path / name)
+        check_format(content, FORMAT_VERSION, self.path / name)
         return content
 
     def write(self, name: str, content: Mapping[str, Any]) -> None:
@@ -71,7 +65,7 @@ class PetFolder:
         self.write_text(name, "\n".join(json.dumps(row, ensure_ascii=False) for row in rows))
 
     def write_text(self, name: str, text: str) -> None:
-        write_whole(as_path(self.path / name), f"{text}\n".encode())
+        write_whole(self.path / name, f"{text}\n".encode())
 
     def require_ours_or_empty(self) -> None:
         if self.path.is_file():
@@ -84,14 +78,8 @@ class PetFolder:
         """Starts the run that the manifest describes, or resumes it. No other process can write meanwhile."""
         self.require_ours_or_empty()
         self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = filelock.FileLock(self.path / _LOCK).acquire(blocking=False)
-        except filelock.Timeout as error:
-            raise CoatError(f"Another run is writing to {self.path}. Wait for it, or name a new folder.") from error
-        with lock:
-            has_work = self.exists() and any(
-                not file.name.startswith(WEIGHING) for file in self.path.glob("scores/*.npz")
-            )
+        with exclusive(self.path / _LOCK, f"running PET in {self.path}"):
+            has_work = self.exists() and any(not file.name.startswith(WEIGHING) for file in self.path.rglob("*.npz"))
             if has_work and (changes := _differences(self.read(MANIFEST), manifest)):
                 raise CoatError(
                     f"{self.path} holds another run: {'; '.join(changes)}. Name a new folder; with --reuse {self.path} "
@@ -111,9 +99,8 @@ class PetFolder:
         return scores if scores.pop("key", None) == key and (not weights or (self.path / weights).is_dir()) else None
 
     def finish(self, name: str, key: str, scores: Scores) -> None:
-        content = io.BytesIO()
-        np.savez(content, allow_pickle=False, key=np.array(key), **scores)
-        write_whole(as_path(self.path / "scores" / f"{name}.npz"), content.getvalue())
+        with replacing(self.path / "scores" / f"{name}.npz") as file:
+            np.savez(file, allow_pickle=False, key=np.array(key), **scores)
 
     def clear_weights(self, weights: str) -> Path:
         """Makes way for a model that was never finished, which a kill may have left in part."""

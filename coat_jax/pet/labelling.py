@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from coat_jax.data.reader import DATA_SUFFIXES
 from coat_jax.errors import CoatError
 from coat_jax.pet import results
 from coat_jax.pet.folder import PREDICTIONS, RESULTS, PetFolder
@@ -16,12 +17,12 @@ from coat_jax.pet.splits import Files
 from coat_jax.pet.stages import OnProgress
 from coat_jax.pet.task import Task
 
-_DATA_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".tab", ".txt", ".gz")
-
 
 def _is_file(item: str) -> bool:
     """A misspelt file name must not be labelled as if it were a text."""
-    return os.path.isfile(os.path.expanduser(item)) or (" " not in item and item.lower().endswith(_DATA_SUFFIXES))
+    return os.path.isfile(os.path.expanduser(item)) or (
+        " " not in item and item.lower().endswith((*DATA_SUFFIXES, ".txt"))
+    )
 
 
 def read_inputs(task: Task, inputs: Sequence[str], files: Files, limit: int | None = None) -> list[Row]:

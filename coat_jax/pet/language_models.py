@@ -1,27 +1,25 @@
 """Opens RoBERTa, XLM-R, T5 and mT5 for PET, and writes them as Hugging Face folders."""
 
 import dataclasses
-import hashlib
 import json
 import os
-import shutil
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
-import safetensors.numpy
 
 from coat_jax.errors import CoatError
 from coat_jax.models import config as t5_config
 from coat_jax.models import hf_files, hf_names, roberta_names
+from coat_jax.models.checksums import weights_digest
 from coat_jax.models.loading import open_model
 from coat_jax.models.roberta import INIT_SCALE
 from coat_jax.models.t5 import Params
 from coat_jax.pet.networks import Network, RobertaNetwork, T5Network
 from coat_jax.pet.vocabulary import Vocabulary, roberta_vocabulary, t5_vocabulary
-from coat_jax.run_folder import as_path
+from coat_jax.storage import as_path
 
 _T5_DROPOUT = 0.1
 _T5_TYPES = ("t5", "mt5")
@@ -44,10 +42,7 @@ class LanguageModel:
 
     def digest(self) -> str:
         """Changes with the weights, the vocabulary and the dtype."""
-        digest = hashlib.sha256(repr(self.network).encode() + b"".join(self.vocabulary.files.values()))
-        for leaf in jax.tree.leaves(self.params):
-            digest.update(np.ascontiguousarray(leaf).data)
-        return digest.hexdigest()
+        return weights_digest(self.params, repr(self.network).encode() + b"".join(self.vocabulary.files.values()))
 
     def as_classifier(self, labels: int, rng: np.random.Generator) -> "LanguageModel":
         """The same model with a new, random head in place of the one that predicts words."""
@@ -198,9 +193,5 @@ def save_language_model(
     if max_length:
         settings = json.loads(files.get("tokenizer_config.json", b"{}")) | {"model_max_length": max_length}
         files["tokenizer_config.json"] = json.dumps(settings, indent=2).encode()
-    for name, content in files.items():
-        (draft / name).write_bytes(content)
-    safetensors.numpy.save_file(tensors, draft / "model.safetensors", metadata={"format": "pt"})
-    # safetensors writes for the owner alone.
-    shutil.copymode(draft / "config.json", draft / "model.safetensors")
+    hf_files.write_files(draft, files, tensors)
     draft.rename(folder)

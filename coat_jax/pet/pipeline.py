@@ -16,6 +16,7 @@ from coat_jax.pet.scoring import Tick, classifier_scores, pattern_scores
 from coat_jax.pet.settings import Settings
 from coat_jax.pet.splits import Data, sample_indices
 from coat_jax.pet.stages import Stage, StageRunner
+from coat_jax.pet.updates import Watch
 
 logger = logging.getLogger(__name__)
 
@@ -147,11 +148,9 @@ class Pipeline:
         return outcome
 
     def _pretrain(self, model: LanguageModel, runner: StageRunner, stage: Stage) -> LanguageModel:
-        def work(on_update: Tick, _: Tick) -> tuple[LanguageModel, Scores]:
+        def work(watch: Watch, _: Tick) -> tuple[LanguageModel, Scores]:
             plan, rng = training.pretraining_plan(self.settings), runner.rng(stage.name)
-            trained, loss = training.pretrain(
-                model, self.data.unlabeled, self.settings.max_length, plan, rng, on_update
-            )
+            trained, loss = training.pretrain(model, self.data.unlabeled, self.settings.max_length, plan, rng, watch)
             return trained, {"losses": loss}
 
         runner.run(stage, [self.data.unlabeled], work)
@@ -169,11 +168,11 @@ class Pipeline:
     ) -> Scores:
         unlabeled, decoding = self.data.unlabeled if stage.plan and stage.plan.unlabeled else (), self.settings.decoding
 
-        def work(on_update: Tick, on_rows: Tick) -> tuple[LanguageModel, Scores]:
+        def work(watch: Watch, on_rows: Tick) -> tuple[LanguageModel, Scores]:
             trained, scores = model, {}
             if stage.plan:
                 trained, scores["losses"] = training.train_pattern_model(
-                    model, cloze, examples, unlabeled, stage.plan, runner.rng(stage.name), on_update
+                    model, cloze, examples, unlabeled, stage.plan, runner.rng(stage.name), watch
                 )
             scores |= {name: pattern_scores(trained, cloze, rows, decoding, on_rows) for name, rows in to_score.items()}
             return trained, scores
@@ -233,10 +232,10 @@ class Pipeline:
     ) -> np.ndarray:
         max_length, targets_NC = self.settings.max_length, targets_NC.astype(np.float32)
 
-        def work(on_update: Tick, on_rows: Tick) -> tuple[LanguageModel, Scores]:
+        def work(watch: Watch, on_rows: Tick) -> tuple[LanguageModel, Scores]:
             assert stage.plan
             trained, history = training.train_classifier(
-                model, rows, targets_NC, loss, max_length, stage.plan, runner.rng(stage.name), on_update
+                model, rows, targets_NC, loss, max_length, stage.plan, runner.rng(stage.name), watch
             )
             return trained, {"losses": history, "test": classifier_scores(trained, self.data.test, max_length, on_rows)}
 

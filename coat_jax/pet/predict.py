@@ -13,12 +13,13 @@ from coat_jax.models.hf_files import Repository, read_json
 from coat_jax.pet import folder as files
 from coat_jax.pet.check import check_length, make_clozes
 from coat_jax.pet.ensemble import Member, merge
-from coat_jax.pet.folder import PetFolder, check_version
+from coat_jax.pet.folder import FORMAT_VERSION, PetFolder
 from coat_jax.pet.language_models import LanguageModel, LanguageModelFiles, open_language_model
 from coat_jax.pet.rows import Row
 from coat_jax.pet.scoring import Tick, classifier_scores, no_tick, pattern_scores
 from coat_jax.pet.settings import Settings, make_settings
 from coat_jax.pet.task import Task, make_task
+from coat_jax.storage import check_format
 
 # The key in `config.json` under which a saved model keeps its task and settings.
 NOTES_KEY = "coat_pet"
@@ -70,7 +71,7 @@ class Predictor:
 
 
 def _saved(notes: Mapping[str, Any], source: object, voters: Sequence[Voter], task: Task | None) -> Predictor:
-    check_version(notes, source)
+    check_format(notes, FORMAT_VERSION, source)
     own = make_task(notes["task"], str(source))
     if task and (task.label_names, len(task.text_fields)) != (own.label_names, len(own.text_fields)):
         raise CoatError(

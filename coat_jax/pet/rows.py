@@ -1,21 +1,16 @@
 """Reads a task's rows: its texts, and the label and group where a row has them."""
 
-import csv
 import dataclasses
 import itertools
-import logging
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
-from coat_jax.data.records import Record, field_key, read_records
+from coat_jax.data.reader import read_records, suffix_of
+from coat_jax.data.records import Record, field_key
+from coat_jax.data.table_rows import Headerless
 from coat_jax.data.text_files import read_lines
 from coat_jax.errors import CoatError, did_you_mean
 from coat_jax.pet.task import Task, label_key
-
-logger = logging.getLogger(__name__)
-
-_DELIMITERS = {".csv": ",;\t|", ".tsv": "\t,;|", ".tab": "\t,;|"}
-_HEADER_WITHIN = 20
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -35,13 +30,7 @@ def _cell(record: Record, field: str, *, required: bool = False) -> str:
             f"{did_you_mean(field, record.fields)} Rename the field, or change the task file. For a table without a "
             "header, list its `columns` there."
         )
-    value = record.fields.get(field_key(field))
-    if isinstance(value, list | dict):
-        raise CoatError(f"{record.where}: {field!r} must be one text, not a {type(value).__name__}.")
-    text = "" if value is None else str(value)
-    if text.encode(errors="replace").decode() != text:
-        raise CoatError(f"{record.where}: {field!r} holds half of a surrogate pair. Mend that escape.")
-    return text
+    return record.as_text(record.fields.get(field_key(field)), field)
 
 
 def label_index(task: Task, label: str, where: str) -> int:
@@ -79,56 +68,19 @@ def text_record(task: Task, text: str, where: str) -> Record:
     return Record.of(where, dict(itertools.zip_longest(fields, text.split("\t", len(fields) - 1))))
 
 
-def _without_header(task: Task, path: Path, delimiters: str) -> Iterator[Record]:
-    """The rows of a table with the task's `columns`, or with all of them but the label."""
-    unlabelled = tuple(column for column in task.columns if column != task.label)
-
-    def reader(delimiter: str, strict: bool) -> Iterator[tuple[str, list[str]]]:
-        rows = csv.reader(read_lines(path, task.encoding), delimiter=delimiter, strict=strict, skipinitialspace=True)
-        start = 1
-        try:
-            for cells in rows:
-                if any(cell.strip() for cell in cells):
-                    yield f"{path}, line {start}", cells
-                start = rows.line_num + 1
-        except csv.Error as error:
-            raise CoatError(f"{path}, line {start}: a cell is broken ({error}). Double the quotes in it.") from error
-
-    firsts = {delimiter: next(reader(delimiter, False), ("", []))[1] for delimiter in delimiters}
-    labelled = [d for d in delimiters if any(label_key(cell) in task.label_indices for cell in firsts[d])]
-    fitting = [d for width in (len(task.columns), len(unlabelled)) for d in delimiters if len(firsts[d]) == width]
-    # Commas inside a text can split a row into the right number of cells by chance, but don't set a label apart.
-    delimiter = min(fitting or delimiters, key=lambda d: d not in labelled)
-    has_label = len(firsts[delimiter]) != len(unlabelled) or delimiter in labelled
-    columns = task.columns if has_label else unlabelled
-    for where, cells in reader(delimiter, True):
-        if len(cells) < len(columns) or any(cell.strip() for cell in cells[len(columns) :]):
-            raise CoatError(
-                f"{where}: the row has {len(cells)} cells, not one each for {', '.join(columns)}. "
-                f"Quote cells that hold {delimiter!r}, or start the file with a header that has these names."
-            )
-        yield Record.of(where, dict(zip(columns, cells, strict=False)))
-
-
 def _records(task: Task, path: Path) -> Iterator[Record]:
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-    if suffix == ".txt":
+    if suffix_of(path) == ".txt":
         lines = enumerate(read_lines(path, task.encoding), 1)
         return (text_record(task, line.rstrip("\n"), f"{path}, line {n}") for n, line in lines if line.strip())
-    wanted = {field_key(field) for fields in task.text_fields.values() for field in fields}
-    if task.columns and suffix in _DELIMITERS:
-        head = list(itertools.islice(read_lines(path, task.encoding), _HEADER_WITHIN))
-        names = wanted | {field_key(task.label)}
-        cells = (cell for line in head for delimiter in _DELIMITERS[suffix] for cell in line.split(delimiter))
-        if not any(field_key(cell.strip().strip('"')) in names for cell in cells):
-            return _without_header(task, path, _DELIMITERS[suffix])
-    return read_records(path, encoding=task.encoding, wanted=wanted | {field_key(task.label)})
+    wanted = {field_key(field) for fields in (*task.text_fields.values(), [task.label]) for field in fields}
+    headerless = Headerless(task.columns, task.label, lambda cell: label_key(cell) in task.label_indices)
+    return read_records(path, encoding=task.encoding, wanted=wanted, headerless=headerless if task.columns else None)
 
 
 def read_rows(
     task: Task, path: Path, *, labels: bool = True, where: Mapping[str, Collection[str]] | None = None
 ) -> list[Row]:
-    """The rows of a JSONL, JSON, CSV or TSV file, or the lines of a `.txt` file."""
+    """The rows of a data file, or the lines of a `.txt` file."""
     rows = [
         to_row(task, record, number, labels=labels)
         for number, record in enumerate(_records(task, path), 1)

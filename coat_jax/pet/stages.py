@@ -9,10 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
-from coat_jax.pet.folder import PetFolder, Scores, fingerprint
+from coat_jax.pet.folder import SNAPSHOT, PetFolder, Scores, fingerprint
 from coat_jax.pet.language_models import LanguageModel
 from coat_jax.pet.scoring import Tick
+from coat_jax.pet.snapshots import Snapshot
 from coat_jax.pet.training import Plan
+from coat_jax.pet.updates import Watch
 
 logger = logging.getLogger(__name__)
 
@@ -71,9 +73,9 @@ class StageRunner:
         return None
 
     def run(
-        self, stage: Stage, depends_on: Sequence[object], work: Callable[[Tick, Tick], tuple[LanguageModel, Scores]]
+        self, stage: Stage, depends_on: Sequence[object], work: Callable[[Watch, Tick], tuple[LanguageModel, Scores]]
     ) -> Scores:
-        """`work` gets one function to tick for each update, and one for each row scored."""
+        """`work` gets what follows its updates, and a function to tick for each row scored."""
         key = fingerprint(self.identity, self.seed, stage.plan, stage.rows, *depends_on)
         if (scores := self._stored(stage, key)) is not None:
             self.total -= stage.cost
@@ -84,8 +86,10 @@ class StageRunner:
             if self.on_progress:
                 self.on_progress(int(self.done), self.total, stage.name)
 
-        model, scores = work(lambda updates: tick(updates * update_cost(stage.plan) if stage.plan else 0), tick)
+        snapshot, cost = Snapshot(self.folder.path / SNAPSHOT, key), update_cost(stage.plan) if stage.plan else 0
+        model, scores = work(Watch(lambda updates: tick(updates * cost), snapshot), tick)
         if stage.weights:
             self.save(model, self.folder.clear_weights(stage.weights))
         self.folder.finish(stage.name, key, scores)
+        snapshot.remove()
         return scores

@@ -10,20 +10,16 @@ from typing import Annotated, Any, Literal, Self
 import pydantic
 
 from coat_jax import paths
-from coat_jax.data.yaml_files import read_yaml
+from coat_jax.data.settings_files import ONE_OR_MORE, Section, read_settings, validated
 from coat_jax.errors import CoatError, did_you_mean
 from coat_jax.pet.patterns import text_names
 
 Text = Annotated[str, pydantic.StringConstraints(strip_whitespace=True, min_length=1)]
-OneOrMore = Annotated[
-    tuple[Text, ...],
-    pydantic.Field(min_length=1),
-    pydantic.BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
-]
+OneOrMore = Annotated[tuple[Text, ...], pydantic.Field(min_length=1), ONE_OR_MORE]
 SplitName = Literal["train", "unlabeled", "test"]
 
 
-class Split(pydantic.BaseModel, extra="forbid", frozen=True):
+class Split(Section):
     """Of several files, the first that exists is read. `where` keeps the rows with these values in these fields."""
 
     file: OneOrMore
@@ -54,7 +50,7 @@ def label_key(label: str) -> str:
     return key.removesuffix(".0") if key.removesuffix(".0").lstrip("-").isdecimal() else key
 
 
-class Task(pydantic.BaseModel, extra="forbid", frozen=True):
+class Task(Section):
     """A task file's contents. `docs/pet.md` describes each setting."""
 
     version: Literal[1] = 1
@@ -70,11 +66,7 @@ class Task(pydantic.BaseModel, extra="forbid", frozen=True):
     group: Text | None = None
     replace: dict[Annotated[str, pydantic.Field(min_length=1)], str] = {}
     labels: dict[Text, Text] = {}
-    verbalizers: Annotated[
-        tuple[dict[Text, OneOrMore], ...],
-        pydantic.Field(min_length=1),
-        pydantic.BeforeValidator(lambda value: [value] if isinstance(value, dict) else value),
-    ]
+    verbalizers: Annotated[tuple[dict[Text, OneOrMore], ...], pydantic.Field(min_length=1), ONE_OR_MORE]
     patterns: OneOrMore
 
     @functools.cached_property
@@ -122,25 +114,9 @@ class Task(pydantic.BaseModel, extra="forbid", frozen=True):
         return self
 
 
-def _explain(error: Any) -> str:
-    place, message = ".".join(map(str, error["loc"])), error["msg"].removeprefix("Value error, ")
-    if error["type"] == "extra_forbidden":
-        return f"{place} isn't a setting.{did_you_mean(str(error['loc'][-1]), [*Task.model_fields, 'file', 'where'])}"
-    if place.startswith("patterns") and isinstance(error["input"], dict | list) and error["input"]:
-        message = "put the pattern in quotes, or YAML takes its braces and colons for its own"
-    return f"{place}: {message}." if place else f"{message}."
-
-
 def make_task(settings: Mapping[str, Any], source: str = "The task") -> Task:
     """A task from what a task file would hold."""
-    if (version := str(settings.get("version", 1))) != "1":
-        raise CoatError(f"{source} has version {version}, and this coat_jax reads version 1. Upgrade coat_jax.")
-    try:
-        return Task.model_validate({**settings, "version": 1})
-    except pydantic.ValidationError as error:
-        # A list whose only item is wrong is also reported as too short.
-        errors = [each for each in error.errors() if each["type"] != "too_short"] or error.errors()
-        raise CoatError(f"{source}: {' '.join(map(_explain, errors))}") from error
+    return validated(Task, settings, source)
 
 
 def builtin_task_files() -> dict[str, Path]:
@@ -161,7 +137,4 @@ def find_task_file(name_or_file: str | os.PathLike[str]) -> Path:
 
 def load_task(name_or_file: str | os.PathLike[str]) -> Task:
     path = find_task_file(name_or_file)
-    raw = read_yaml(path)
-    if not isinstance(raw, dict):
-        raise CoatError(f"{path} isn't a task file: it must hold settings such as `patterns:` and `verbalizers:`.")
-    return make_task({"name": path.stem, **raw}, str(path))
+    return make_task({"name": path.stem, **read_settings(path, "task", "`patterns:` and `verbalizers:`")}, str(path))

@@ -1,6 +1,6 @@
 """What each kind of model learns from: pattern models, classifiers, and in-domain pretraining.
 
-Each function gives a trained copy of the model and its losses, and ticks once for each update.
+Each function gives a trained copy of the model and its losses.
 """
 
 import dataclasses
@@ -14,9 +14,9 @@ from coat_jax.pet.cloze import Cloze, encode_plain
 from coat_jax.pet.language_models import LanguageModel
 from coat_jax.pet.masking import hide_tokens
 from coat_jax.pet.rows import Row
-from coat_jax.pet.scoring import Tick, classifier_queries, no_tick, pattern_head
+from coat_jax.pet.scoring import classifier_queries, pattern_head
 from coat_jax.pet.settings import UNLABELED_PER_LABELED, Settings
-from coat_jax.pet.updates import Term, run_updates
+from coat_jax.pet.updates import UNWATCHED, Term, Watch, run_updates
 from coat_jax.pet.vocabulary import Ids
 from coat_jax.training.optimizer import Schedule
 
@@ -93,7 +93,7 @@ def train_pattern_model(
     unlabeled: Sequence[Row],
     plan: Plan,
     rng: np.random.Generator,
-    tick: Tick = no_tick,
+    watch: Watch = UNWATCHED,
 ) -> Trained:
     queries = [model.network.at_mask(cloze.encode(row)) for row in labeled]
     targets_NC = one_hot(labeled, len(cloze.word_ids))
@@ -108,7 +108,7 @@ def train_pattern_model(
 
     chosen = _draws(len(labeled), plan.labeled, plan.steps, rng)
     others = _draws(len(unlabeled), plan.unlabeled, plan.steps, rng)
-    return run_updates(model, plan.schedule, map(terms, chosen, others), rng, tick)
+    return run_updates(model, plan.schedule, map(terms, chosen, others), rng, watch)
 
 
 def train_classifier(
@@ -119,7 +119,7 @@ def train_classifier(
     max_length: int,
     plan: Plan,
     rng: np.random.Generator,
-    tick: Tick = no_tick,
+    watch: Watch = UNWATCHED,
 ) -> Trained:
     """Gives the language model a new head, and trains it on text without a pattern."""
     model = model.as_classifier(targets_NC.shape[1], rng)
@@ -128,7 +128,7 @@ def train_classifier(
         [Term(heads.class_logits, loss, [queries[i] for i in chosen], 1 / len(chosen), targets_NC[chosen])]
         for chosen in _draws(len(rows), plan.labeled, plan.steps, rng)
     )
-    return run_updates(model, plan.schedule, updates, rng, tick)
+    return run_updates(model, plan.schedule, updates, rng, watch)
 
 
 def pretrain(
@@ -137,11 +137,11 @@ def pretrain(
     max_length: int,
     plan: Plan,
     rng: np.random.Generator,
-    tick: Tick = no_tick,
+    watch: Watch = UNWATCHED,
 ) -> Trained:
     """Goes on with the model's own objective, on text without a pattern."""
     updates = (
         [_language_term(model, [encode_plain(rows[i], model.vocabulary, max_length) for i in chosen], plan.alpha, rng)]
         for chosen in _draws(len(rows), plan.unlabeled, plan.steps, rng)
     )
-    return run_updates(model, plan.schedule, updates, rng, tick)
+    return run_updates(model, plan.schedule, updates, rng, watch)

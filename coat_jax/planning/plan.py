@@ -12,12 +12,12 @@ from coat_jax.data.concepts import FIRST_WORD
 from coat_jax.errors import CoatError
 from coat_jax.models.config import PUBLIC_MT5, T5Config
 from coat_jax.models.cost import forward_flops, parameter_count
-from coat_jax.models.loading import open_model, with_random_weights
+from coat_jax.models.loading import open_model, random_model
 from coat_jax.planning.devices import HERE, Device, find_device
 from coat_jax.planning.memory import Memory, estimate_memory
-from coat_jax.run_folder import as_path
 from coat_jax.shapes import round_up
 from coat_jax.sources import open_source
+from coat_jax.storage import as_path
 from coat_jax.training.job import training_config
 from coat_jax.training.recipe import Recipe
 
@@ -39,7 +39,7 @@ def _architecture(recipe: Recipe) -> T5Config:
     if (name := _model_name(recipe)) in PUBLIC_MT5 and not recipe.random_model:
         return PUBLIC_MT5[name]
     files = open_model(name, recipe.tokenizer)
-    return (with_random_weights(files, recipe.random_model, 0) if recipe.random_model else files).sizes
+    return (random_model(files.tokenizer, recipe.random_model, 0) if recipe.random_model else files).sizes
 
 
 def _example_tokens(recipe: Recipe) -> float:

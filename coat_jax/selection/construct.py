@@ -9,8 +9,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from coat_jax.data.example import Source
 from coat_jax.data.prompt import PromptFormat
 from coat_jax.data.store_builder import open_store
@@ -22,6 +20,7 @@ from coat_jax.selection import picking
 from coat_jax.selection.episodes import Episodes
 from coat_jax.selection.rules import DEFAULT_SCORER_MEMORY_MB, Rules
 from coat_jax.selection.scorer import Scorer
+from coat_jax.storage import exclusive, whole_lines
 
 logger = logging.getLogger(__name__)
 
@@ -95,21 +94,15 @@ class Construction:
             raise CoatError(f"{path} is a folder. Name the file to write, such as prompts.jsonl.")
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_name(f"{path.name}.{self._identity()}.partial")
-        lock = filelock.FileLock(f"{partial}.lock", blocking=False)
-        try:
-            with lock, partial.open("a+b") as file:
-                file.seek(0)
-                sizes = [len(line) for line in file if line.endswith(b"\n")]
-                file.truncate(sum(sizes))
-                if sizes:
-                    logger.info("Resuming after %d prompts.", len(sizes))
-                on_progress(len(sizes))
-                for done, record in enumerate(self.records(len(sizes)), len(sizes) + 1):
-                    file.write(json.dumps(record, ensure_ascii=False).encode() + b"\n")
-                    file.flush()
-                    on_progress(done)
-                partial.replace(path)
-                Path(lock.lock_file).unlink(missing_ok=True)
-        except filelock.Timeout as error:
-            raise CoatError(f"Another process is writing {path}.") from error
+        lock = Path(f"{partial}.lock")
+        with exclusive(lock, f"writing {path}"), partial.open("a+b") as file:
+            if written := sum(1 for _ in whole_lines(file)):
+                logger.info("Resuming after %d prompts.", written)
+            on_progress(written)
+            for done, record in enumerate(self.records(written), written + 1):
+                file.write(json.dumps(record, ensure_ascii=False).encode() + b"\n")
+                file.flush()
+                on_progress(done)
+            partial.replace(path)
+            lock.unlink(missing_ok=True)
         return path

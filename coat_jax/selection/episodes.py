@@ -135,7 +135,7 @@ class Episodes:
             differs = self.pool.input_hashes[members] != self.samples.input_hashes[sample]
             return members[differs & (lengths[members] <= longest_useful)]
 
-        if rules.strategy == "random":
+        if rules.strategy == "random" or (rules.strategy == "mixed" and rng.random() < 0.5):
             members, count = self._everyone, max(rules.candidates, k)
         else:
             groups = [self._in_file_order(c) for c in self._concepts_in_pool(sample)]

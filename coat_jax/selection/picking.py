@@ -77,8 +77,8 @@ def pick_hardest(
     `shortlist_after` takes the place of the rules' shortlist: it gives the size after so many rounds.
     """
     all_picks = [Picks(episode) for episode in batch]
+    size = shortlist_after or (lambda rounds: episodes.rules.shortlist)
     while True:
-        size = shortlist_after or (lambda rounds: episodes.rules.shortlist)
         contests = [(picks, _shortlisted(episodes, picks, size(len(picks.rounds)))) for picks in all_picks]
         prompts = [(picks.episode.sample, [*picks.demonstrations, c]) for picks, rivals in contests for c in rivals]
         if not prompts:
@@ -102,7 +102,7 @@ def _shortlisted(episodes: Episodes, picks: Picks, size: int | None) -> list[int
 def select(
     episodes: Episodes, batch: Sequence[Episode], log_probs: LogProbs, *, always_score: bool = False
 ) -> list[Picks]:
-    """The picks of the rules' strategy. `info` and `random` call the model only with `always_score`."""
+    """The picks of the rules' strategy. Any but `coat` calls the model only with `always_score`."""
     if episodes.rules.strategy == "coat":
         return pick_hardest(episodes, batch, log_probs)
     all_picks = [pick_in_order(episodes, episode) for episode in batch]

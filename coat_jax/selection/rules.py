@@ -2,9 +2,10 @@
 
 import dataclasses
 
+from coat_jax.data import limits
 from coat_jax.errors import CoatError
 
-STRATEGIES = ("coat", "info", "random")
+STRATEGIES = ("coat", "info", "random", "mixed")
 LIKELIHOODS = ("mean", "joint")
 DEFAULT_SCORER_MEMORY_MB = 4096
 
@@ -33,3 +34,6 @@ class Rules:
         for name in ("shortlist", "max_prompt_tokens", "max_target_tokens"):
             if getattr(self, name) is not None and getattr(self, name) < 1:
                 raise CoatError(f"{name} must be at least 1, not {getattr(self, name)}.")
+        for name, most in (("max_prompt_tokens", limits.PROMPT_TOKENS), ("max_target_tokens", limits.TARGET_TOKENS)):
+            if getattr(self, name) > most:
+                raise CoatError(f"{name} can't be {getattr(self, name)}: the limit is {most}.")

@@ -11,6 +11,7 @@ from t5x import utils
 
 from coat_jax import tasks
 from coat_jax.errors import CoatError, did_you_mean
+from coat_jax.sources import TASK_SUFFIXES
 from coat_jax.t5x_engine.messages import plain_errors
 from coat_jax.training.gin_files import Macros
 
@@ -24,7 +25,7 @@ def parsed_macros() -> Macros:
 
 def dataset_config(name: str, split: str, rows: int) -> Any:
     """A registered Task or Mixture, or a task file, with prompts that are never trimmed."""
-    if name.endswith((".yaml", ".yml")):
+    if name.endswith(TASK_SUFFIXES):
         name = f"{tasks.register_task_file(name).name}_few_shot"
     scored = [task for task in seqio.TaskRegistry.names() if seqio.TaskRegistry.get(task).metric_objs]
     known = [*scored, *seqio.MixtureRegistry.names()]

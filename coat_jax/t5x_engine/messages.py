@@ -12,7 +12,7 @@ def plain_errors() -> Iterator[None]:
     """Exits with one message, where gin and T5X would bury it in a traceback."""
     try:
         yield
-    except (CoatError, TrainingDiverged, Interrupted) as error:
+    except (CoatError, OSError, TrainingDiverged, Interrupted) as error:
         message, status = exit_report(error)
         print(message, file=sys.stderr, flush=True)
         raise SystemExit(status) from None

@@ -69,6 +69,9 @@ def _arguments() -> dict[str, Any]:
     recipe, step = job.recipe, max(job.folder.steps(), default=0)
     if step > recipe.train_steps:
         raise CoatError(f"{recipe.model_dir} is at update {step}, past TRAIN_STEPS = {recipe.train_steps}.")
+    if step:
+        # T5X takes no hook around its restoring, and would report a damaged checkpoint with a traceback.
+        job.model_files.read_weights()
     partitioner = placement.Partitioner(job.config, recipe.num_partitions, job.splits_over_data)
 
     tasks.use_model(job.model_files)

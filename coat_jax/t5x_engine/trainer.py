@@ -62,6 +62,10 @@ class CoatTrainer(trainer.Trainer):
         params: Params = self.train_state.params
         return params
 
+    @property
+    def optimizer_state(self) -> Any:
+        return self.train_state.param_states
+
     def apply_gradient(self, gradient: Params) -> None:
         self.train_state = jax.block_until_ready(self._apply(self.train_state, gradient))
         self.step += 1

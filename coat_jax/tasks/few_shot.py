@@ -12,8 +12,8 @@ from coat_jax.evaluation.prompts import Prompts, Protocol
 from coat_jax.evaluation.task import OWN, PLAIN, RANDOM, Task
 from coat_jax.selection import picking
 from coat_jax.selection.episodes import Episodes
-from coat_jax.tasks.datasets import TEXT, TEXTS, dataset_of, to_python
 from coat_jax.tasks.vocabulary import VOCABULARY
+from coat_jax.tf_data.datasets import TEXT, TEXTS, dataset_of, to_python
 
 FEATURES = {name: seqio.Feature(VOCABULARY, add_eos=True) for name in ("inputs", "targets")}
 # Not `append_eos_after_trim`: a prompt ends in its question, which must never be cut to make room for an EOS.

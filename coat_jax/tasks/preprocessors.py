@@ -11,8 +11,8 @@ from coat_jax.data.example import Example
 from coat_jax.models.loading import open_model
 from coat_jax.selection.construct import Construction
 from coat_jax.selection.rules import Rules
-from coat_jax.tasks.datasets import TEXT, TEXTS, dataset_of
-from coat_jax.tasks.seqio_source import content_hash, read_examples
+from coat_jax.tf_data.datasets import TEXT, TEXTS, dataset_of
+from coat_jax.tf_data.seqio_source import content_hash, read_examples
 
 
 @dataclasses.dataclass(frozen=True)

@@ -21,7 +21,7 @@ from coat_jax.evaluation.suites.files import Folders
 from coat_jax.evaluation.task import Task
 from coat_jax.sources import builtin_source, task_file_source
 from coat_jax.tasks import few_shot
-from coat_jax.tasks.datasets import TEXT, TEXTS, dataset_of
+from coat_jax.tf_data.datasets import TEXT, TEXTS, dataset_of
 
 _data_dir: str | os.PathLike[str] | None = None
 

@@ -1,7 +1,6 @@
 """The embedded engine: Optax and Orbax, over one host's devices."""
 
 import contextlib
-import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -11,11 +10,12 @@ import optax
 import orbax.checkpoint as ocp
 from flax import serialization, traverse_util
 from jax.sharding import PartitionSpec
-from tensorboardX import SummaryWriter
 
 from coat_jax.errors import CoatError, out_of_memory_advice
 from coat_jax.models import t5x_files
 from coat_jax.models.t5 import Params, param_shapes
+from coat_jax.run_folder import damaged
+from coat_jax.training.events import EventFile
 from coat_jax.training.guards import locked
 from coat_jax.training.job import Job, prepare
 from coat_jax.training.optimizer import make_optimizer
@@ -61,17 +61,16 @@ class EmbeddedEngine:
         self.step = max(job.folder.steps(), default=0)
         with out_of_memory_advice("placing the weights", STATE_TOO_LARGE):
             if self.step:
-                self.params, self._state = self._restore(
+                self.params, self.optimizer_state = self._restore(
                     shapes, state_shapes, _state_tree(weights, moments, PartitionSpec())
                 )
             else:
                 self.params = jax.device_put(job.take_initial_params(), self.layout.shardings(weights, shapes))
-                self._state = jax.block_until_ready(
+                self.optimizer_state = jax.block_until_ready(
                     self.layout.partition(optimizer.init, (weights,), moments)(self.params)
                 )
         self.scoring_layout = self.layout.for_scoring(self.params)
-        # `purge_step` makes TensorBoard forget the events of updates that are about to be made again.
-        self._writer = SummaryWriter(os.fspath(job.folder.path / "train"), purge_step=self.step + 1, flush_secs=10)
+        self._events = EventFile(job.folder.path / "train", self.step + 1)
 
     def _restore(self, params: Params, optimizer_state: Any, specs: Any) -> tuple[Params, optax.OptState]:
         path = t5x_files.absolute(self._folder.checkpoint(self.step))
@@ -81,34 +80,28 @@ class EmbeddedEngine:
             with ocp.PyTreeCheckpointer() as checkpointer:
                 tree = checkpointer.restore(path / "state", args=ocp.args.PyTreeRestore(wanted, restore_args=placement))
         except Exception as error:  # Orbax wraps its failures in a bare Exception.
-            raise t5x_files.damaged(path, error) from error
+            raise damaged(path, error) from error
         flat = traverse_util.flatten_dict(serialization.to_state_dict(optimizer_state), keep_empty_nodes=True)
         flat |= traverse_util.flatten_dict(tree["state"]["param_states"])
         return tree["target"], serialization.from_state_dict(optimizer_state, traverse_util.unflatten_dict(flat))
 
     def apply_gradient(self, gradient: Params) -> None:
-        self.params, self._state = jax.block_until_ready(self._update(self.params, self._state, gradient))
+        self.params, self.optimizer_state = jax.block_until_ready(
+            self._update(self.params, self.optimizer_state, gradient)
+        )
         self.step += 1
 
     def save(self) -> None:
         path = t5x_files.absolute(self._folder.checkpoint(self.step))
-        tree = _state_tree(self.params, self._state, self.layout.replicate(np.int32(self.step)))
-        self._writer.flush()
-        try:
-            with contextlib.closing(_checkpointer()) as checkpointer:
-                checkpointer.save(path, args=ocp.args.Composite(state=ocp.args.PyTreeSave(tree)))
-        except (OSError, ValueError) as error:
-            raise CoatError(
-                f"{path} couldn't be written ({str(error).strip()[:200]}). Earlier checkpoints are intact: "
-                "free some space, and the same command resumes the run."
-            ) from error
+        tree = _state_tree(self.params, self.optimizer_state, self.layout.replicate(np.int32(self.step)))
+        with contextlib.closing(_checkpointer()) as checkpointer:
+            checkpointer.save(path, args=ocp.args.Composite(state=ocp.args.PyTreeSave(tree)))
 
     def write_scalars(self, step: int, scalars: Mapping[str, float]) -> None:
-        for name, value in scalars.items():
-            self._writer.add_scalar(name, value, step)
+        self._events.add(step, scalars)
 
     def close(self) -> None:
-        self._writer.close()
+        self._events.close()
 
 
 def train(

@@ -9,12 +9,12 @@ import os
 import tokenize
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from gin import config_parser
 
 from coat_jax import paths
-from coat_jax.data.text_files import read_lines
+from coat_jax.data.text_files import read_text
 from coat_jax.errors import CoatError, did_you_mean
 from coat_jax.sources import import_task_module
 from coat_jax.training.recipe import Recipe
@@ -41,6 +41,17 @@ class Macros(config_parser.ParserDelegate):
         self._referenced: set[str] = set()
         self._open_files: list[Path] = []
 
+    @classmethod
+    def of(
+        cls, files: Sequence[str | os.PathLike[str]], bindings: Sequence[str] = (), search_paths: Sequence[str] = ()
+    ) -> Self:
+        macros = cls(search_paths=search_paths)
+        for file in files:
+            macros.read_file(os.fspath(file))
+        for binding in bindings:
+            macros.read(binding, f"The binding `{binding}`")
+        return macros
+
     def configurable_reference(self, name: str, evaluate: bool) -> _Reference:
         return _Reference(name, to_macro=False)
 
@@ -66,7 +77,7 @@ class Macros(config_parser.ParserDelegate):
         if path in self._open_files:
             raise CoatError(f"{name} includes itself.")
         self._open_files.append(path)
-        self.read("".join(read_lines(path)), name)
+        self.read(read_text(path), name)
         self._open_files.pop()
 
     def read(self, text: str, origin: str) -> None:
@@ -122,11 +133,7 @@ def load_recipe(
     search_paths: Sequence[str] = (),
 ) -> Recipe:
     """The recipe of gin files, then of bindings such as "TRAIN_STEPS = 5", then of `overrides`; later ones win."""
-    macros = Macros(search_paths=search_paths)
-    for file in files:
-        macros.read_file(os.fspath(file))
-    for binding in bindings:
-        macros.read(binding, f"The binding `{binding}`")
+    macros = Macros.of(files, bindings, search_paths)
     return Recipe.from_settings(macros.settings(Recipe.setting_names()) | dict(overrides or {}))
 
 

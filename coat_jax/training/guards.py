@@ -6,12 +6,12 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import filelock
 import jax
 
 from coat_jax import run_folder
 from coat_jax.errors import CoatError
 from coat_jax.run_folder import RunFolder
+from coat_jax.storage import as_path, exclusive, is_local
 from coat_jax.training.recipe import Recipe
 
 logger = logging.getLogger(__name__)
@@ -29,25 +29,20 @@ _INEXACT = {"microbatch_size", "scorer_memory_mb", "remat", "dtype", "num_partit
 @contextlib.contextmanager
 def locked(recipe: Recipe) -> Iterator[None]:
     """Keeps a second run out of a local folder. A folder that this made is removed if nothing was written to it."""
-    path = run_folder.as_path(recipe.model_dir)
-    if jax.process_index() > 0 or not run_folder.is_local(path):
+    path = as_path(recipe.model_dir)
+    if jax.process_index() > 0 or not is_local(path):
         yield
         return
     if path.exists() and not path.is_dir():
         raise CoatError(f"{path} is a file. A run needs a folder.")
     existed = path.exists()
     path.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(os.fspath(path / ".lock"), blocking=False)
-    try:
-        lock.acquire()
-    except filelock.Timeout as error:
-        raise CoatError(f"Another process is training in {path}. Stop it, or choose another folder.") from error
-    try:
-        yield
-    finally:
-        if not existed and {child.name for child in path.iterdir()} <= {".lock"}:
-            path.rmtree()
-        lock.release()
+    with exclusive(path / ".lock", f"training in {path}"):
+        try:
+            yield
+        finally:
+            if not existed and {child.name for child in path.iterdir()} <= {".lock"}:
+                path.rmtree()
 
 
 def check_earlier_stage(path: str, recipe: Recipe) -> None:
@@ -65,7 +60,7 @@ def check_earlier_stage(path: str, recipe: Recipe) -> None:
     validations = stage.read_log(run_folder.VALIDATION)
     if step < theirs["train_steps"] and not run_folder.out_of_patience(validations, theirs["patience"]):
         logger.warning("%s hasn't finished: it is at update %d of %d.", path, step, theirs["train_steps"])
-    if theirs["strategy"] != recipe.rules.strategy:
+    if theirs["strategy"] not in (recipe.rules.strategy, "mixed"):
         logger.warning("This %s run starts from %s, a %s run.", recipe.rules.strategy, path, theirs["strategy"])
     if "pretrained_model" in recipe.model_fields_set and theirs["pretrained_model"] != recipe.pretrained_model:
         logger.warning(

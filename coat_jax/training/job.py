@@ -8,20 +8,20 @@ import jax
 from jax.experimental import multihost_utils
 
 import coat_jax
-from coat_jax import run_folder
 from coat_jax.data.example import Source
 from coat_jax.data.holdout import ConceptHoldout, PassageHoldout
 from coat_jax.data.prompt import PromptFormat
 from coat_jax.data.store_builder import open_store
 from coat_jax.errors import CoatError
 from coat_jax.models.config import T5Config, device_dtype
-from coat_jax.models.loading import ModelFiles, open_model, with_random_weights
+from coat_jax.models.loading import ModelFiles, open_model, random_model
 from coat_jax.models.t5 import Params
 from coat_jax.run_folder import RunFolder
 from coat_jax.selection.episodes import Episodes
 from coat_jax.selection.picking import pick_in_order, to_pair
 from coat_jax.selection.scorer import Pair
 from coat_jax.sources import open_source
+from coat_jax.storage import write_whole
 from coat_jax.training.gin_files import to_gin
 from coat_jax.training.guards import check_earlier_stage, check_settings, earlier_manifest
 from coat_jax.training.placement import device_memory, splits_over_data
@@ -55,7 +55,8 @@ class Job:
         return params
 
 
-def _training_source(recipe: Recipe) -> Source:
+def training_source(recipe: Recipe) -> Source:
+    """The recipe's data, with a `train` and a `validation` split. A missing file is refused here."""
     # Clusters come from the starting model, never from the weights being trained, so a resumed run finds the same.
     encoder = recipe.initial_checkpoint_path or recipe.pretrained_model
     name, module = recipe.mixture_or_task_name, recipe.mixture_or_task_module
@@ -76,7 +77,9 @@ def _starting_model(recipe: Recipe) -> ModelFiles:
         check_earlier_stage(path, recipe)
         return open_model(path, recipe.tokenizer)
     files = open_model(recipe.pretrained_model, recipe.tokenizer)
-    return with_random_weights(files, recipe.random_model, recipe.random_seed) if recipe.random_model else files
+    if recipe.random_model:
+        return random_model(files.tokenizer, recipe.random_model, recipe.random_seed, files.prompt_format)
+    return files
 
 
 def training_config(config: T5Config, recipe: Recipe, platform: str) -> T5Config:
@@ -98,7 +101,7 @@ def _validation_prompts(held_out: Episodes, count: int) -> list[Pair]:
 
 def prepare(recipe: Recipe) -> Job:
     """Checks the recipe against its data, its model and its folder, and records it there. Hold its lock meanwhile."""
-    folder, source = RunFolder(recipe.model_dir), _training_source(recipe)
+    folder, source = RunFolder(recipe.model_dir), training_source(recipe)
     earlier = earlier_manifest(folder)
     files = open_model(folder.checkpoint(folder.steps()[-1])) if earlier else _starting_model(recipe)
     prompt_format = PromptFormat.named(recipe.prompt_format) if recipe.prompt_format else files.prompt_format
@@ -144,7 +147,7 @@ def prepare(recipe: Recipe) -> Job:
         }
         folder.write_manifest(manifest, files.tokenizer)
         folder.remove_unfinished()
-        run_folder.write_whole(folder.path / "operative_config.gin", to_gin(recipe).encode())
+        write_whole(folder.path / "operative_config.gin", to_gin(recipe).encode())
     if jax.process_count() > 1:
         multihost_utils.sync_global_devices("run folder ready")
     validation = _validation_prompts(validated, recipe.validation_prompts)

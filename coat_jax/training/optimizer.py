@@ -20,9 +20,9 @@ class Schedule:
     decay_steps: int
     weight_decay: float
     clip_norm: float
-    adam_b1: float = 0.9
-    adam_b2: float = 0.999
-    adam_epsilon: float = 1e-8
+    adam_b1: float = Recipe.model_fields["adam_b1"].default
+    adam_b2: float = Recipe.model_fields["adam_b2"].default
+    adam_epsilon: float = Recipe.model_fields["adam_epsilon"].default
 
 
 def learning_rate(recipe: Recipe | Schedule, updates_done: jax.Array | int) -> jax.Array:

@@ -10,10 +10,11 @@ from typing import Any, Protocol
 import jax
 import numpy as np
 
-from coat_jax.errors import Interrupted, TrainingDiverged, out_of_memory_advice
+from coat_jax.errors import CoatError, Interrupted, TrainingDiverged, out_of_memory_advice
 from coat_jax.layout import MeshLayout, RowLayout
+from coat_jax.models.checksums import checksum
 from coat_jax.models.t5 import T5, Params
-from coat_jax.run_folder import METRICS, PROMPTS, VALIDATION, best_step, out_of_patience
+from coat_jax.run_folder import CHECKSUMS, METRICS, PROMPTS, VALIDATION, best_step, out_of_patience
 from coat_jax.selection import picking
 from coat_jax.selection.audit import audit, gain_kept
 from coat_jax.selection.scorer import Pair, Scorer
@@ -39,6 +40,9 @@ class Engine(Protocol):
 
     @property
     def params(self) -> Params: ...
+
+    @property
+    def optimizer_state(self) -> Any: ...
 
     @property
     def step(self) -> int:
@@ -93,6 +97,8 @@ class Run:
         step, rules = self._engine.step, self._recipe.rules
         # A budget too small for the longest prompt allowed must fail now, not hours from now.
         self._scorer.call_shape(rules.max_prompt_tokens, rules.max_target_tokens)
+        if step:
+            self._job.folder.verify(step, **self._checksums())
         if self._writes:
             self._job.folder.rewind_logs(step or -1)
         if step and not self.finished:
@@ -215,10 +221,20 @@ class Run:
         best = " (best so far)" if best_step(self.validations) == step else ""
         logger.info("Update %d: validation loss %.4f%s", step, loss, best)
 
+    def _checksums(self) -> dict[str, int]:
+        return {"weights": checksum(self._engine.params), "optimizer": checksum(self._engine.optimizer_state)}
+
     def _save(self) -> None:
         if self._engine.step == self._saved_step:
             return
-        self._engine.save()
+        self._append(CHECKSUMS, [{"step": self._engine.step, **self._checksums()}])
+        try:
+            self._engine.save()
+        except (OSError, ValueError) as error:
+            raise CoatError(
+                f"{self._job.folder.checkpoint(self._engine.step)} couldn't be written ({str(error).strip()[:200]}). "
+                "Earlier checkpoints are intact: free some space, and the same command resumes the run."
+            ) from error
         self._saved_step = self._engine.step
         if self._writes:
             self._job.folder.prune_checkpoints()

@@ -3,12 +3,13 @@
 import contextlib
 import logging
 import signal
-import threading
 from collections.abc import Callable, Iterator
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
+
+from coat_jax.runtime import handling
 
 logger = logging.getLogger(__name__)
 
@@ -30,10 +31,5 @@ def stop_requests() -> Iterator[Callable[[], int]]:
             return received
         return int(multihost_utils.process_allgather(np.int32(received)).max())
 
-    handled = (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()
-    previous = {number: signal.signal(number, note) for number in handled}
-    try:
+    with handling([signal.SIGTERM, signal.SIGINT], note):
         yield requested
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler or signal.SIG_DFL)

@@ -101,28 +101,28 @@ class Comparison:
     def rows(self, model: str, task: str, condition: str = RANDOM, template: str | None = None) -> list[Sample]:
         return [row for row in self._cells[model, task, condition] if template in (None, row["template"])]
 
-    def _scores(self, model: str, task: str, condition: str = RANDOM, template: str | None = None) -> np.ndarray:
+    def scores(self, model: str, task: str, condition: str = RANDOM, template: str | None = None) -> np.ndarray:
         return results.score_matrix(self.rows(model, task, condition, template))
 
     def templates(self, task: str) -> list[str]:
         return list(results.grouped(self.rows(self.models[0], task), "template"))
 
     def best_template(self, model: str, task: str) -> str:
-        return max(self.templates(task), key=lambda template: self._scores(model, task, RANDOM, template).mean())
+        return max(self.templates(task), key=lambda template: self.scores(model, task, RANDOM, template).mean())
 
     def score(self, model: str, task: str, condition: str = RANDOM, template: str | None = None) -> Interval:
         """A template's score, or the mean over templates."""
         interval = statistics.paper_interval if self.bootstrap == "paper" else statistics.mean_interval
-        return interval(self._scores(model, task, condition, template), seed=self.seed)
+        return interval(self.scores(model, task, condition, template), seed=self.seed)
 
     def change(self, model: str, tasks: Sequence[str], condition: str) -> Interval | None:
         """The relative change from the plain condition, over some tasks. None without tasks or from a score of 0."""
-        pairs = [(self._scores(model, task, condition), self._scores(model, task)) for task in tasks]
+        pairs = [(self.scores(model, task, condition), self.scores(model, task)) for task in tasks]
         return statistics.relative_change(pairs, seed=self.seed) if pairs else None
 
     def _difference(self, a: str, b: str, task: str) -> Interval:
         if self.bootstrap != "paper":
-            return statistics.paired_difference(self._scores(a, task), self._scores(b, task), seed=self.seed)
+            return statistics.paired_difference(self.scores(a, task), self.scores(b, task), seed=self.seed)
         first, second = (self.score(model, task, RANDOM, self.best_template(model, task)) for model in (a, b))
         return Interval(first.value - second.value, first.low - second.high, first.high - second.low)
 

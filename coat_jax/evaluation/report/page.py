@@ -2,6 +2,7 @@
 
 import collections
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,10 @@ from coat_jax.errors import CoatError
 from coat_jax.evaluation.prompts import REASONS
 from coat_jax.evaluation.report import text
 from coat_jax.evaluation.report.comparison import Comparison
-from coat_jax.evaluation.report.plots import plots
-from coat_jax.evaluation.report.tables import legend, tables
+from coat_jax.evaluation.report.plots import Plot, plots
+from coat_jax.evaluation.report.tables import Table, legend, tables
 from coat_jax.paths import local_output
-from coat_jax.run_folder import as_path, write_whole
+from coat_jax.storage import write_whole
 from coat_jax.tokenizer import SENTINEL
 
 
@@ -31,12 +32,23 @@ def _examples(of: Comparison, most: int) -> list[dict[str, Any]]:
     return kept
 
 
-def write_report(comparison: Comparison, out: str | os.PathLike[str], *, examples: int = 50) -> list[Path]:
-    """Writes `out`, and `.tables.csv` and `.tables.tex` under its name. `examples` keeps the page small."""
+def write_report(
+    comparison: Comparison,
+    out: str | os.PathLike[str],
+    *,
+    examples: int = 50,
+    notice: str = "",
+    first_tables: Sequence[Table] = (),
+    first_plots: Sequence[Plot] = (),
+) -> list[Path]:
+    """Writes `out`, and `.tables.csv` and `.tables.tex` under its name. `examples` keeps the page small.
+
+    The other arguments come before the comparison's own text, tables and plots.
+    """
     path = local_output(out)
     if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
         raise CoatError(f"The report is a web page, so name a file such as report.html, not {path}.")
-    all_tables = tables(comparison)
+    all_tables = [*first_tables, *tables(comparison)]
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     page = environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8")).render(
         summaries=comparison.summaries,
@@ -44,7 +56,9 @@ def write_report(comparison: Comparison, out: str | os.PathLike[str], *, example
         prompts=len(comparison.samples[comparison.models[0]]),
         legend=legend(comparison),
         tables=all_tables,
-        plots=plots(comparison),
+        plots=[*first_plots, *plots(comparison)],
+        own_plots_from=len(first_plots),
+        notice=notice,
         most=examples,
         reasons=REASONS,
         data={"models": comparison.models, "examples": _examples(comparison, examples)},
@@ -56,5 +70,5 @@ def write_report(comparison: Comparison, out: str | os.PathLike[str], *, example
     }
     path.parent.mkdir(parents=True, exist_ok=True)
     for file, content in contents.items():
-        write_whole(as_path(file), content.encode())
+        write_whole(file, content.encode())
     return list(contents)

@@ -1,5 +1,6 @@
 """The paper's figures 3 to 9 for a comparison, as SVG."""
 
+import contextlib
 import dataclasses
 import io
 import warnings
@@ -99,13 +100,21 @@ def _figures(of: Comparison) -> Iterator[tuple[str, Figure]]:
         yield "Wins on the other tasks", _wins(of, others)
 
 
-def plots(of: Comparison) -> list[Plot]:
-    """The figures that the evaluated tasks allow, numbered as in the paper."""
-    drawn = []
+@contextlib.contextmanager
+def style() -> Iterator[None]:
+    """Figures are to be made and saved inside this."""
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
-        for title, figure in _figures(of):
-            svg = io.StringIO()
-            figure.savefig(svg, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
-            drawn.append(Plot(title, svg.getvalue()[svg.getvalue().index("<svg") :]))
-    return drawn
+        yield
+
+
+def as_plot(title: str, figure: Figure) -> Plot:
+    svg = io.StringIO()
+    figure.savefig(svg, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
+    return Plot(title, svg.getvalue()[svg.getvalue().index("<svg") :])
+
+
+def plots(of: Comparison) -> list[Plot]:
+    """The figures that the evaluated tasks allow, numbered as in the paper."""
+    with style():
+        return [as_plot(title, figure) for title, figure in _figures(of)]

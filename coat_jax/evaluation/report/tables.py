@@ -51,11 +51,11 @@ def _count(number: int) -> Cell:
     return Cell(str(number), (number,))
 
 
-def _share(share: float | None) -> Cell:
+def share_cell(share: float | None) -> Cell:
     return Cell("-") if share is None else Cell(f"{100 * share:.1f}", _points([share]))
 
 
-def _signed(interval: Interval | None, unit: str = "") -> Cell:
+def signed_cell(interval: Interval | None, unit: str = "") -> Cell:
     if interval is None:
         return Cell("undefined")
     value, low, high = numbers = _points(interval)
@@ -76,7 +76,7 @@ def _heads(of: Comparison, tasks: Sequence[str]) -> Iterator[tuple[str, str, lis
 
 
 def _outside(of: Comparison, model: str, task: str, condition: str = RANDOM, template: str | None = None) -> Cell:
-    return _share(results.outside_labels(of.rows(model, task, condition, template)))
+    return share_cell(results.outside_labels(of.rows(model, task, condition, template)))
 
 
 def _super_glue(of: Comparison) -> Iterator[Table]:
@@ -108,7 +108,7 @@ def _answers(of: Comparison, family: str, title: str) -> Table:
         [
             *head,
             _score(of, model, task),
-            _share(results.metric_mean("token_f1", of.rows(model, task))),
+            share_cell(results.metric_mean("token_f1", of.rows(model, task))),
             _outside(of, model, task),
         ]
         for model, task, head in _heads(of, of.tasks(family))
@@ -122,7 +122,7 @@ def _concepts(of: Comparison) -> Table:
         [
             *head,
             *(_score(of, model, task, c) for c in (RANDOM, CONCEPT)),
-            _signed(of.change(model, [task], CONCEPT), "%"),
+            signed_cell(of.change(model, [task], CONCEPT), "%"),
         ]
         for model, task, head in _heads(of, tasks)
     ]
@@ -137,7 +137,7 @@ def _labels(of: Comparison) -> Table:
     for model, task, head in _heads(of, of.tasks(LABELS)):
         rows.append([*head, _score(of, model, task)])
         for condition in (NONSENSE, FLIPPED):
-            change = _signed(of.change(model, [task], condition), "%")
+            change = signed_cell(of.change(model, [task], condition), "%")
             rows[-1] += [_score(of, model, task, condition), change]
         rows[-1].append(_outside(of, model, task, NONSENSE))
     header = ["Task", "Model", "Samples", "Own labels", "Nonsense", "Nonsense, change", "Flipped", "Flipped, change"]
@@ -160,7 +160,7 @@ def _differences(of: Comparison) -> Iterator[Table]:
     ]
     yield Table("wins", "Wins over tasks", rule, ["Tasks", "Model", "Against", "Wins", "Ties", "Losses"], wins, keys=3)
     rows = [
-        [Cell(task), Cell(a), Cell(b), _signed(of.difference(a, b, task))]
+        [Cell(task), Cell(a), Cell(b), signed_cell(of.difference(a, b, task))]
         for task in dict.fromkeys(task for tasks in groups.values() for task in tasks)
         for a, b in of.pairs
     ]

@@ -34,11 +34,16 @@ def printable(text: str) -> str:
 
 def show(comparison: Comparison) -> None:
     """Prints the main tables on standard output."""
+    hidden = ["Model"] if len(comparison.models) == 1 else []
+    show_tables([table for table in tables(comparison) if not table.detail], legend(comparison), hidden)
+
+
+def show_tables(some: Sequence[Table], closing: str, hidden_columns: Sequence[str] = ()) -> None:
     console = Console(highlight=False, markup=False, emoji=False)
     if not console.is_terminal:
         console.width = 250
-    for table in (table for table in tables(comparison) if not table.detail):
-        shown = [i for i, name in enumerate(table.header) if name != "Model" or len(comparison.models) > 1]
+    for table in some:
+        shown = [i for i, name in enumerate(table.header) if name not in hidden_columns]
         grid = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
         for i in shown:
             grid.add_column(table.header[i], justify="left" if i < table.keys else "right", overflow="fold")
@@ -46,7 +51,7 @@ def show(comparison: Comparison) -> None:
             grid.add_row(*(Text(printable(row[i].text), "bold" if row[i].significant else "") for i in shown))
         console.print(table.title, style="bold")
         console.print(grid, *filter(None, [table.note]), "", sep="\n")
-    console.print(legend(comparison))
+    console.print(closing)
 
 
 def _no_formula(text: str) -> str:

@@ -1,14 +1,14 @@
 """The four natural datasets on which the paper measures the use of concepts, in the wording of its table 3."""
 
-import csv
 import dataclasses
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from coat_jax.data.holdout import text_hash
-from coat_jax.data.records import Record, read_records
-from coat_jax.data.text_files import read_lines
+from coat_jax.data.reader import read_records
+from coat_jax.data.records import Record
+from coat_jax.data.table_rows import read_cells
 from coat_jax.evaluation.suites import super_glue
 from coat_jax.evaluation.suites.explanations import main_verb, relation_with_tail
 from coat_jax.evaluation.suites.files import Folders, layout_of, prepared_tfds
@@ -114,7 +114,7 @@ def _worldtree_facts(folder: Path) -> dict[str, str]:
     facts: dict[str, str] = {}
     for path in sorted(folder.glob("*.tsv")):
         with layout_of("a WorldTree table", str(path)):
-            header, *lines = csv.reader(read_lines(path), delimiter="\t")
+            header, *lines = (cells for _, cells in read_cells(path, None, "\t"))
             uid = header.index("[SKIP] UID")
         for cells in (cells for cells in lines if len(cells) > uid):
             parts = [cell for name, cell in zip(header, cells, strict=False) if not name.startswith("[SKIP]")]

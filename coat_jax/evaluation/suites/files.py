@@ -41,7 +41,7 @@ def prepared_tfds(name: str, split: str) -> Iterator[Record] | None:
     folder = Path(os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets").expanduser() / name
     if not any(folder.glob("*/dataset_info.json")):
         return None
-    from coat_jax.tasks import tfds_records
+    from coat_jax.tf_data import tfds_records
 
     return tfds_records.read(name, split)
 

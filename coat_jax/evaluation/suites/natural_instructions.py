@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from coat_jax.data.holdout import text_hash
-from coat_jax.data.records import read_records
+from coat_jax.data.reader import read_records, suffix_of
 from coat_jax.data.yaml_files import shipped_table
 from coat_jax.errors import CoatError
 from coat_jax.evaluation.metrics import words
@@ -76,7 +76,7 @@ def _task(name: str, definition: Any, instances: Sequence[Mapping[str, Any]], wh
 
 def read_file(path: Path, encoding: str | None = None) -> Task | None:
     """The task in a `.json` file of Natural-Instructions' layout; None for any other file."""
-    if not path.name.lower().removesuffix(".gz").endswith(".json"):
+    if suffix_of(path) != ".json":
         return None
     first = next(read_records(path, encoding=encoding), None)
     if first is None or not {"definition", "instances"} <= first.fields.keys():

@@ -9,9 +9,10 @@ import seqio
 import tensorflow as tf
 
 from coat_jax.data.example import Example
+from coat_jax.data.task_file import builtin_tasks
 from coat_jax.data.task_source import DataOptions
 from coat_jax.errors import CoatError, did_you_mean
-from coat_jax.tasks.datasets import to_python
+from coat_jax.tf_data.datasets import to_python
 
 
 def _texts(value: Any) -> tuple[str, ...]:
@@ -65,7 +66,7 @@ class SeqioSource:
         known = list(seqio.TaskRegistry.names())
         if name not in known:
             raise CoatError(
-                f"{name} isn't a file or a registered task.{did_you_mean(name, known)} "
+                f"{name} isn't a file or a registered task.{did_you_mean(name, [*known, *builtin_tasks()])} "
                 "For a SeqIO Task of your own, name its module in MIXTURE_OR_TASK_MODULE."
             )
         given = {key for key, value in dataclasses.asdict(options).items() if value}

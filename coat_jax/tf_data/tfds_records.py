@@ -8,7 +8,7 @@ import tensorflow_datasets as tfds
 
 from coat_jax.data.records import Record
 from coat_jax.errors import CoatError
-from coat_jax.tasks.datasets import to_python
+from coat_jax.tf_data.datasets import to_python
 
 
 def _with_label_names(value: Any, feature: Any) -> Any:

@@ -1,0 +1,1 @@
+"""The paper's controlled experiment: the same samples under several strategies and seeds, trained and compared."""

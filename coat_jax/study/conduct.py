@@ -1,0 +1,141 @@
+"""Carries a study out. Every run and evaluation resumes by itself, so the study needs no state of its own."""
+
+import json
+import logging
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from coat_jax.data.task_source import DataOptions
+from coat_jax.errors import CoatError
+from coat_jax.evaluation.catalogue import Reading, find_tasks
+from coat_jax.evaluation.prompts import Protocol
+from coat_jax.evaluation.run import evaluate
+from coat_jax.evaluation.suites.files import Folders
+from coat_jax.evaluation.task import CONCEPT, Task
+from coat_jax.models.loading import open_model
+from coat_jax.run_folder import RunFolder
+from coat_jax.storage import check_format, exclusive, write_whole
+from coat_jax.study import report
+from coat_jax.study.design import SHARED, Design
+from coat_jax.study.findings import FORMAT_VERSION, Control, Findings
+from coat_jax.study.toy import make_toy
+from coat_jax.training.embedded import train
+from coat_jax.training.job import training_source
+from coat_jax.training.recipe import Recipe
+
+logger = logging.getLogger(__name__)
+
+MANIFEST = "study.json"
+
+
+def _claim(design: Design) -> None:
+    out, manifest = design.out, design.out / MANIFEST
+    if out.is_file():
+        raise CoatError(f"{out} is a file. A study needs a folder.")
+    if manifest.exists():
+        check_format(json.loads(manifest.read_bytes()), FORMAT_VERSION, manifest)
+    elif any(not child.name.startswith((".", MANIFEST)) for child in out.glob("*")):
+        raise CoatError(f"{out} already holds something other than a study. Name a new folder.")
+    out.mkdir(parents=True, exist_ok=True)
+    content = {"format_version": FORMAT_VERSION, "study": design.study.model_dump()}
+    if not manifest.exists() or json.loads(manifest.read_bytes()) != json.loads(json.dumps(content)):
+        write_whole(manifest, json.dumps(content, indent=2).encode())
+    if design.study.toy:
+        with exclusive(out / ".lock", f"generating the data of {out}"):
+            make_toy(design.study.toy, design.data)
+
+
+def _check_lineage(recipe: Recipe) -> None:
+    """A run mustn't be kept when the one that it started from has since been trained further."""
+    folder, start = RunFolder(recipe.model_dir), recipe.initial_checkpoint_path
+    if start and RunFolder(start).exists() and folder.exists() and folder.steps():
+        then, now = Path(folder.read_manifest()["started_from"]).name, RunFolder(start).best_checkpoint().name
+        if then != now:
+            raise CoatError(
+                f"{folder.path} started from {then} of {start}, whose best is now {now}. Move that run and its "
+                "evaluation out of the study, to have them made again."
+            )
+
+
+class Conductor:
+    """Finds all of a study's data first, so that nothing missing comes to light after hours of training.
+
+    `train` runs one recipe, and `on_answers` gets an evaluation's progress.
+    """
+
+    def __init__(
+        self,
+        design: Design,
+        train: Callable[[Recipe], object] = train,
+        on_answers: Callable[[int, int], None] = lambda done, total: None,
+    ) -> None:
+        self._design, self._train, self._on_answers = design, train, on_answers
+        _claim(design)
+        recipes = [recipe for replicate in design.replicates for recipe in replicate.recipes]
+        for recipe in {one.mixture_or_task_name: one for one in filter(None, [design.shared, *recipes])}.values():
+            training_source(recipe)
+        self._folders = Folders(recipes[-1].data_dir)
+        self._tasks = self._find(design.tasks)
+        self._control_tasks = self._find([design.control_task]) if design.control_task else []
+        if self._control_tasks and [CONCEPT in task.conditions for task in self._control_tasks] != [True]:
+            raise CoatError(f"The control, {design.control_task}, must be one task with concepts: set its `concept`.")
+
+    def _find(self, names: Sequence[str]) -> list[Task]:
+        study = self._design.study
+        concept = study.evaluation.concept or (CONCEPT if study.toy and not study.evaluation.tasks else None)
+        return find_tasks(names, self._folders, Reading(options=DataOptions(concept=concept)))
+
+    def _evaluate(self, run: str, tasks: Sequence[Task], name: str) -> dict[str, Any]:
+        logger.info("Evaluating %s.", name)
+        model, wanted = open_model(run), self._design.study.evaluation
+        return evaluate(
+            model,
+            tasks,
+            self._design.evaluation_folder(name),
+            Protocol(k=wanted.k, limit=wanted.limit, prompt_format=model.prompt_format),
+            name=name,
+            max_target_tokens=wanted.max_target_tokens,
+            on_progress=self._on_answers,
+        )
+
+    def _run(self, recipe: Recipe) -> None:
+        logger.info("Training %s.", recipe.model_dir)
+        _check_lineage(recipe)
+        self._train(recipe)
+
+    def control(self) -> Control | None:
+        """Trains the shared model, and asks it about the validation concepts. No test task is touched."""
+        if (shared := self._design.shared) is None:
+            return None
+        self._run(shared)
+        if not self._control_tasks:
+            return None
+        # Named after the checkpoint, so that the shared model may be trained further until the control holds.
+        step = RunFolder(shared.model_dir).best_checkpoint().name.rpartition("_")[2]
+        (task,) = self._evaluate(shared.model_dir, self._control_tasks, f"control-{step}")["tasks"].values()
+        return Control.of(task["conditions"], self._design.study.evaluation.control_points)
+
+    def replicates(self, names: Sequence[str]) -> None:
+        """Trains and evaluates the named ones, such as "coat-1". Call `control` first."""
+        for replicate in self._design.chosen(names):
+            for recipe in replicate.recipes:
+                self._run(recipe)
+            self._evaluate(replicate.recipes[-1].model_dir, self._tasks, replicate.name)
+
+    def finish(self, control: Control | None) -> Findings:
+        """Trains and evaluates all that is left, and writes the results and the report."""
+        design = self._design
+        self.replicates([replicate.name for replicate in design.replicates])
+        arms = {arm: [one.name for one in design.replicates if one.arm == arm] for arm in design.study.arms}
+        if design.shared:
+            self._evaluate(design.shared.model_dir, self._tasks, SHARED)
+        findings = Findings(design.evaluation_folder, arms, control, shared=SHARED if design.shared else None)
+        report.write(findings, design.out)
+        return findings
+
+
+def run_study(design: Design) -> Findings:
+    """The whole study. Where the control fails, it goes on, and its findings say that they are uninformative."""
+    conductor = Conductor(design)
+    return conductor.finish(conductor.control())

@@ -1,0 +1,97 @@
+"""The training runs that a study file stands for, and where each one's files go."""
+
+import dataclasses
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from coat_jax.errors import CoatError, did_you_mean
+from coat_jax.paths import local_output
+from coat_jax.storage import StrPath
+from coat_jax.study import toy
+from coat_jax.study.spec import Stage, Study
+from coat_jax.training.gin_files import Macros
+from coat_jax.training.recipe import Recipe
+
+SHARED = "shared"
+_SET_BY_THE_STUDY = ("model_dir", "random_seed")
+
+
+@dataclasses.dataclass(frozen=True)
+class Replicate:
+    """An arm under one seed: its runs in order, each starting from the one before."""
+
+    arm: str
+    seed: int
+    recipes: tuple[Recipe, ...]
+
+    @property
+    def name(self) -> str:
+        return f"{self.arm}-{self.seed}"
+
+
+class Design:
+    """`gin_files` and `bindings` go on top of every run's own settings, to choose a model or hardware."""
+
+    def __init__(
+        self,
+        study: Study,
+        out: StrPath,
+        gin_files: Sequence[str] = (),
+        bindings: Sequence[str] = (),
+        search_paths: Sequence[str] = (),
+    ) -> None:
+        self.study, self.out, self._search_paths = study, local_output(out), search_paths
+        self.data = self.out / "data"
+        self._on_top = self._macros(gin_files, bindings)
+        stages = [*study.stages.values(), *filter(None, [study.shared])]
+        given = {*self._on_top, *study.settings, *(name for stage in stages for name in stage.settings)}
+        if taken := sorted(given.intersection(_SET_BY_THE_STUDY) | ({"strategy"} & self._on_top.keys())):
+            raise CoatError(f"A study sets {taken[0].upper()} for each run itself. Use --out, --seeds or its `arms`.")
+        self.shared = self._recipe(study.shared, self.out / "runs" / SHARED) if study.shared else None
+        self.replicates = [self._replicate(arm, seed) for seed in study.seeds for arm in study.arms]
+
+    def _macros(self, gin_files: Sequence[str], bindings: Sequence[str] = ()) -> dict[str, Any]:
+        return Macros.of(gin_files, bindings, self._search_paths).settings(Recipe.setting_names())
+
+    def _recipe(self, stage: Stage, folder: Path, **fixed: Any) -> Recipe:
+        settings = self._macros(stage.gin_files) | {"initial_checkpoint_path": None}
+        if self.study.toy:
+            files = {
+                "mixture_or_task_name": toy.TRAIN,
+                "validation_file": toy.VALIDATION,
+                "pretrained_model": toy.MODEL,
+            }
+            settings |= {name: os.fspath(self.data / file) for name, file in files.items()}
+        own = self.study.settings | stage.settings
+        return Recipe.from_settings(settings | own | self._on_top | fixed | {"model_dir": os.fspath(folder)})
+
+    def _replicate(self, name: str, seed: int) -> Replicate:
+        arm, recipes = self.study.arms[name], list[Recipe]()
+        for stage in arm.stages or self.study.stages:
+            before = recipes[-1] if recipes else self.shared
+            start = {"initial_checkpoint_path": before.model_dir} if before else {}
+            folder = self.out / "runs" / f"{name}-{seed}" / stage
+            recipes.append(
+                self._recipe(self.study.stages[stage], folder, strategy=arm.strategy, random_seed=seed, **start)
+            )
+        return Replicate(name, seed, tuple(recipes))
+
+    def chosen(self, names: Sequence[str]) -> list[Replicate]:
+        known = {replicate.name: replicate for replicate in self.replicates}
+        if unknown := [name for name in names if name not in known]:
+            raise CoatError(f"The study has no {unknown[0]}, only {', '.join(known)}.{did_you_mean(unknown[0], known)}")
+        return [known[name] for name in names]
+
+    def evaluation_folder(self, name: str) -> Path:
+        return self.out / "evaluations" / name
+
+    @property
+    def tasks(self) -> list[str]:
+        return list(self.study.evaluation.tasks) or [os.fspath(self.data / toy.TEST_CONCEPTS)]
+
+    @property
+    def control_task(self) -> str | None:
+        generated = os.fspath(self.data / toy.VALIDATION_CONCEPTS) if self.study.toy and self.shared else None
+        return self.study.evaluation.control or generated

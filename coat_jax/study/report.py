@@ -1,0 +1,100 @@
+"""A study's tables and plot, which open the comparison report of its models."""
+
+import io
+import json
+from pathlib import Path
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from coat_jax.evaluation.report import page, plots
+from coat_jax.evaluation.report.tables import Cell, Table
+from coat_jax.evaluation.statistics import Interval
+from coat_jax.evaluation.task import CONCEPT, RANDOM
+from coat_jax.storage import write_whole
+from coat_jax.study.findings import GAIN, Estimate, Findings
+
+RESULTS, REPORT, PLOT = "results.json", "report.html", "concepts.png"
+_TITLES = {CONCEPT: "Concept-sharing", RANDOM: "Random", GAIN: "Gain"}
+
+
+def _cell(interval: Interval | None, sign: str = "", *, significant: bool = False) -> Cell:
+    if interval is None:
+        return Cell("-")
+    value, low, high = numbers = tuple(100 * number for number in interval)
+    return Cell(f"{value:{sign}.1f} [{low:{sign}.1f}, {high:{sign}.1f}]", numbers, significant=significant)
+
+
+def tables(findings: Findings) -> list[Table]:
+    arms, differences = [], []
+    for task, by_arm in findings.scores.items():
+        for arm, measures in by_arm.items():
+            cells = [_cell(measures[m].over_samples if m in measures else None, "+" * (m == GAIN)) for m in _TITLES]
+            seeds = ", ".join(f"{100 * value:.1f}" for value in measures.get(GAIN, measures[RANDOM]).by_seed)
+            arms.append([Cell(task), Cell(arm), *cells, Cell(seeds)])
+        for (a, b), measures in findings.differences[task].items():
+            for name, one in measures.items():
+                cells = [_cell(each, "+", significant=one.is_clear) for each in (one.over_samples, one.over_seeds)]
+                verdict = Cell("yes" if one.is_clear else "no")
+                differences.append([Cell(task), Cell(f"{a} - {b}"), Cell(_TITLES[name]), *cells, verdict])
+    return [
+        Table(
+            "arms",
+            "Arms, by their demonstrations at test time",
+            "Means over seeds, with 95% intervals over samples. The last column is the gain, or else the score.",
+            ["Task", "Arm", *_TITLES.values(), "By seed"],
+            arms,
+        ),
+        Table(
+            "arm_differences",
+            "Differences between arms",
+            "Paired by sample and by seed. A difference is clear when both 95% intervals exclude 0.",
+            ["Task", "Arms", "Measure", "Over samples", "Over seeds", "Clear"],
+            differences,
+            keys=3,
+        ),
+    ]
+
+
+def _bars(panel: Axes, estimates: list[Estimate], shift: float, width: float, colour: str, label: str) -> None:
+    places = [place + shift for place in range(len(estimates))]
+    values, lows, highs = zip(*([100 * number for number in one.over_samples] for one in estimates), strict=True)
+    errors = [[value - low for value, low in zip(values, lows, strict=True)]]
+    errors += [[high - value for value, high in zip(values, highs, strict=True)]]
+    panel.bar(places, values, width, yerr=errors, color=colour, label=label, capsize=3, ecolor="#555")
+    for place, one in zip(places, estimates, strict=True):
+        panel.plot([place + width / 4] * len(one.by_seed), [100 * value for value in one.by_seed], "k.", markersize=4)
+
+
+def _figure(findings: Findings) -> Figure | None:
+    tasks = {task: arms for task, arms in findings.scores.items() if GAIN in next(iter(arms.values()))}
+    if not tasks:
+        return None
+    figure = Figure(figsize=(9, 0.4 + 3 * len(tasks)), layout="constrained")
+    for (scores, gains), (task, arms) in zip(figure.subplots(len(tasks), 2, squeeze=False), tasks.items(), strict=True):
+        for measure, shift, colour in ((CONCEPT, -0.2, "#4c8fbd"), (RANDOM, 0.2, "#b9bec7")):
+            _bars(scores, [one[measure] for one in arms.values()], shift, 0.4, colour, _TITLES[measure])
+        _bars(gains, [one[GAIN] for one in arms.values()], 0, 0.6, "#5aa486", "")
+        scores.set(title=task, ylabel="exact match, %")
+        gains.set(title="Gain from concept-sharing demonstrations", ylabel="points")
+        scores.margins(y=0.25)
+        scores.legend(ncols=2, frameon=False, loc="upper center")
+        for panel in (scores, gains):
+            panel.set_xticks(range(len(arms)), list(arms))
+            panel.spines[["top", "right"]].set_visible(False)
+    failed = "The control failed: this study is uninformative. " * bool(findings.control and not findings.control.holds)
+    figure.supxlabel(f"{failed}Lines are 95% intervals over samples, and dots are seeds.", fontsize=9)
+    return figure
+
+
+def write(findings: Findings, out: Path) -> None:
+    drawn = []
+    with plots.style():
+        if figure := _figure(findings):
+            drawn.append(plots.as_plot("Concept-sharing and random demonstrations, by arm", figure))
+            figure.savefig(image := io.BytesIO(), format="png", dpi=110, metadata={"Software": None})
+            write_whole(out / PLOT, image.getvalue())
+    page.write_report(
+        findings.comparison, out / REPORT, notice=findings.notice, first_tables=tables(findings), first_plots=drawn
+    )
+    write_whole(out / RESULTS, json.dumps(findings.as_json(), indent=1).encode() + b"\n")

@@ -1,0 +1,94 @@
+"""What a study file holds. A user's has the same form as those in `tasks/studies/`; `docs/study.md` explains it."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import pydantic
+from pydantic import NonNegativeInt, PositiveInt
+
+from coat_jax import paths
+from coat_jax.data.generator import Settings
+from coat_jax.data.settings_files import ONE_OR_MORE, Section, read_settings, validated
+from coat_jax.errors import CoatError, did_you_mean
+from coat_jax.storage import StrPath
+
+Name = Annotated[str, pydantic.StringConstraints(pattern=r"^\w[\w.]*$")]
+Texts = Annotated[tuple[str, ...], ONE_OR_MORE]
+
+
+class Stage(Section):
+    """A training run: gin files, and then settings by their lower-case names."""
+
+    gin_files: Texts = ()
+    settings: dict[str, Any] = {}
+
+
+class Arm(Section):
+    """A strategy, taken through the named stages, or else through all."""
+
+    strategy: str
+    stages: Texts = ()
+
+
+class Toy(Section):
+    """Generated data with a vocabulary and an untrained model of its own. The counts are of rows drawn."""
+
+    generator: Settings = Settings()
+    train_rows: PositiveInt
+    evaluation_rows: PositiveInt
+    question: Literal["whole", "names", "none"] = "whole"
+    dropped_words: Texts = ()
+    max_answer_words: PositiveInt | None = None
+    model: dict[str, PositiveInt]
+
+
+class Evaluation(Section):
+    """As the flags of `coat eval`. `control` is a task of validation concepts, for the shared model."""
+
+    tasks: Texts = ()
+    control: str | None = None
+    control_points: float = 10
+    concept: str | None = None
+    k: PositiveInt = 3
+    limit: PositiveInt | None = None
+    max_target_tokens: PositiveInt = 64
+
+
+class Study(Section):
+    """A study file's contents. Every arm starts from the `shared` run, if there is one."""
+
+    version: Literal[1] = 1
+    description: str = ""
+    seeds: Annotated[tuple[NonNegativeInt, ...], pydantic.Field(min_length=1), ONE_OR_MORE] = (1, 2, 3)
+    toy: Toy | None = None
+    settings: dict[str, Any] = {}
+    shared: Stage | None = None
+    stages: Annotated[dict[Name, Stage], pydantic.Field(min_length=1)]
+    arms: Annotated[dict[Name, Arm], pydantic.Field(min_length=2)]
+    evaluation: Evaluation = Evaluation()
+
+    @pydantic.model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if len(set(self.seeds)) < len(self.seeds):
+            raise ValueError("a seed is given twice")
+        for name, arm in self.arms.items():
+            if unknown := [stage for stage in arm.stages if stage not in self.stages]:
+                raise ValueError(f"the arm {name} names the stage {unknown[0]!r}, which `stages` lacks")
+        if not (self.toy or self.evaluation.tasks):
+            raise ValueError("name the tasks to score under evaluation.tasks")
+        if self.evaluation.control and not self.shared:
+            raise ValueError("evaluation.control judges the shared model, so it needs `shared`")
+        return self
+
+
+def presets() -> dict[str, Path]:
+    return {path.stem: path for path in sorted((paths.task_files_dir() / "studies").glob("*.yaml"))}
+
+
+def load_study(name_or_file: StrPath, **changes: Any) -> Study:
+    """A preset or a file, with `changes` in place of its top-level keys."""
+    path = presets().get(str(name_or_file), Path(name_or_file).expanduser())
+    if not path.suffix and not path.is_file():
+        hint = did_you_mean(str(name_or_file), presets())
+        raise CoatError(f"{name_or_file} is neither a study file nor one of the presets {', '.join(presets())}.{hint}")
+    return validated(Study, read_settings(path, "study", "`stages:` and `arms:`") | changes, path)
