@@ -10,7 +10,7 @@ from etils import epath
 
 from coat_jax import tokenizer
 from coat_jax.errors import CoatError
-from coat_jax.storage import as_path, check_format, is_local, write_whole
+from coat_jax.storage import as_path, is_local, read_versioned, write_whole
 
 FORMAT_VERSION = 1
 METRICS, VALIDATION, PROMPTS = "metrics.jsonl", "validation.jsonl", "prompts.jsonl"
@@ -52,13 +52,7 @@ class RunFolder:
         return (self.path / "run.json").exists()
 
     def read_manifest(self) -> dict[str, Any]:
-        file = self.path / "run.json"
-        try:
-            manifest = dict(json.loads(file.read_text()))
-        except (ValueError, TypeError) as error:
-            raise CoatError(f"{file} is damaged, or isn't a coat_jax run's.") from error
-        check_format(manifest, FORMAT_VERSION, file)
-        return manifest
+        return read_versioned(self.path / "run.json", FORMAT_VERSION)
 
     def write_manifest(self, manifest: Mapping[str, Any], vocabulary: tokenizer.Tokenizer) -> None:
         (self.path / "tokenizer").mkdir(parents=True, exist_ok=True)

@@ -12,8 +12,13 @@ import pet_support
 import pytest
 import support
 
+from coat_jax.errors import Interrupted
+from coat_jax.training.signals import stop_requests
+
 KILLS = int(os.environ.get("COAT_KILLS", "1"))
 COMMANDS = ["train", "construct", "eval", "pet"]
+# Each kind of work gets both: training and PET save on request, the others as they go.
+STOPS = {"train": signal.SIGINT, "construct": signal.SIGINT, "eval": signal.SIGTERM, "pet": signal.SIGTERM}
 
 
 @pytest.fixture(scope="module")
@@ -44,6 +49,8 @@ def arguments(home, tiny_dir):
 def start(arguments, file_bytes=None):
     """PET saves its model in training every few updates here."""
     code = "import sys; from coat_jax.cli.main import main; from coat_jax import runtime; runtime.configure()"
+    # A shell's background jobs inherit an ignored Ctrl-C.
+    code += "; import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
     code += "; from coat_jax.pet import snapshots; snapshots.PERIOD_SECONDS = 0.1" * (arguments[0] == "pet")
     if file_bytes:
         code += f"; import resource; resource.setrlimit(resource.RLIMIT_FSIZE, ({file_bytes}, {file_bytes}))"
@@ -106,18 +113,19 @@ def unbroken(arguments, home):
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-def test_kills_at_random_moments_and_sigterm_change_no_result(command, arguments, unbroken, tmp_path):
+def test_kills_at_random_moments_and_a_request_to_stop_change_no_result(command, arguments, unbroken, tmp_path):
     expected, rng, out = unbroken(command), random.Random(command), tmp_path / "out"
     *kills, stop = sorted(rng.randint(1, MOST_WORK[command]) for _ in range(KILLS + 1))
     for number, work in enumerate([*kills, stop]):
-        began = time.time()
+        for lock in out.glob("*.lock"):  # A new one tells that the process has begun its work.
+            lock.unlink()
         process = start(arguments(command, out))
-        wait_until(process, lambda: any(file.stat().st_mtime > began for file in out.glob("*.lock")))  # noqa: B023
+        wait_until(process, lambda: any(out.glob("*.lock")))
         wait_until(process, lambda: work_done(command, out) >= work)  # noqa: B023
         if number == KILLS:
-            process.terminate()
+            process.send_signal(STOPS[command])
             status, errors = finish(process)
-            assert (status, "The same command resumes" in errors) == (128 + signal.SIGTERM, True), errors
+            assert (status, "The same command resumes" in errors) == (128 + STOPS[command], True), errors
             continue
         if during_save := command in ("train", "pet") and number % 2 == 0:
             wait_until(process, lambda: not is_saving(out) or command == "pet")
@@ -132,7 +140,7 @@ def test_kills_at_random_moments_and_sigterm_change_no_result(command, arguments
 
 
 # Each lets the run begin, and then stops a checkpoint, the prompts, the answers or the classifier.
-@pytest.mark.parametrize(("command", "file_bytes"), zip(COMMANDS, [10_000, 30_000, 10_000, 60_000], strict=True))
+@pytest.mark.parametrize(("command", "file_bytes"), [*zip(COMMANDS, [10_000, 30_000, 10_000, 60_000], strict=True)])
 def test_a_full_disk_gets_a_message_and_loses_nothing(command, file_bytes, arguments, unbroken, tmp_path):
     expected, out = unbroken(command), tmp_path / "out"
     status, errors = finish(start(arguments(command, out), file_bytes))
@@ -141,8 +149,21 @@ def test_a_full_disk_gets_a_message_and_loses_nothing(command, file_bytes, argum
     assert result(command, out) == expected
 
 
-@pytest.mark.parametrize("command", ["train", "eval", "pet"])
+@pytest.mark.parametrize("command", COMMANDS)
 def test_a_second_process_is_kept_out(command, arguments, coat, tmp_path):
-    with filelock.FileLock(tmp_path / ".lock"):
+    lock = "prompts.jsonl.lock" if command == "construct" else ".lock"
+    with filelock.FileLock(tmp_path / lock):
         status, _, errors = coat(*arguments(command, tmp_path))
-    assert (status, "Another process" in errors, os.listdir(tmp_path) in ([], [".lock"])) == (2, True, True)
+    assert (status, "Another process" in errors, os.listdir(tmp_path) in ([], [lock])) == (2, True, True)
+
+
+def test_a_signal_after_the_last_safe_moment_still_stops_the_caller():
+    with pytest.raises(Interrupted) as stopped, stop_requests():
+        signal.raise_signal(signal.SIGTERM)
+    assert stopped.value.signal_number == signal.SIGTERM
+
+
+def test_a_full_disk_leaves_a_finished_evaluation_finished(arguments, unbroken, home):
+    expected = unbroken("eval")
+    assert finish(start(arguments("eval", home / "eval"), 10_000))[0] == 2
+    assert result("eval", home / "eval") == expected

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 
 from coat_jax.data.example import Example
 from coat_jax.data.holdout import ConceptHoldout, PassageHoldout
+from coat_jax.data.reader import read_records
 from coat_jax.data.task_source import DataOptions
 from coat_jax.errors import CoatError
 from coat_jax.sources import open_source
@@ -100,7 +101,7 @@ SENTENCES = {
     "Où est la fenêtre? À côté, très près.": "windows-1252",
     "¿Quién es el niño? ¡Mañana!": "windows-1252",
     "Blåbærsyltetøj på brød.": "windows-1252",
-    "Größe „Übermut“ – 5 €, 20 °C, café.": "windows-1252",
+    "Größe „Übermut“ – 5 €, 20 °C, 3 µm, café.": "windows-1252",
 }
 
 
@@ -146,6 +147,30 @@ def test_parquet_s_numbers_and_dates_are_the_text_that_a_table_would_hold(tmp_pa
 def test_quotation_marks_in_a_plain_tsv_are_text(tmp_path):
     examples = read(tmp_path, "a.tsv", 'input\ttarget\tconcept\n"Yes" he said\ta\tc\n"Open\tb\tc\n')
     assert [example.input for example in examples] == ['"Yes" he said', '"Open']
+    examples = read(tmp_path, "b.tsv", 'input\ttarget\tconcept\n"Open\ta\tc\nplain\tb\tc\n12"\tc\tc\n')
+    assert [example.input for example in examples] == ['"Open', "plain", '12"']
+
+
+def test_a_row_that_holds_a_field_s_name_isn_t_taken_for_the_header(tmp_path):
+    (path := tmp_path / "a.csv").write_text("frage,antwort\nWhat is a prompt?,text\nAnd this?,a test\n")
+    assert [row.fields["antwort"] for row in read_records(path, wanted=["text", "label"])] == ["text", "a test"]
+
+
+def test_parquet_s_times_beyond_python_s(tmp_path):
+    columns = {"input": pyarrow.array([1], pyarrow.timestamp("ns")), "target": pyarrow.array([3_000_000], "date32")}
+    (example,) = read(tmp_path, "a.parquet", parquet(pyarrow.table(columns | {"concept": ["c"]})))
+    assert (example.input, example.targets) == ("1970-01-01 00:00:00.000000001", ("10183-09-21",))
+
+
+def test_utf_16_may_be_named_without_its_byte_order(tmp_path):
+    assert read(tmp_path, "a.csv", table(ROWS).encode("utf-16-be"), encoding="utf-16") == EXPECTED
+    with pytest.raises(CoatError, match="line 1: this isn't utf-32 text"):
+        read(tmp_path, "b.csv", one_row("a"), encoding="utf-32")
+
+
+def test_a_named_code_page_warns_of_lines_in_utf_8(tmp_path, caplog):
+    read(tmp_path, "a.csv", one_row("é").encode() + "é,b,c".encode("cp1252"), encoding="cp1252")
+    assert "line 2 is UTF-8, but line 3 isn't" in caplog.text
 
 
 cell = st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0\r\ufeff"), min_size=1).map(
@@ -202,6 +227,7 @@ GOOD = '{"input": "a", "target": "b", "concept": "c"}\n'
         ("a.jsonl.gz", gzip.compress(GOOD.encode() * 50)[:-12], r"can't be read to its end"),
         ("a.csv", "input,target,concept\na,b,c\na, b, c, d\n", r"line 3: the row has 4 cells"),
         ("a.csv", 'input,target,concept\n"a,b,c\nd,e,f\n', r"line 2: a quoted cell is broken"),
+        ("a.csv", "input,target,concept,\na, b,c,d\n", r"line 2: the row has 4 cells"),
         ("a.csv", "input,target,Input\n", r"two columns are called 'input'"),
         ("a.parquet", parquet(ROWS)[:-20], r"a.parquet: this isn't valid Parquet"),
         ("a.parquet", parquet([{"input": "a", "target": float("nan"), "concept": 1}]), r"row 1: the target .* empty"),

@@ -1,5 +1,9 @@
 import json
+import shutil
+import subprocess
+import sys
 
+import filelock
 import numpy as np
 import pytest
 import support
@@ -79,31 +83,61 @@ def test_the_results_follow_from_the_samples_and_admit_a_failed_control(finished
     assert scores["coat"]["concept"]["value"] > 0
     assert differences["coat - random"]["gain"]["by_seed"] == pytest.approx(np.subtract(gains["coat"], gains["random"]))
     assert (results["control"]["holds"], "uninformative" in (out / "report.html").read_text()) == (False, True)
+    assert all("uninformative" in (out / f"report.tables.{kind}").read_text() for kind in ("csv", "tex"))
     assert (out / "concepts.png").read_bytes().startswith(b"\x89PNG")
 
 
 ARMS = ("random", "coat")
+KEPT = ("study.json", "results.json", "runs/coat-1/branch/metrics.jsonl")
 
 
 def test_a_finished_study_is_not_redone_nor_mixed_with_another(finished, coat, tmp_path):
     command, out = finished
-    before = [(out / name).read_bytes() for name in ("results.json", "runs/coat-1/branch/metrics.jsonl")]
+    before = [(out / name).read_bytes() for name in KEPT]
     status, printed, _ = coat(*command, "--despite-control")
     assert (status, "coat - random" in printed, "uninformative" in printed) == (0, True, True)
     assert "LEARNING_RATE was" in coat(*command, "--gin.LEARNING_RATE=0.5")[2]
-    assert [(out / name).read_bytes() for name in ("results.json", "runs/coat-1/branch/metrics.jsonl")] == before
+    assert "TRAIN_STEPS of the stage branch was 2" in coat(*command, "--gin.TRAIN_STEPS=30")[2]
+    assert [(out / name).read_bytes() for name in KEPT] == before
     manifest = out / "runs/random-1/branch/run.json"
     manifest.write_text(manifest.read_text().replace("checkpoint_30", "checkpoint_20"))
     assert "whose best is now checkpoint_30" in coat(*command, "--despite-control")[2]
     manifest.write_text(manifest.read_text().replace("checkpoint_20", "checkpoint_30"))
 
 
+def test_a_study_that_has_moved_takes_other_tasks(finished, coat, tmp_path):
+    command, out = finished
+    moved = shutil.copytree(out, tmp_path / "moved")
+    own = support.write_jsonl(tmp_path / "own.jsonl", support.read_jsonl(out / "data" / toy.VALIDATION)[:8])
+    status, _, err = coat(*command, "--out", moved, "--despite-control", "--tasks", own)
+    results = json.loads((moved / "results.json").read_text())
+    assert (status, list(results["scores"]), results["control"]["holds"]) == (0, ["own"], False), err
+    (moved / "study.json").write_text("{")
+    assert "study.json is damaged" in coat(*command, "--out", moved)[2]
+
+
+def test_processes_take_turns_at_what_the_arms_share(finished):
+    command, out = finished
+    arguments = [sys.executable, "-m", "coat_jax", *command, "--despite-control", "--only", "coat-1"]
+    with filelock.FileLock(out / ".lock"):
+        process = subprocess.Popen(arguments, env=support.environment(), stderr=subprocess.PIPE, text=True)
+        assert any("Waiting for another process" in line for line in process.stderr)
+    errors = process.communicate()[1]
+    assert process.returncode == 0, errors
+
+
 def test_the_interval_over_seeds_is_student_s():
-    scores_NS = np.random.default_rng(0).random((50, 3)) + [0.3, 0, -1.2]  # noqa: RUF005
-    estimate = Estimate.of(scores_NS, bounded=False)
-    assert estimate.over_seeds[1:] == pytest.approx(stats.ttest_1samp(scores_NS.mean(axis=0), 0).confidence_interval())
+    scores_N1S = np.random.default_rng(0).random((200, 1, 3)) + np.array([0.3, 0, -1.2])
+    estimate, expected = Estimate.of(scores_N1S, (-2, 2)), stats.ttest_1samp(scores_N1S.mean(axis=(0, 1)), 0)
+    assert estimate.over_seeds[1:] == pytest.approx(expected.confidence_interval())
+    assert estimate.value == pytest.approx(scores_N1S.mean())
     assert (estimate.over_samples.sign, estimate.is_clear) == (1, False)
-    assert not Estimate.of(scores_NS[:, :1], bounded=False).is_clear
+    assert not Estimate.of(scores_N1S[..., :1], (-2, 2)).is_clear
+
+
+def test_a_gain_of_nothing_on_few_samples_still_has_an_interval():
+    few, many = (Estimate.of(np.zeros((count, 1, 3)), (-1, 1)).over_samples for count in (10, 100))
+    assert few.low < many.low < 0 < many.high < few.high
 
 
 def test_a_question_keeps_only_its_names_and_numbers():
@@ -136,12 +170,15 @@ def test_the_paper_s_preset_has_its_four_models(tmp_path):
 
 def test_a_study_of_two_stages_on_a_user_s_file(coat, tiny_dir, qa_file, tmp_path):
     settings = support.small_run(tiny_dir, qa_file) | {"train_steps": 1, "warmup_steps": 0, "validation_prompts": 2}
+    settings["instruction"] = "Who?"
     arms = {"qa": {"strategy": "random", "stages": "two"}, "info": {"strategy": "info"}}
     study = {"seeds": 1, "settings": settings, "stages": {"one": {}, "two": {}}, "arms": arms}
     study["evaluation"] = {"tasks": str(qa_file), "max_target_tokens": 8, "k": 1}
     (tmp_path / "mine.yaml").write_text(yaml.safe_dump(study, sort_keys=False))
     status, out, err = coat("study", tmp_path / "mine.yaml", "--out", tmp_path / "out", "--limit", 4)
     assert (status, "info - qa" in out, "No control was run" in out) == (0, True, True), err
+    asked = support.read_jsonl(tmp_path / "out/evaluations/qa-1/samples.jsonl")
+    assert {row["prompt"].splitlines()[0] for row in asked} == {"Who?"}
     runs = sorted(str(path.parent.relative_to(tmp_path / "out/runs")) for path in tmp_path.rglob("run.json"))
     assert runs == ["info-1/one", "info-1/two", "qa-1/two"]
 
@@ -150,7 +187,7 @@ def test_a_study_of_two_stages_on_a_user_s_file(coat, tiny_dir, qa_file, tmp_pat
     ("flags", "message"),
     [
         (["papre"], "Did you mean 'paper'"),
-        (["paper", "--gin.DATA_DIR=nowhere"], "Download"),
+        (["paper", "--gin.DATA_DIR=nowhere"], "is missing"),
         (["paper", "--control-only"], "has no control"),
         (["paper", "--only", "coat-4"], "has no coat-4"),
         (["paper", "--seeds", "1", "1"], "a seed is given twice"),

@@ -19,7 +19,7 @@ from coat_jax import paths
 from coat_jax.data import limits
 from coat_jax.data.yaml_files import shipped_table
 from coat_jax.errors import CoatError, did_you_mean
-from coat_jax.storage import exclusive
+from coat_jax.storage import exclusive, replacing, write_whole
 
 logger = logging.getLogger(__name__)
 
@@ -140,10 +140,8 @@ def _unpack(archive_path: Path, download: Download, folder: Path) -> list[Path]:
             limits.check_unpacked(size, archive_path.stat().st_size, download.url)
             for target, member in wanted.items():
                 if _is_free(target):
-                    draft = target.with_name(f"{target.name}.partial")
-                    with archive.open(member) as packed, draft.open("wb") as file:
+                    with archive.open(member) as packed, replacing(target) as file:
                         shutil.copyfileobj(packed, file)
-                    draft.replace(target)
     except (zipfile.BadZipFile, zlib.error) as error:
         raise CoatError(f"{download.url}, kept as {archive_path}, can't be unpacked: {error}.") from error
     archive_path.unlink()
@@ -173,6 +171,5 @@ def fetch(
             folder.mkdir(parents=True, exist_ok=True)
             return [Path(shutil.move(partial, plain))]
         files = _unpack(partial, download, folder)
-        partial.write_text(json.dumps([str(file.relative_to(root)) for file in files]))
-        partial.replace(receipt)
+        write_whole(receipt, json.dumps([str(file.relative_to(root)) for file in files]).encode())
         return files

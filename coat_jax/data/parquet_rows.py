@@ -26,6 +26,17 @@ def _plain(value: Any) -> Any:
     return None if isinstance(value, float | np.floating) and math.isnan(value) else str(value)
 
 
+def _values(column: Any) -> Any:
+    if str(column.type) == "float":  # As a Python float, a float32's 0.1 would be written 0.10000000149011612.
+        return column.to_numpy(zero_copy_only=False)
+    try:
+        return column.to_pylist()
+    except UnicodeError:
+        raise
+    except (ValueError, OverflowError):  # Python's times end at microseconds and at the year 9999.
+        return column.cast("string").to_pylist()
+
+
 def read_parquet_rows(path: Path) -> Iterator[Record]:
     import pyarrow  # Slow to import, and absent from a bare accelerator image.
     import pyarrow.parquet
@@ -39,12 +50,7 @@ def read_parquet_rows(path: Path) -> Iterator[Record]:
             if len(set(names)) < len(names):
                 raise CoatError(f"{path}: two columns are called {max(names, key=names.count)!r}. Rename one.")
             for batch in file.iter_batches(_ROWS_AT_ONCE):
-                # As a Python float, a float32's 0.1 would be written 0.10000000149011612.
-                columns = [
-                    column.to_numpy(zero_copy_only=False) if column.type == pyarrow.float32() else column.to_pylist()
-                    for column in batch.columns
-                ]
-                for values in zip(*columns, strict=True):
+                for values in zip(*map(_values, batch.columns), strict=True):
                     number += 1
                     where, row = f"{path}, row {number}", dict(zip(names, values, strict=True))
                     limits.check_nesting(row, where)

@@ -4,11 +4,11 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from coat_jax.data import limits
+from coat_jax.data.files import require_file
 from coat_jax.data.json_rows import read_json_rows
 from coat_jax.data.parquet_rows import read_parquet_rows
 from coat_jax.data.records import Record
 from coat_jax.data.table_rows import Headerless, read_table_rows
-from coat_jax.data.text_files import require_file
 from coat_jax.errors import CoatError
 
 _FORMATS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "json", ".csv": "csv", ".tsv": "tsv", ".tab": "tsv"}

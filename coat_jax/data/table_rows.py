@@ -32,15 +32,23 @@ def _first_row(lines: Iterable[str], delimiter: str) -> list[str]:
 
 
 def _find_header(head: list[str], delimiters: str, wanted: Collection[str]) -> tuple[int, str, int]:
-    """The first line that names the most of the wanted fields: its index, its delimiter, and how many it names."""
+    """The first line that names the most of the wanted fields: its index, its delimiter, and how many it names.
+
+    A line as wide as that one is no title, though, and a row of data may hold a field's name by chance.
+    """
 
     def merit(choice: tuple[int, str]) -> tuple[int, bool, int, int]:
         index, delimiter = choice
-        cells = {field_key(cell) for cell in _first_row([head[index]], delimiter)} - {""}
-        return len(cells.intersection(wanted)), len(cells) > 1, -index, len(cells)
+        cells = [field_key(cell) for cell in _first_row([head[index]], delimiter) if cell.strip()]
+        return len(set(cells).intersection(wanted)), len(cells) > 1, -index, len(cells)
 
-    best = max(itertools.product(range(len(head)), delimiters), key=merit)
-    return *best, merit(best)[0]
+    index, delimiter = best = max(itertools.product(range(len(head)), delimiters), key=merit)
+    found, several, _, width = merit(best)
+    for above in range(index if several else 0):
+        named, _, _, cells = merit((above, delimiter))
+        if cells == width and (named or found < 2):
+            return above, delimiter, named
+    return index, delimiter, found
 
 
 def _find_columns(head: list[str], delimiters: str, known: Headerless) -> tuple[Sequence[str], str]:
@@ -55,10 +63,25 @@ def _find_columns(head: list[str], delimiters: str, known: Headerless) -> tuple[
 
 
 def _quotes_are_syntax(path: Path, encoding: str | None) -> bool:
-    """Spreadsheets quote a TSV's cells, while in most other TSVs a quotation mark is just text."""
+    """Spreadsheets quote a TSV's cells, while in most other TSVs a quotation mark is just text.
+
+    Marks in two rows of such a file can pair up by chance. Each line between them is then a whole row by itself.
+    """
+    tabs: list[int] = []
+
+    def counted() -> Iterator[str]:
+        for line in read_lines(path, encoding):
+            if line.strip():
+                tabs.append(line.count("\t"))
+            yield line
+
+    width = 0
     try:
-        for _ in csv.reader(read_lines(path, encoding), delimiter="\t", strict=True):
-            pass
+        for cells in csv.reader(counted(), delimiter="\t", strict=True):
+            if len(tabs) > 1 and tabs[0] and set(tabs) == {(width or len(cells)) - 1}:
+                return False
+            width = len(cells) if tabs else width
+            tabs.clear()
     except csv.Error:
         return False
     return True
@@ -107,7 +130,7 @@ def read_table_rows(
         raise CoatError(f"{where}: two columns are called {repeated[0]!r}. Rename one.")
     named = max((i + 1 for i, name in enumerate(header) if name), default=0)
     for where, cells in rows:
-        if len(cells) < named or any(cell.strip() for cell in cells[len(header) :]):
+        if len(cells) < named or any(cell.strip() for cell in cells[named:]):
             raise CoatError(
                 f"{where}: the row has {len(cells)} cells, not one each for {', '.join(filter(None, header))}. "
                 f"Quote cells that hold {delimiter!r} or a line break{other_mend}."

@@ -131,15 +131,20 @@ def _named(name: str, folders: Folders, reading: Reading) -> Iterator[Task]:
 
 
 def find_tasks(
-    names: Sequence[str | os.PathLike[str]], folders: Folders | None = None, reading: Reading | None = None
+    names: Sequence[str | os.PathLike[str]],
+    folders: Folders | None = None,
+    reading: Reading | Callable[[str], Reading] | None = None,
 ) -> list[Task]:
-    """The tasks that the names of tasks, groups and files stand for, each once. A group skips what is missing."""
+    """The tasks that the names of tasks, groups and files stand for, each once. A group skips what is missing.
+
+    `reading` is one for all names, or gives each name's own.
+    """
     wanted, reading = list(dict.fromkeys(canonical(os.fspath(name)) for name in names)), reading or Reading()
-    if reading != Reading() and all(map(_is_built_in, wanted)):
+    if isinstance(reading, Reading) and reading != Reading() and all(map(_is_built_in, wanted)):
         raise CoatError("--demos and the flags for reading data are for your own files, and these tasks are built in.")
     tasks: dict[str, Task] = {}
     for name in wanted:
-        for task in _named(name, folders or Folders(), reading):
+        for task in _named(name, folders or Folders(), reading(name) if callable(reading) else reading):
             if task.name in tasks and not _is_built_in(name):
                 raise CoatError(f"{name} would be the second task called {task.name}. Rename it.")
             tasks[task.name] = task

@@ -5,12 +5,11 @@ import hashlib
 import json
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from coat_jax.errors import CoatError
 from coat_jax.paths import local_output
-from coat_jax.storage import check_format, exclusive, whole_lines, write_whole
+from coat_jax.storage import check_format, exclusive, json_object, read_versioned, replacing, whole_lines
 
 FORMAT_VERSION = 1
 RESULTS, SAMPLES, ANSWERS = "results.json", "samples.jsonl", "answers.jsonl"
@@ -18,19 +17,6 @@ RESULTS, SAMPLES, ANSWERS = "results.json", "samples.jsonl", "answers.jsonl"
 
 def prompt_hash(prompt: str) -> str:
     return hashlib.sha256(prompt.encode()).hexdigest()[:32]
-
-
-def _parsed(line: bytes, where: str) -> dict[str, Any]:
-    try:
-        return dict(json.loads(line))
-    except (ValueError, TypeError) as error:
-        raise CoatError(f"{where} is damaged: {error}.") from error
-
-
-def _versioned(content: bytes, path: Path) -> dict[str, Any]:
-    fields = _parsed(content, str(path))
-    check_format(fields, FORMAT_VERSION, path)
-    return fields
 
 
 class EvaluationFolder:
@@ -69,22 +55,27 @@ class EvaluationFolder:
             if len(lines) < 2:
                 file.truncate(0)
                 write({"format_version": FORMAT_VERSION, "model": model, **identity})
-            elif changed := [key for key in identity if _versioned(lines[0], path).get(key) != identity[key]]:
-                raise CoatError(
-                    f"{self.path} holds the answers of {_versioned(lines[0], path).get('model')}, with other "
-                    f"{' and '.join(changed)}. Evaluate into another folder."
-                )
-            rows = [_parsed(line, f"{path}, line {number}") for number, line in enumerate(lines[1:], 2)]
+            else:
+                check_format(theirs := json_object(lines[0], path), FORMAT_VERSION, path)
+                if changed := [key for key in identity if theirs.get(key) != identity[key]]:
+                    raise CoatError(
+                        f"{self.path} holds the answers of {theirs.get('model')}, with other "
+                        f"{' and '.join(changed)}. Evaluate into another folder."
+                    )
+            rows = [json_object(line, f"{path}, line {number}") for number, line in enumerate(lines[1:], 2)]
             known = {row["prompt"]: row["answer"] for row in rows if row.keys() >= {"prompt", "answer"}}
             yield known, add
 
     def write(self, results: Mapping[str, Any], samples: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         lines = "".join(json.dumps(sample, ensure_ascii=False) + "\n" for sample in samples).encode()
         whole = {"format_version": FORMAT_VERSION, **results}
-        # Removed first, so that a kill can't leave new samples beside old results.
-        (self.path / RESULTS).unlink(missing_ok=True)
-        write_whole(self.path / SAMPLES, lines)
-        write_whole(self.path / RESULTS, json.dumps(whole, indent=1, ensure_ascii=False).encode() + b"\n")
+        with replacing(self.path / RESULTS) as results_file, replacing(self.path / SAMPLES) as samples_file:
+            results_file.write(json.dumps(whole, indent=1, ensure_ascii=False).encode() + b"\n")
+            samples_file.write(lines)
+            results_file.flush()
+            samples_file.flush()
+            # Once both drafts are on the disk, and before either counts: new samples mustn't stand beside old results.
+            (self.path / RESULTS).unlink(missing_ok=True)
         return whole
 
     def read(self) -> tuple[dict[str, Any], list[dict[str, Any]]]:
@@ -93,9 +84,9 @@ class EvaluationFolder:
             if (self.path / ANSWERS).exists():
                 raise CoatError(f"The evaluation in {self.path} isn't finished. Run its `coat eval` again to go on.")
             raise CoatError(f"{self.path} isn't the folder of an evaluation: it has no {RESULTS} and {SAMPLES}.")
-        results, path = _versioned((self.path / RESULTS).read_bytes(), self.path / RESULTS), self.path / SAMPLES
+        results, path = read_versioned(self.path / RESULTS, FORMAT_VERSION), self.path / SAMPLES
         with path.open("rb") as file:
-            samples = [_parsed(line, f"{path}, line {n}") for n, line in enumerate(file, 1) if line.strip()]
+            samples = [json_object(line, f"{path}, line {n}") for n, line in enumerate(file, 1) if line.strip()]
         if not results.keys() >= {"name", "model", "protocol", "prompts"}:
             raise CoatError(f"{self.path / RESULTS} wasn't written by `coat eval`.")
         if len(samples) != results["prompts"]:

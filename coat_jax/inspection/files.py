@@ -11,7 +11,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullFormatter, StrMethodFormatter
 
 from coat_jax.inspection.survey import Survey
+from coat_jax.storage import replacing, write_whole
 
+FORMAT_VERSION = 1
 _BLUE, _ORANGE, _GREY = "#0072b2", "#d55e00", "#555555"
 _BINS = 30
 
@@ -19,8 +21,10 @@ _BINS = 30
 def save(survey: Survey, findings: Mapping[str, Any], folder: Path) -> None:
     """Writes `inspection.json` and `inspection.png`."""
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "inspection.json").write_text(json.dumps(findings, ensure_ascii=False, indent=2) + "\n", encoding="utf-8")
-    plot(survey, findings).savefig(folder / "inspection.png", dpi=130)
+    text = json.dumps({"format_version": FORMAT_VERSION, **findings}, ensure_ascii=False, indent=2)
+    write_whole(folder / "inspection.json", f"{text}\n".encode())
+    with replacing(folder / "inspection.png") as file:
+        plot(survey, findings).savefig(file, format="png", dpi=130)
 
 
 def plot(survey: Survey, findings: Mapping[str, Any]) -> Figure:

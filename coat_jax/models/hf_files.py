@@ -1,6 +1,5 @@
 """Finds, reads and writes the files of a Hugging Face model, in a folder or on the Hub."""
 
-import json
 import pickle
 import shutil
 from collections.abc import Callable, Mapping
@@ -13,6 +12,7 @@ import safetensors.numpy
 from flax import serialization, traverse_util
 
 from coat_jax.errors import CoatError
+from coat_jax.storage import json_object
 
 
 class Repository:
@@ -60,13 +60,7 @@ class Repository:
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    try:
-        value = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise CoatError(f"{path} isn't valid JSON: {error}.") from error
-    if not isinstance(value, dict):
-        raise CoatError(f"{path} must hold a JSON object.")
-    return value
+    return json_object(path.read_bytes(), path)
 
 
 def _read_msgpack(path: Path) -> dict[str, np.ndarray]:

@@ -13,9 +13,8 @@ from typing import Any
 import numpy as np
 
 from coat_jax.errors import CoatError
-from coat_jax.models.hf_files import read_json
 from coat_jax.paths import local_output
-from coat_jax.storage import check_format, exclusive, replacing, write_whole
+from coat_jax.storage import exclusive, read_versioned, replacing, require_ours_or_empty, write_whole
 
 FORMAT_VERSION = 1
 MANIFEST, RESULTS, REPORT = "pet.json", "results.json", "report.html"
@@ -54,9 +53,7 @@ class PetFolder:
         return (self.path / MANIFEST).exists()
 
     def read(self, name: str) -> dict[str, Any]:
-        content = read_json(self.path / name)
-        check_format(content, FORMAT_VERSION, self.path / name)
-        return content
+        return read_versioned(self.path / name, FORMAT_VERSION)
 
     def write(self, name: str, content: Mapping[str, Any]) -> None:
         self.write_text(name, json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2, ensure_ascii=False))
@@ -68,10 +65,7 @@ class PetFolder:
         write_whole(self.path / name, f"{text}\n".encode())
 
     def require_ours_or_empty(self) -> None:
-        if self.path.is_file():
-            raise CoatError(f"{self.path} is a file. Name a folder.")
-        if not self.exists() and any(child.name not in (_LOCK, f"{MANIFEST}.partial") for child in self.path.glob("*")):
-            raise CoatError(f"{self.path} already holds something other than a PET run. Name a new folder.")
+        require_ours_or_empty(self.path, MANIFEST, "a PET run")
 
     @contextlib.contextmanager
     def opened(self, manifest: Mapping[str, Any]) -> Iterator[None]:

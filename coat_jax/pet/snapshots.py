@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from coat_jax.storage import replacing
+from coat_jax.storage import DRAFT, replacing
 
 logger = logging.getLogger(__name__)
 
@@ -47,4 +47,5 @@ class Snapshot:
             return None
 
     def remove(self) -> None:
-        self._path.unlink(missing_ok=True)
+        for path in (self._path, self._path.with_name(self._path.name + DRAFT)):
+            path.unlink(missing_ok=True)

@@ -94,7 +94,7 @@ class Construction:
             raise CoatError(f"{path} is a folder. Name the file to write, such as prompts.jsonl.")
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_name(f"{path.name}.{self._identity()}.partial")
-        lock = Path(f"{partial}.lock")
+        lock = Path(f"{path}.lock")
         with exclusive(lock, f"writing {path}"), partial.open("a+b") as file:
             if written := sum(1 for _ in whole_lines(file)):
                 logger.info("Resuming after %d prompts.", written)

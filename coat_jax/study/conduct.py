@@ -1,11 +1,12 @@
 """Carries a study out. Every run and evaluation resumes by itself, so the study needs no state of its own."""
 
-import json
+import dataclasses
 import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from coat_jax.data.reader import DATA_SUFFIXES
 from coat_jax.data.task_source import DataOptions
 from coat_jax.errors import CoatError
 from coat_jax.evaluation.catalogue import Reading, find_tasks
@@ -15,47 +16,15 @@ from coat_jax.evaluation.suites.files import Folders
 from coat_jax.evaluation.task import CONCEPT, Task
 from coat_jax.models.loading import open_model
 from coat_jax.run_folder import RunFolder
-from coat_jax.storage import check_format, exclusive, write_whole
-from coat_jax.study import report
+from coat_jax.study import folder, report
 from coat_jax.study.design import SHARED, Design
-from coat_jax.study.findings import FORMAT_VERSION, Control, Findings
+from coat_jax.study.findings import Control, Findings
 from coat_jax.study.toy import make_toy
 from coat_jax.training.embedded import train
 from coat_jax.training.job import training_source
 from coat_jax.training.recipe import Recipe
 
 logger = logging.getLogger(__name__)
-
-MANIFEST = "study.json"
-
-
-def _claim(design: Design) -> None:
-    out, manifest = design.out, design.out / MANIFEST
-    if out.is_file():
-        raise CoatError(f"{out} is a file. A study needs a folder.")
-    if manifest.exists():
-        check_format(json.loads(manifest.read_bytes()), FORMAT_VERSION, manifest)
-    elif any(not child.name.startswith((".", MANIFEST)) for child in out.glob("*")):
-        raise CoatError(f"{out} already holds something other than a study. Name a new folder.")
-    out.mkdir(parents=True, exist_ok=True)
-    content = {"format_version": FORMAT_VERSION, "study": design.study.model_dump()}
-    if not manifest.exists() or json.loads(manifest.read_bytes()) != json.loads(json.dumps(content)):
-        write_whole(manifest, json.dumps(content, indent=2).encode())
-    if design.study.toy:
-        with exclusive(out / ".lock", f"generating the data of {out}"):
-            make_toy(design.study.toy, design.data)
-
-
-def _check_lineage(recipe: Recipe) -> None:
-    """A run mustn't be kept when the one that it started from has since been trained further."""
-    folder, start = RunFolder(recipe.model_dir), recipe.initial_checkpoint_path
-    if start and RunFolder(start).exists() and folder.exists() and folder.steps():
-        then, now = Path(folder.read_manifest()["started_from"]).name, RunFolder(start).best_checkpoint().name
-        if then != now:
-            raise CoatError(
-                f"{folder.path} started from {then} of {start}, whose best is now {now}. Move that run and its "
-                "evaluation out of the study, to have them made again."
-            )
 
 
 class Conductor:
@@ -71,7 +40,10 @@ class Conductor:
         on_answers: Callable[[int, int], None] = lambda done, total: None,
     ) -> None:
         self._design, self._train, self._on_answers = design, train, on_answers
-        _claim(design)
+        folder.claim(design)
+        if design.study.toy:
+            with folder.common_files(design):
+                make_toy(design.study.toy, design.data)
         recipes = [recipe for replicate in design.replicates for recipe in replicate.recipes]
         for recipe in {one.mixture_or_task_name: one for one in filter(None, [design.shared, *recipes])}.values():
             training_source(recipe)
@@ -81,10 +53,19 @@ class Conductor:
         if self._control_tasks and [CONCEPT in task.conditions for task in self._control_tasks] != [True]:
             raise CoatError(f"The control, {design.control_task}, must be one task with concepts: set its `concept`.")
 
+    def _reading(self, name: str) -> Reading:
+        """A data file is read as the last stage's is, with its instruction. A task file has settings of its own."""
+        design, path = self._design, Path(name)
+        if path.is_relative_to(design.data):
+            return Reading(options=DataOptions(concept=CONCEPT))
+        is_data = path.suffix.lower() in DATA_SUFFIXES
+        options = design.replicates[-1].recipes[-1].data if is_data else DataOptions()
+        return Reading(
+            options=dataclasses.replace(options, validation_file=None, concept=design.study.evaluation.concept)
+        )
+
     def _find(self, names: Sequence[str]) -> list[Task]:
-        study = self._design.study
-        concept = study.evaluation.concept or (CONCEPT if study.toy and not study.evaluation.tasks else None)
-        return find_tasks(names, self._folders, Reading(options=DataOptions(concept=concept)))
+        return find_tasks(names, self._folders, self._reading)
 
     def _evaluate(self, run: str, tasks: Sequence[Task], name: str) -> dict[str, Any]:
         logger.info("Evaluating %s.", name)
@@ -101,19 +82,19 @@ class Conductor:
 
     def _run(self, recipe: Recipe) -> None:
         logger.info("Training %s.", recipe.model_dir)
-        _check_lineage(recipe)
-        self._train(recipe)
+        self._train(folder.continued(recipe, self._design))
 
     def control(self) -> Control | None:
         """Trains the shared model, and asks it about the validation concepts. No test task is touched."""
         if (shared := self._design.shared) is None:
             return None
-        self._run(shared)
-        if not self._control_tasks:
-            return None
-        # Named after the checkpoint, so that the shared model may be trained further until the control holds.
-        step = RunFolder(shared.model_dir).best_checkpoint().name.rpartition("_")[2]
-        (task,) = self._evaluate(shared.model_dir, self._control_tasks, f"control-{step}")["tasks"].values()
+        with folder.common_files(self._design):
+            self._run(shared)
+            if not self._control_tasks:
+                return None
+            # Named after the checkpoint, so that the shared model may be trained further until the control holds.
+            step = RunFolder(shared.model_dir).best_checkpoint().name.rpartition("_")[2]
+            (task,) = self._evaluate(shared.model_dir, self._control_tasks, f"control-{step}")["tasks"].values()
         return Control.of(task["conditions"], self._design.study.evaluation.control_points)
 
     def replicates(self, names: Sequence[str]) -> None:
@@ -131,7 +112,9 @@ class Conductor:
         if design.shared:
             self._evaluate(design.shared.model_dir, self._tasks, SHARED)
         findings = Findings(design.evaluation_folder, arms, control, shared=SHARED if design.shared else None)
-        report.write(findings, design.out)
+        with folder.common_files(design):
+            folder.record(design)
+            report.write(findings, design.out)
         return findings
 
 

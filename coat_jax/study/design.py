@@ -42,12 +42,12 @@ class Design:
         bindings: Sequence[str] = (),
         search_paths: Sequence[str] = (),
     ) -> None:
-        self.study, self.out, self._search_paths = study, local_output(out), search_paths
+        self.study, self.out, self._search_paths = study, local_output(out).resolve(), search_paths
         self.data = self.out / "data"
-        self._on_top = self._macros(gin_files, bindings)
+        self.overrides = self._macros(gin_files, bindings)
         stages = [*study.stages.values(), *filter(None, [study.shared])]
-        given = {*self._on_top, *study.settings, *(name for stage in stages for name in stage.settings)}
-        if taken := sorted(given.intersection(_SET_BY_THE_STUDY) | ({"strategy"} & self._on_top.keys())):
+        given = {*self.overrides, *study.settings, *(name for stage in stages for name in stage.settings)}
+        if taken := sorted(given.intersection(_SET_BY_THE_STUDY) | ({"strategy"} & self.overrides.keys())):
             raise CoatError(f"A study sets {taken[0].upper()} for each run itself. Use --out, --seeds or its `arms`.")
         self.shared = self._recipe(study.shared, self.out / "runs" / SHARED) if study.shared else None
         self.replicates = [self._replicate(arm, seed) for seed in study.seeds for arm in study.arms]
@@ -65,7 +65,7 @@ class Design:
             }
             settings |= {name: os.fspath(self.data / file) for name, file in files.items()}
         own = self.study.settings | stage.settings
-        return Recipe.from_settings(settings | own | self._on_top | fixed | {"model_dir": os.fspath(folder)})
+        return Recipe.from_settings(settings | own | self.overrides | fixed | {"model_dir": os.fspath(folder)})
 
     def _replicate(self, name: str, seed: int) -> Replicate:
         arm, recipes = self.study.arms[name], list[Recipe]()

@@ -15,6 +15,8 @@ from coat_jax.evaluation.task import CONCEPT, RANDOM
 
 FORMAT_VERSION = 1
 GAIN = "gain"
+_EXTREMES = {CONCEPT: (0, 1), RANDOM: (0, 1), GAIN: (-1, 1)}
+_OF_DIFFERENCES = {CONCEPT: (-1, 1), RANDOM: (-1, 1), GAIN: (-2, 2)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,12 +56,15 @@ class Estimate:
     by_seed: tuple[float, ...]
 
     @classmethod
-    def of(cls, scores_NS: np.ndarray, *, bounded: bool) -> Self:
-        means_S, over_seeds = scores_NS.mean(axis=0), None
+    def of(cls, scores_NTS: np.ndarray, extremes: tuple[int, int]) -> Self:
+        """Of N samples under T templates and S seeds. A score can't lie beyond the `extremes`."""
+        means_S, over_seeds = np.nanmean(scores_NTS, axis=0).mean(axis=0), None
         if (count := len(means_S)) > 1:
             mean, half = float(means_S.mean()), float(stats.t.ppf(0.975, count - 1) * stats.sem(means_S))
             over_seeds = Interval(mean, mean - half, mean + half)
-        return cls(mean_interval(scores_NS.mean(axis=1), bounded=bounded), over_seeds, tuple(means_S.tolist()))
+        least, span = extremes[0], extremes[1] - extremes[0]
+        shares = mean_interval((scores_NTS.mean(axis=2) - least) / span)
+        return cls(Interval(*(least + span * share for share in shares)), over_seeds, tuple(means_S.tolist()))
 
     @property
     def value(self) -> float:
@@ -94,25 +99,31 @@ class Findings:
         self.scores: dict[str, dict[str, dict[str, Estimate]]] = {}
         self.differences: dict[str, dict[tuple[str, str], dict[str, Estimate]]] = {}
         for task in self.comparison.families:
-            of_NS = {arm: self._measures(task, names) for arm, names in self._models.items()}
+            of_NTS = {arm: self._measures(task, names) for arm, names in self._models.items()}
             self.scores[task] = {
-                arm: {name: Estimate.of(scores_NS, bounded=name != GAIN) for name, scores_NS in measures.items()}
-                for arm, measures in of_NS.items()
+                arm: {name: Estimate.of(scores_NTS, _EXTREMES[name]) for name, scores_NTS in measures.items()}
+                for arm, measures in of_NTS.items()
             }
             self.differences[task] = {
-                (a, b): {name: Estimate.of(of_NS[a][name] - of_NS[b][name], bounded=False) for name in of_NS[a]}
+                (a, b): {
+                    name: Estimate.of(of_NTS[a][name] - of_NTS[b][name], _OF_DIFFERENCES[name]) for name in of_NTS[a]
+                }
                 for b, a in itertools.combinations(arms, 2)
             }
 
     def _measures(self, task: str, models: Sequence[str]) -> dict[str, np.ndarray]:
-        """Each measure for N samples under S seeds. A sample's score is its mean over templates."""
+        """Each measure for N samples under T templates and S seeds."""
         of = self.comparison
         measures = {
-            condition: np.stack([np.nanmean(of.scores(model, task, condition), axis=1) for model in models], axis=1)
+            condition: np.stack([of.scores(model, task, condition) for model in models], axis=2)
             for condition in (CONCEPT, RANDOM)
             if condition in of.conditions(task)
         }
         return measures | ({GAIN: measures[CONCEPT] - measures[RANDOM]} if CONCEPT in measures else {})
+
+    @property
+    def is_uninformative(self) -> bool:
+        return bool(self.control and not self.control.holds)
 
     @property
     def notice(self) -> str:

@@ -16,6 +16,7 @@ from coat_jax.study.findings import GAIN, Estimate, Findings
 
 RESULTS, REPORT, PLOT = "results.json", "report.html", "concepts.png"
 _TITLES = {CONCEPT: "Concept-sharing", RANDOM: "Random", GAIN: "Gain"}
+_FAILED = "The control failed: this study is uninformative. "
 
 
 def _cell(interval: Interval | None, sign: str = "", *, significant: bool = False) -> Cell:
@@ -37,18 +38,20 @@ def tables(findings: Findings) -> list[Table]:
                 cells = [_cell(each, "+", significant=one.is_clear) for each in (one.over_samples, one.over_seeds)]
                 verdict = Cell("yes" if one.is_clear else "no")
                 differences.append([Cell(task), Cell(f"{a} - {b}"), Cell(_TITLES[name]), *cells, verdict])
+    # A table's CSV keeps only its name, and its LaTeX only its title and note.
+    prefix, failed = ("uninformative_", _FAILED) if findings.is_uninformative else ("", "")
     return [
         Table(
-            "arms",
+            f"{prefix}arms",
             "Arms, by their demonstrations at test time",
-            "Means over seeds, with 95% intervals over samples. The last column is the gain, or else the score.",
+            f"{failed}Means over seeds, with 95% intervals over samples. By seed is the gain, or else the score.",
             ["Task", "Arm", *_TITLES.values(), "By seed"],
             arms,
         ),
         Table(
-            "arm_differences",
+            f"{prefix}arm_differences",
             "Differences between arms",
-            "Paired by sample and by seed. A difference is clear when both 95% intervals exclude 0.",
+            f"{failed}Paired by sample and by seed. A difference is clear when both 95% intervals exclude 0.",
             ["Task", "Arms", "Measure", "Over samples", "Over seeds", "Clear"],
             differences,
             keys=3,
@@ -82,7 +85,7 @@ def _figure(findings: Findings) -> Figure | None:
         for panel in (scores, gains):
             panel.set_xticks(range(len(arms)), list(arms))
             panel.spines[["top", "right"]].set_visible(False)
-    failed = "The control failed: this study is uninformative. " * bool(findings.control and not findings.control.holds)
+    failed = _FAILED * findings.is_uninformative
     figure.supxlabel(f"{failed}Lines are 95% intervals over samples, and dots are seeds.", fontsize=9)
     return figure
 

@@ -39,6 +39,7 @@ class Toy(Section):
     question: Literal["whole", "names", "none"] = "whole"
     dropped_words: Texts = ()
     max_answer_words: PositiveInt | None = None
+    max_answer_number: NonNegativeInt | None = None
     model: dict[str, PositiveInt]
 
 

@@ -40,12 +40,19 @@ def shortened(toy: Toy, question: str, context: str) -> str:
     return " ".join([*asked, "?", *facts])
 
 
+def _within_reach(toy: Toy, answer: str) -> bool:
+    words = answer.split()
+    too_long = toy.max_answer_words is not None and len(words) > toy.max_answer_words
+    numbers = (int(word) for word in words if word.isdecimal())
+    return not too_long and (toy.max_answer_number is None or max(numbers, default=0) <= toy.max_answer_number)
+
+
 def _rows(toy: Toy, generator: Generator, count: int, split: str) -> Iterator[dict[str, Any]]:
     spec = builtin_tasks()["generated"].model_copy(update={"replace_in_context": {}})
     rows = list(generator.rows(count, split=split))
     for row, example in zip(rows, to_examples((Record(row["id"], row) for row in rows), spec), strict=True):
         answer = example.targets[0].replace(",", "")
-        if toy.max_answer_words is None or len(answer.split()) <= toy.max_answer_words:
+        if _within_reach(toy, answer):
             text = shortened(toy, row["question_text"], row["context_text"])
             yield {"id": example.id, "input": text, "target": answer, "concept": example.concepts[0]}
 
@@ -90,7 +97,7 @@ def make_toy(toy: Toy, folder: Path) -> None:
     known = {word for row in files[TRAIN] for word in f"{row['input']} {row['target']}".split()}
     for name, drawn in files.items():
         if not (rows := [row for row in drawn if known.issuperset(row["target"].split())]):
-            raise CoatError(f"No row of {name} has a short enough answer. Raise max_answer_words or chain_count.")
+            raise CoatError(f"No row of {name} has a short enough answer. Raise the limits on answers, or chain_count.")
         write_lines(json_lines(rows), folder / name)
     tokenizer = _vocabulary(f"{PromptFormat().query(row['input'])} {row['target']}" for row in files[TRAIN])
     shutil.rmtree(folder / MODEL, ignore_errors=True)

@@ -13,7 +13,7 @@ import tensorflow as tf
 from t5x import train_state, utils
 
 from coat_jax import tasks
-from coat_jax.errors import CoatError
+from coat_jax.errors import CoatError, Interrupted
 from coat_jax.models import t5x_files
 from coat_jax.t5x_engine import inference, placement
 from coat_jax.t5x_engine.messages import plain_errors
@@ -60,6 +60,7 @@ def parsed_recipe() -> Recipe:
 def _arguments() -> dict[str, Any]:
     # T5X's `train` has no hook around it, so the folder's lock and the signal handlers last as long as the process.
     held = contextlib.ExitStack()
+    held.enter_context(contextlib.suppress(Interrupted))
     atexit.register(held.close)
     recipe = parsed_recipe()
     if jax.process_count() > 1 and not jax.distributed.is_initialized():

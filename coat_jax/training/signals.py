@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
+from coat_jax.errors import Interrupted
 from coat_jax.runtime import handling
 
 logger = logging.getLogger(__name__)
@@ -16,7 +17,10 @@ logger = logging.getLogger(__name__)
 
 @contextlib.contextmanager
 def stop_requests() -> Iterator[Callable[[], int]]:
-    """Yields a function that gives the signal that any host has received, or 0. All hosts must call it together."""
+    """Yields a function that gives the signal that any host has received, or 0. All hosts must call it together.
+
+    A signal that comes too late to be asked about is raised on leaving, so that the caller starts no further work.
+    """
     received = 0
 
     def note(number: int, _frame: object) -> None:
@@ -33,3 +37,5 @@ def stop_requests() -> Iterator[Callable[[], int]]:
 
     with handling([signal.SIGTERM, signal.SIGINT], note):
         yield requested
+    if received:
+        raise Interrupted("Stopped. The same command resumes the work.", received)

@@ -1,13 +1,14 @@
 """Writes rows as JSONL."""
 
+import contextlib
 import gzip
 import json
-import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from coat_jax.errors import CoatError
+from coat_jax.storage import replacing
 
 
 def json_lines(rows: Iterable[Mapping[str, Any]]) -> Iterator[str]:
@@ -19,10 +20,6 @@ def write_lines(lines: Iterable[str], path: Path) -> None:
     if path.exists() and not path.is_file():
         raise CoatError(f"{path} is a folder or a device. Name the file to write, such as generated.jsonl.")
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
-    try:
-        with (gzip.open if path.suffix == ".gz" else open)(partial, "wt", encoding="utf-8", newline="\n") as file:
-            file.writelines(lines)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(path, unlocked=True) as file, contextlib.ExitStack() as stack:
+        out = stack.enter_context(gzip.GzipFile(path.name, "wb", fileobj=file)) if path.suffix == ".gz" else file
+        out.writelines(line.encode() for line in lines)
