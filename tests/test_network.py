@@ -58,7 +58,7 @@ def gradient(config, params, devices=1, microbatch_size=4, step=0):
 
 
 @pytest.mark.filterwarnings("error::DeprecationWarning")
-@pytest.mark.parametrize(("devices", "microbatch_size"), [(1, 1), (2, 2), (3, 1)])
+@pytest.mark.parametrize(("devices", "microbatch_size"), [(1, 1), (2, 2), (3, 1), (4, 1)])
 def test_microbatches_and_devices_give_the_whole_batch_s_gradient(tiny, devices, microbatch_size):
     whole_loss, whole = gradient(tiny.config, tiny.params)
     loss, split = gradient(tiny.config, tiny.params, devices, microbatch_size)

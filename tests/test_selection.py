@@ -13,11 +13,12 @@ from hypothesis import strategies as st
 
 from coat_jax.data.store_builder import open_store
 from coat_jax.data.task_source import DataOptions
-from coat_jax.encoding import encoder_program
+from coat_jax.encoding import PromptEncoder, encoder_program
 from coat_jax.errors import CoatError
 from coat_jax.layout import MeshLayout, PmapLayout
 from coat_jax.models.loading import load_model
 from coat_jax.models.t5 import param_shapes
+from coat_jax.predict import answer
 from coat_jax.selection import picking
 from coat_jax.selection.episodes import Episodes
 from coat_jax.selection.rules import STRATEGIES, Rules
@@ -186,6 +187,27 @@ def test_what_holds_for_every_prompt(tiny, tmp_path_factory, rows, k_min, spare,
             prompt = episodes.prompt_ids(sample, shown).tolist()
             assert prompt == ids(shown, sample) == [*tiny.tokenizer.encode(episodes.prompt_text(sample, shown)), 1]
             assert len(prompt) <= max_tokens
+
+
+def test_scoring_training_and_answering_see_the_same_ids_and_its_boundaries(tiny, store, monkeypatch):
+    seen, real = [], PromptEncoder.calls
+
+    def calls(self, params, prompts, *more):
+        seen.append([prompt.tolist() for prompt in prompts])
+        return real(self, params, prompts, *more)
+
+    monkeypatch.setattr(PromptEncoder, "calls", calls)
+    episodes = Episodes(store, dataclasses.replace(RULES, max_prompt_tokens=128))
+    picks = picked(tiny, episodes)[0]
+    trained, scored = picking.to_pair(episodes, picks)[0].tolist(), [one for call in seen for one in call]
+    list(answer(tiny, [episodes.prompt_text(picks.episode.sample, picks.demonstrations)], max_target_tokens=8))
+    assert trained in scored
+    assert (seen[-1], trained.index(1)) == ([trained], len(trained) - 1)
+    *shown, asked = tiny.tokenizer.decode(trained).split("Input: ")[1:]
+    assert [one.strip().rpartition("Prediction: ")[2] for one in shown] == [
+        store.example(i).targets[0] for i in picks.demonstrations
+    ]
+    assert asked.endswith("Prediction:")
 
 
 def test_new_lengths_and_batch_sizes_compile_nothing_new(tiny, compilations):

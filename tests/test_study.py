@@ -146,6 +146,11 @@ def test_a_question_keeps_only_its_names_and_numbers():
     assert toy.shortened(settings, question, context) == "M 1 ? target M 4 target O 15"
 
 
+def test_a_toy_keeps_only_the_answers_asked_for(finished):
+    answers = {row["target"] for row in support.read_jsonl(finished[1] / "data" / toy.TRAIN)}
+    assert {"yes", "no", "1"} <= answers <= {"yes", "no", "0", "1", "2", "3"}
+
+
 def test_mixed_episodes_are_half_info_and_half_random(tiny, tmp_path):
     rows = [row | {"concept": i % 40} for i, row in enumerate(support.qa_rows(400))]
     source = open_source(support.write_jsonl(tmp_path / "a.jsonl", rows))

@@ -38,6 +38,7 @@ class Toy(Section):
     evaluation_rows: PositiveInt
     question: Literal["whole", "names", "none"] = "whole"
     dropped_words: Texts = ()
+    answer_types: Annotated[tuple[Literal["yes/no", "date", "number", "name", "span"], ...], ONE_OR_MORE] = ()
     max_answer_words: PositiveInt | None = None
     max_answer_number: NonNegativeInt | None = None
     model: dict[str, PositiveInt]

@@ -11,6 +11,7 @@ from typing import Any
 
 import sentencepiece
 
+from coat_jax.data.answer_types import answer_type
 from coat_jax.data.fields import to_examples
 from coat_jax.data.generator import Generator
 from coat_jax.data.generator.output import json_lines, write_lines
@@ -41,6 +42,8 @@ def shortened(toy: Toy, question: str, context: str) -> str:
 
 
 def _within_reach(toy: Toy, answer: str) -> bool:
+    if toy.answer_types and answer_type(answer) not in toy.answer_types:
+        return False
     words = answer.split()
     too_long = toy.max_answer_words is not None and len(words) > toy.max_answer_words
     numbers = (int(word) for word in words if word.isdecimal())
@@ -97,7 +100,7 @@ def make_toy(toy: Toy, folder: Path) -> None:
     known = {word for row in files[TRAIN] for word in f"{row['input']} {row['target']}".split()}
     for name, drawn in files.items():
         if not (rows := [row for row in drawn if known.issuperset(row["target"].split())]):
-            raise CoatError(f"No row of {name} has a short enough answer. Raise the limits on answers, or chain_count.")
+            raise CoatError(f"No row of {name} is within the limits on answers. Loosen them, or raise chain_count.")
         write_lines(json_lines(rows), folder / name)
     tokenizer = _vocabulary(f"{PromptFormat().query(row['input'])} {row['target']}" for row in files[TRAIN])
     shutil.rmtree(folder / MODEL, ignore_errors=True)

@@ -7,9 +7,10 @@ seeds: [1, 2, 3]
 toy:
   generator: {chain_count: 300, max_steps: 4, max_facts: 6, max_number: 9, spare: 0, short_names: true}
   train_rows: 100000
-  evaluation_rows: 2000
+  evaluation_rows: 3000
   question: names
   dropped_words: [of, in, is, "->"]
+  answer_types: [yes/no, number]
   max_answer_words: 1
   max_answer_number: 3
   model: {d_model: 64, d_ff: 128, d_kv: 16, num_heads: 4, num_layers: 2, num_decoder_layers: 2}
@@ -25,7 +26,7 @@ settings:
   validation_prompts: 400
 shared:
   settings:
-    {strategy: mixed, train_steps: 3000, decay_steps: 3000, warmup_steps: 100, learning_rate: 1e-2, eval_period: 500, save_period: 500}
+    {strategy: mixed, train_steps: 6000, decay_steps: 6000, warmup_steps: 100, learning_rate: 5e-3, eval_period: 500, save_period: 500}
 stages:
   branch:
     # Validated at the end alone, so that every arm is judged after the same updates.
