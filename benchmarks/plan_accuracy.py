@@ -3,7 +3,7 @@
     COAT_DATA_DIR=... python benchmarks/plan_accuracy.py [--max-prompt-tokens 3072]
 
 The run makes one update of one AdversarialQA sample, with demonstrations up to the limit. The peak is that of the whole
-process, so it includes what the estimate leaves out: Python, the libraries and the compiler.
+process, so it includes what the estimate leaves out: the scratch memory of XLA's CPU kernels.
 """
 
 import argparse
@@ -34,7 +34,8 @@ def main() -> None:
         settings |= {"train_steps": 1, "batch_size": 1, "validation_prompts": 1, "strategy": "info", "k_min": 2}
         recipe = Recipe.from_settings(settings | {"k_max": 1000, "max_prompt_tokens": args.max_prompt_tokens})
         Path(folder, "run.gin").write_text(to_gin(recipe))
-        subprocess.run([sys.executable, "-m", "coat_jax", "train", "--gin_file", f"{folder}/run.gin"], check=True)
+        command = [sys.executable, "-m", "coat_jax", "train", "--gin_file", f"{folder}/run.gin"]
+        subprocess.run(command, check=True, stdout=sys.stderr)
         tokens = json.loads(Path(folder, "run/metrics.jsonl").read_text())["prompt_tokens"]
     measured = 1024 * resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
     estimated = make_plan(recipe).engines["embedded"].memory.peak

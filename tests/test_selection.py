@@ -183,7 +183,7 @@ def test_what_holds_for_every_prompt(tiny, tmp_path_factory, rows, k_min, spare,
             sample, shown = picks.episode.sample, picks.demonstrations
             assert k_min <= len(set(shown)) == len(shown) <= picks.episode.k
             assert all(rows[i]["input"] != rows[sample]["input"] for i in shown)
-            assert strategy == "random" or set(shown) <= set(mates(sample))
+            assert strategy in ("random", "mixed") or set(shown) <= set(mates(sample))
             prompt = episodes.prompt_ids(sample, shown).tolist()
             assert prompt == ids(shown, sample) == [*tiny.tokenizer.encode(episodes.prompt_text(sample, shown)), 1]
             assert len(prompt) <= max_tokens

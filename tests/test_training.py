@@ -181,7 +181,8 @@ def test_a_damaged_checkpoint_is_named_and_the_one_before_it_serves(recipe, copi
 
 def test_a_changed_bit_in_a_checkpoint_is_noticed(recipe, copied):
     arrays = support.checkpoint_arrays(copied / "checkpoint_8")
-    tables = {name: value.tobytes() for name, value in arrays.items() if name.endswith("['embedding']")}
+    # The start of the end token's row: a table is stored in pieces, one for each device.
+    tables = {name: value[1, :4].tobytes() for name, value in arrays.items() if name.endswith("['embedding']")}
     for name, table in tables.items():
         (file,) = [one for one in (copied / "checkpoint_8").rglob("d/*") if table in one.read_bytes()]
         whole = file.read_bytes()

@@ -21,6 +21,8 @@ from coat_jax.training.placement import splits_over_data, training_layout
 from coat_jax.training.recipe import Recipe
 
 _DEPTHS = (2, 4)
+# Python, the libraries and the compiler, as a run holds them just before its first step. A CPU has no other memory.
+_PROCESS_BYTES = 10**9
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,10 +37,11 @@ class Memory:
     step: int
     scorer: int
     split: bool
+    process: int = 0
 
     @property
     def peak(self) -> int:
-        return self.state + max(self.gradient + self.step, self.scorer)
+        return self.process + self.state + max(self.gradient + self.step, self.scorer)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -125,4 +128,6 @@ def estimate_memory(recipe: Recipe, config: T5Config, device: Device, count: int
     )
     shardings = layout.shardings(layout.param_specs, shapes)
     weights = 4 * sum(jax.tree.leaves(jax.tree.map(lambda x, s: math.prod(s.shard_shape(x.shape)), shapes, shardings)))
-    return Memory(3 * weights, weights, int(step), int(scorer), count > 1 and (over_data or recipe.num_partitions > 1))
+    split = count > 1 and (over_data or recipe.num_partitions > 1)
+    process = _PROCESS_BYTES // count if device.platform == "cpu" else 0
+    return Memory(3 * weights, weights, int(step), int(scorer), split, process)

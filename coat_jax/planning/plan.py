@@ -101,9 +101,10 @@ class Plan:
         memory = self.engines[engine].memory
         if self.fits(engine):
             return "fits"
-        if memory.state + memory.gradient + memory.step <= self.device.memory:
+        held = memory.process + memory.state + memory.gradient
+        if held + memory.step <= self.device.memory:
             return "doesn't fit: lower SCORER_MEMORY_MB"
-        if memory.state + memory.gradient > self.device.memory:
+        if held > self.device.memory:
             return "doesn't fit: use more devices, with SPLIT_WEIGHTS_OVER_DATA, or a smaller model"
         lower = "MICROBATCH_SIZE" if self.recipe.microbatch_size > 1 else "MAX_PROMPT_TOKENS"
         return f"doesn't fit: {'' if self.config.remat else 'set REMAT = True, or '}lower {lower}"
@@ -120,6 +121,7 @@ class Plan:
         for name, plan in self.engines.items():
             memory, seconds = plan.memory, plan.selection_seconds + plan.step_seconds
             sizes = {
+                **({"Python and the compiler": memory.process} if memory.process else {}),
                 "weights and optimiser" + ", split" * memory.split: memory.state,
                 "then for selection": memory.scorer,
                 "or for the gradient": memory.gradient,
