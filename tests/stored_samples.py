@@ -28,6 +28,9 @@ evaluation: {tasks: task.yaml}
 
 def write(folder):
     from coat_jax.cli.main import main
+    from coat_jax.study.design import Design
+    from coat_jax.study.folder import claim
+    from coat_jax.study.spec import load_study
 
     folder.mkdir(parents=True)
     os.chdir(folder)
@@ -44,6 +47,7 @@ def write(folder):
     support.write_jsonl(Path("many.jsonl"), pet_support.topic_rows(6, seed=1))
     for command in (TRAIN, EVAL, PET):
         assert main(command.split()) == 0
+    claim(Design(load_study("study.yaml"), "study"))
     # These name the machine that wrote them, or aren't stored work.
     shutil.rmtree("run/train")
     for path in [*Path().rglob("*.lock"), Path("pet/report.html")]:

@@ -12,8 +12,10 @@ import support
 
 from coat_jax.data import store_builder
 from coat_jax.data.store import TokenStore
+from coat_jax.errors import CoatError
 from coat_jax.models.loading import load_model
 from coat_jax.study.design import Design
+from coat_jax.study.folder import claim
 from coat_jax.study.spec import load_study
 
 
@@ -57,8 +59,13 @@ def test_a_pet_run_resumes_and_predicts(stored, coat):
     np.testing.assert_allclose(*chances, atol=1e-4)
 
 
-def test_a_study_file_gives_its_runs(stored):
-    assert [one.name for one in Design(load_study("study.yaml"), "out").replicates] == ["random-1", "coat-1"]
+def test_a_study_file_gives_its_runs_and_its_folder_holds_them_to_their_schedule(stored):
+    design = Design(load_study("study.yaml"), "study")
+    assert [one.name for one in design.replicates] == ["random-1", "coat-1"]
+    shutil.copytree("run", "study/runs/coat-1/only")
+    claim(design)
+    with pytest.raises(CoatError, match="TRAIN_STEPS of the stage only was 2"):
+        claim(Design(design.study, "study", bindings=["TRAIN_STEPS=3"]))
 
 
 @pytest.mark.parametrize(
@@ -67,8 +74,9 @@ def test_a_study_file_gives_its_runs(stored):
         ("run/run.json", stored_samples.TRAIN),
         ("evaluation/results.json", "compare evaluation"),
         ("pet/pet.json", stored_samples.PET),
+        ("study/study.json", "study study.yaml --out study"),
     ],
-    ids=["run", "evaluation", "pet"],
+    ids=["run", "evaluation", "pet", "study"],
 )
 def test_a_later_format_is_refused_and_left_alone(stored, coat, file, command):
     Path(file).write_text(later := json.dumps(json.loads(Path(file).read_text()) | {"format_version": 99}))

@@ -1,4 +1,6 @@
 import dataclasses
+import functools
+import types
 
 import jax
 import numpy as np
@@ -10,7 +12,7 @@ from coat_jax.errors import CoatError
 from coat_jax.models.config import PUBLIC_MT5, from_hugging_face
 from coat_jax.models.cost import forward_flops
 from coat_jax.models.t5 import T5, apply
-from coat_jax.planning import devices
+from coat_jax.planning import devices, memory
 from coat_jax.planning.plan import make_plan, sample_flops
 from coat_jax.selection.scorer import Scorer
 from coat_jax.training import gradients
@@ -66,6 +68,18 @@ def test_a_plan_counts_each_device_s_share_and_names_what_to_lower(coat, tiny, t
     monkeypatch.setattr("coat_jax.planning.plan.estimate_memory", lambda *_: whole)
     status, text, _ = coat("plan", "--device", "tpu_v4", *support.gin_flags(settings))
     assert (status, text.startswith("An estimate"), "lower MICROBATCH_SIZE" in text) == (1, True, True)
+
+
+def test_the_stand_in_for_an_accelerator_doesn_t_undo_remat():
+    @jax.checkpoint
+    def layer(x_NE, weights_2EF):
+        return x_NE + jax.numpy.tanh(x_NE @ weights_2EF[0]) @ weights_2EF[1].T
+
+    gradient = jax.jit(jax.grad(lambda x, weights: functools.reduce(layer, [weights] * 12, x).sum()))
+    mesh = jax.make_mesh((1,), ("data",), devices=jax.devices()[:1])
+    layout = types.SimpleNamespace(mesh=mesh, platform="gpu")
+    usage = memory._usage(gradient, layout, np.zeros((512, 8), np.float32), np.zeros((2, 8, 2048), np.float32))
+    assert usage.temp_size_in_bytes < 6 * 512 * 2048 * 4
 
 
 @pytest.mark.parametrize(("where", "setting"), [("scorer", "SCORER_MEMORY_MB"), ("step", "MICROBATCH_SIZE, now 2")])

@@ -13,7 +13,6 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--device", choices=[HERE, *KNOWN], default=HERE, help="(default: this machine's)")
     add("--devices", type=flags.positive, metavar="N", help="cards or chips (default: one, or all that are here)")
     add("--example-tokens", type=flags.positive, metavar="N", help="(default: counted on the recipe's data)")
-    add("--full-depth", action="store_true", help="compile all layers, slowly, in place of extrapolating from a few")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -30,6 +29,6 @@ def run(args: argparse.Namespace) -> int:
     files = args.gin_file or ["coat_jax/recipes/coat_stage1.gin"]
     recipe = load_recipe(files, args.gin_bindings, search_paths=args.gin_search_paths.split(","))
     console.print("Compiling the largest programs. This takes a few minutes.")
-    plan = make_plan(recipe, args.device, args.devices, args.example_tokens, args.full_depth)
+    plan = make_plan(recipe, args.device, args.devices, args.example_tokens)
     print(plan.describe())
     return int(not all(map(plan.fits, plan.engines)))

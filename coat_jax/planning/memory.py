@@ -20,7 +20,6 @@ from coat_jax.training.gradients import gradient_programs, microbatches
 from coat_jax.training.placement import splits_over_data, training_layout
 from coat_jax.training.recipe import Recipe
 
-_DEPTHS = (2, 4)
 # Python, the libraries and the compiler, as a run holds them just before its first step. A CPU has no other memory.
 _PROCESS_BYTES = 10**9
 
@@ -71,6 +70,8 @@ def _usage(program: Callable[..., Any], layout: MeshLayout, *arguments: Any) -> 
         if layout.platform != "cpu":
             # An accelerator's scheduler orders operations to save memory, where a CPU's spends it on parallelism.
             options["xla_cpu_scheduler_type"] = "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
+            # It also honours the barriers by which `remat` delays recomputation. A CPU's compiler drops them first.
+            options["xla_disable_hlo_passes"] = "cse_barrier_expander"
     return program.lower(*arguments).compile(options).memory_analysis()  # type: ignore[attr-defined]
 
 
@@ -102,32 +103,18 @@ def _step_bytes(recipe: Recipe, config: T5Config, layout: MeshLayout) -> int:
     return int(_usage(add, layout, params, params, batch, np.zeros(3, np.uint32)).temp_size_in_bytes)
 
 
-def _compiled_memory(recipe: Recipe, config: T5Config, device: Device, count: int, over_data: bool) -> np.ndarray:
-    """The bytes of the step's temporaries and of the scorer's."""
-    real = training_layout(config, _devices(device, count), recipe.num_partitions, over_data)
-    layout = _StandIn(real.mesh, real.param_specs, real.row_spec, real.shards, real.partition, device.platform)
-    return np.array([_step_bytes(recipe, config, layout), _scorer_bytes(recipe, config, layout)])
-
-
-def estimate_memory(recipe: Recipe, config: T5Config, device: Device, count: int, full_depth: bool = False) -> Memory:
+def estimate_memory(recipe: Recipe, config: T5Config, device: Device, count: int) -> Memory:
     """`config` is the training one. Without the device, the CPU's compiler stands in, and overstates bfloat16.
 
-    A deep model compiles for many minutes, so unless `full_depth` is set, two shallow ones are extrapolated from.
+    All layers are compiled, slow as that is: a shallow model's peak is its output layer's, and hides what a layer adds.
     """
     over_data = splits_over_data(recipe, config, count, None if device.platform == "cpu" else device.memory)
-    depth, (few, more) = max(config.num_layers, config.num_decoder_layers), _DEPTHS
-    if full_depth or depth <= more:
-        step, scorer = _compiled_memory(recipe, config, device, count, over_data)
-    else:
-        shallow = [dataclasses.replace(config, num_layers=n, num_decoder_layers=n) for n in _DEPTHS]
-        low, high = (_compiled_memory(recipe, one, device, count, over_data) for one in shallow)
-        step, scorer = high + np.maximum(high - low, 0) * (depth - more) / (more - few)
-    layout, shapes = (
-        training_layout(config, _devices(device, count), recipe.num_partitions, over_data),
-        param_shapes(config),
-    )
+    real = training_layout(config, _devices(device, count), recipe.num_partitions, over_data)
+    layout = _StandIn(real.mesh, real.param_specs, real.row_spec, real.shards, real.partition, device.platform)
+    step, scorer = _step_bytes(recipe, config, layout), _scorer_bytes(recipe, config, layout)
+    shapes = param_shapes(config)
     shardings = layout.shardings(layout.param_specs, shapes)
     weights = 4 * sum(jax.tree.leaves(jax.tree.map(lambda x, s: math.prod(s.shard_shape(x.shape)), shapes, shardings)))
     split = count > 1 and (over_data or recipe.num_partitions > 1)
     process = _PROCESS_BYTES // count if device.platform == "cpu" else 0
-    return Memory(3 * weights, weights, int(step), int(scorer), split, process)
+    return Memory(3 * weights, weights, step, scorer, split, process)

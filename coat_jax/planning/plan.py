@@ -142,7 +142,6 @@ def make_plan(
     device: str = HERE,
     devices: int | None = None,
     example_tokens: float | None = None,
-    full_depth: bool = False,
 ) -> Plan:
     """Compiles the recipe's largest programs without running them. No weights are downloaded."""
     kind = find_device(device)
@@ -153,7 +152,7 @@ def make_plan(
 
     @functools.cache
     def on(count: int) -> EnginePlan:
-        memory, rate = estimate_memory(recipe, config, kind, count, full_depth), kind.flops * kind.efficiency * count
+        memory, rate = estimate_memory(recipe, config, kind, count), kind.flops * kind.efficiency * count
         rows = round_up(recipe.batch_size, recipe.microbatch_size * count // recipe.num_partitions)
         return EnginePlan(count, memory, recipe.batch_size * selection / rate, rows * step / rate)
 
