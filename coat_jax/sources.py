@@ -11,7 +11,7 @@ from coat_jax.data import concepts
 from coat_jax.data.concept_functions import FunctionConcepts, import_function
 from coat_jax.data.example import Example, Source
 from coat_jax.data.reader import DATA_SUFFIXES
-from coat_jax.data.records import Record
+from coat_jax.data.records import Record, composed
 from coat_jax.data.task_file import TaskSpec, builtin_tasks, load_task_file
 from coat_jax.data.task_source import DataOptions, TaskSource, file_source
 from coat_jax.data.text_files import read_lines
@@ -109,7 +109,7 @@ def read_inputs(arguments: Sequence[str], options: DataOptions | None = None) ->
     for argument in arguments:
         if argument.lower().endswith(".txt"):
             lines = enumerate(read_lines(Path(argument), options.encoding), 1)
-            inputs += [Example(str(number), line.strip()) for number, line in lines if line.strip()]
+            inputs += [Example(str(number), composed(line.strip())) for number, line in lines if line.strip()]
         elif os.path.isfile(argument) or argument.lower().endswith(DATA_SUFFIXES):
             inputs += dataclasses.replace(file_source(argument).with_options(options), roles=("input",)).examples(
                 "train"

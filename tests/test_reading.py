@@ -4,6 +4,7 @@ import datetime
 import gzip
 import io
 import json
+import unicodedata
 
 import pyarrow
 import pyarrow.parquet
@@ -76,6 +77,7 @@ FORMS = {
         for r in ROWS
     ),
     "plain.csv": table(ROWS),
+    "separate_accents.csv": unicodedata.normalize("NFD", table(ROWS)),
     "mark.csv": table(ROWS).encode("utf-8-sig"),
     "semicolons.CSV": table(ROWS, ";"),
     "titled.csv": "Our questions,,,\r\n,,,\r\n" + table(ROWS).replace("question", " Question ") + ",,,\r\n",
@@ -174,7 +176,7 @@ def test_a_named_code_page_warns_of_lines_in_utf_8(tmp_path, caplog):
 
 
 cell = st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0\r\ufeff"), min_size=1).map(
-    lambda text: f"x{text}x"
+    lambda text: unicodedata.normalize("NFC", f"x{text}x")
 )
 
 
@@ -310,6 +312,13 @@ def test_a_task_file_finds_its_data_beside_it(tmp_path):
     (tmp_path / "rows.csv").write_text("no,1,kind\na,b,c\n")
     task = "name: mine\nsplits: {train: rows.csv}\nfields: {input: no, target: 1}\nconcept: kind\ninstruction: Do it.\n"
     assert read(tmp_path, "task.yaml", task) == [Example("1", "a", ("b",), ("c",))]
+
+
+def test_accents_match_however_each_file_stores_them(tmp_path):
+    (tmp_path / "rows.csv").write_text(unicodedata.normalize("NFD", "input,réponse,concept\na,é,c\n"), "utf-8")
+    task = "name: mine\nsplits: {train: rows.csv}\nfields: {target: réponse}\ninstruction: Ve\u0301rifie.\n"
+    assert read(tmp_path, "task.yaml", task)[0].targets == ("é",)
+    assert open_source(tmp_path / "task.yaml").instruction == "Vérifie."
 
 
 names = st.sampled_from(["no", "null", "007", "1.0", "on", "~"]) | st.text("abcžß:#'[", min_size=1, max_size=5)

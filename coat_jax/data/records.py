@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import unicodedata
 from typing import Any
 
 from coat_jax.data import limits
@@ -36,7 +37,16 @@ class Record:
                 text.encode()
             except UnicodeEncodeError as error:
                 raise CoatError(f"{self.where}: {name!r} holds half of a surrogate pair. Mend that escape.") from error
-        return text
+        return composed(text)
+
+
+def composed(text: str) -> str:
+    """Unicode's NFC, so that texts which look the same are the same label, concept or duplicate.
+
+    >>> composed("cafe\\u0301") == "caf\\xe9"
+    True
+    """
+    return unicodedata.normalize("NFC", text)
 
 
 def field_key(name: str) -> str:
@@ -45,4 +55,4 @@ def field_key(name: str) -> str:
     >>> field_key(" Question Text ")
     'question_text'
     """
-    return "_".join(name.lower().split())
+    return "_".join(composed(name).lower().split())

@@ -7,6 +7,7 @@ from typing import Any
 import yaml
 
 from coat_jax.data import limits
+from coat_jax.data.records import composed
 from coat_jax.data.text_files import read_text
 from coat_jax.errors import CoatError
 from coat_jax.paths import task_files_dir
@@ -14,6 +15,9 @@ from coat_jax.paths import task_files_dir
 
 class _Loader(yaml.BaseLoader):
     """Keeps every scalar as text, so that a field called `no` or `1` is not a boolean or a number."""
+
+    def construct_scalar(self, node: Any) -> str:
+        return composed(super().construct_scalar(node))
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         mapping = super().construct_mapping(node, deep)
