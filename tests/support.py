@@ -5,6 +5,7 @@ import io
 import json
 import os
 import random
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -184,6 +185,11 @@ def small_run(model, data):
 
 # A rate so high that the validation loss soon stops falling.
 OVERFITS = {"learning_rate": 0.3, "train_steps": 80, "eval_period": 2, "patience": 6, "save_period": 100}
+
+
+def doc_blocks(page, language):
+    path = ROOT / ("README.md" if page == "README" else f"docs/{page}.md")
+    return re.findall(rf"```{language}\n(.*?)```", path.read_text(encoding="utf-8"), re.DOTALL)
 
 
 def gin_flags(settings, **more):

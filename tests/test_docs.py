@@ -19,14 +19,9 @@ ROWS = support.qa_rows(30)
 SHORT = ["--max-prompt-tokens=128", "--max-target-tokens=8"]
 
 
-def blocks(page, language):
-    path = support.ROOT / ("README.md" if page == "README" else f"docs/{page}.md")
-    return re.findall(rf"```{language}\n(.*?)```", path.read_text(encoding="utf-8"), re.DOTALL)
-
-
 def commands(page):
     """Each `coat` command's arguments, with the shell's variables filled in."""
-    text = "\n".join(blocks(page, "sh")).replace("\\\n", " ")
+    text = "\n".join(support.doc_blocks(page, "sh")).replace("\\\n", " ")
     for name, value in re.findall(r'^(\w+)="(.*)"$', text, re.MULTILINE):
         text = text.replace(f"${name}", value)
     return [shlex.split(line, comments=True)[1:] for line in text.splitlines() if line.startswith("coat ")]
@@ -81,8 +76,8 @@ def test_the_guide_from_a_csv_to_answers(coat, folder, tiny_dir):
     ]
     articles = [{"paragraphs": passages[i : i + 3]} for i in range(0, 60, 3)]
     (folder / "xquad.de.json").write_text(json.dumps({"data": articles}))
-    exec(blocks("guide", "python")[0], {})
-    (folder / "fragen.yaml").write_text(blocks("guide", "yaml")[0])
+    exec(support.doc_blocks("guide", "python")[0], {})
+    (folder / "fragen.yaml").write_text(support.doc_blocks("guide", "yaml")[0])
     assert len(json.loads(run_all(coat, commands("guide"), tiny_dir))["demonstrations"]) == 2
     assert {row["id"] for row in support.read_jsonl(folder / "evals/after/samples.jsonl")} <= set(map(str, range(25)))
 
@@ -91,23 +86,23 @@ def test_the_guide_from_a_csv_to_answers(coat, folder, tiny_dir):
     ("page", "written", "lines"), [("api", "prompts.jsonl", 4), ("evaluation", "evals/small/samples.jsonl", 8)]
 )
 def test_a_python_example(folder, tiny_dir, page, written, lines):
-    exec(blocks(page, "python")[0].replace("google/flan-t5-small", str(tiny_dir)), {})
+    exec(support.doc_blocks(page, "python")[0].replace("google/flan-t5-small", str(tiny_dir)), {})
     assert len(support.read_jsonl(folder / written)) == lines
 
 
 def test_the_generator_s_and_the_concepts_examples(coat, folder):
-    exec(blocks("generator", "python")[0], names := {})
+    exec(support.doc_blocks("generator", "python")[0], names := {})
     assert len(list(names["rows"])) == 1000
-    (folder / "mine.py").write_text(blocks("concepts", "python")[0])
+    (folder / "mine.py").write_text(support.doc_blocks("concepts", "python")[0])
     assert coat("data", "inspect", "questions.jsonl", "--concept", "python:mine.py:answer_length")[0] == 0
 
 
 def test_the_example_task_and_study_files(coat, folder):
     for name in ("tickets.csv", "tickets_dev.csv"):
         (folder / name).write_text("subject,body,team,product\n" + "".join(f"s{i},b,t,p\n" for i in range(4)))
-    (folder / "task.yaml").write_text(blocks("data", "yaml")[0])
+    (folder / "task.yaml").write_text(support.doc_blocks("data", "yaml")[0])
     assert "Name the team" in coat("data", "inspect", "task.yaml")[1]
-    (folder / "study.yaml").write_text(blocks("study", "yaml")[0])
+    (folder / "study.yaml").write_text(support.doc_blocks("study", "yaml")[0])
     assert len(Design(load_study("study.yaml"), "out").replicates) == 6
 
 
@@ -117,7 +112,7 @@ def test_pet_s_estimator_example(folder):
     few = [row for row in rows if row["label"] != "art"][:2]
     given = {"texts": [row["text"] for row in few], "labels": ["positive", "negative"]}
     small = "'steps': 1, 'classifier_steps': 1, 'generations': 1, 'batch_size': 2, 'classifier_batch_size': 2"
-    example = blocks("pet", "python")[1].replace('"great"', '"sport"').replace('"terrible"', '"food"')
+    example = support.doc_blocks("pet", "python")[1].replace('"great"', '"sport"').replace('"terrible"', '"food"')
     example = example.replace('"ipet"}', f'"ipet", "batch_tokens": 128, {small}}}, model="roberta"')
     exec(example, names := given | {"more_texts": [row["text"] for row in rows]})
     assert sorted(names["pet"].classes_) == ["negative", "positive"]
