@@ -15,6 +15,7 @@ from coat_jax.cli.main import main
 from coat_jax.errors import CoatError
 from coat_jax.pet import training, updates
 from coat_jax.pet.estimator import PetClassifier
+from coat_jax.pet.snapshots import Snapshot
 
 # Every batch fits one row, and all models share one schedule, so that little is compiled.
 SMALL = {"steps": 50, "batch_size": 6, "learning_rate": 5e-3, "batch_tokens": 128, "unlabeled_per_label": 30}
@@ -106,6 +107,22 @@ def test_sigterm_saves_the_model_in_training(coat, home, run, tmp_path, monkeypa
     assert (len(made), (tmp_path / "snapshot.npz").exists()) == (6 * 50, False)
     for name in ("results.json", "unlabeled.jsonl", "classifier/model.safetensors"):
         assert (tmp_path / name).read_bytes() == (run / name).read_bytes(), name
+
+
+def test_a_finished_model_s_snapshot_isn_t_taken_for_its_next_repetition(coat, home, tmp_path, monkeypatch):
+    def stop(_snapshot):
+        if list(tmp_path.glob("scores/g0-*.npz")):
+            raise KeyboardInterrupt
+
+    command = train(home, tmp_path, "--repetitions=2")
+    with monkeypatch.context() as patch:
+        patch.setattr(Snapshot, "is_due", lambda _snapshot, last_update: last_update)
+        patch.setattr(Snapshot, "remove", stop)
+        assert coat(*command)[0] == 130
+    assert (tmp_path / "snapshot.npz").exists()
+    assert coat(*command)[0] == 0
+    first, second = (np.load(tmp_path / f"scores/g0-p0-r{number}.npz")["losses"] for number in (0, 1))
+    assert not np.array_equal(first, second)
 
 
 def test_other_settings_need_another_folder_and_reuse_what_they_share(coat, home, run, tmp_path, trained_on):

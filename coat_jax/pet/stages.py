@@ -86,7 +86,9 @@ class StageRunner:
             if self.on_progress:
                 self.on_progress(int(self.done), self.total, stage.name)
 
-        snapshot, cost = Snapshot(self.folder.path / SNAPSHOT, key), update_cost(stage.plan) if stage.plan else 0
+        # Repetitions of a pattern differ in their name alone.
+        snapshot = Snapshot(self.folder.path / SNAPSHOT, fingerprint(stage.name, key))
+        cost = update_cost(stage.plan) if stage.plan else 0
         model, scores = work(Watch(lambda updates: tick(updates * cost), snapshot), tick)
         if stage.weights:
             self.save(model, self.folder.clear_weights(stage.weights))
