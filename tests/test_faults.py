@@ -48,13 +48,13 @@ def arguments(home, tiny_dir):
 
 def start(arguments, file_bytes=None):
     """PET saves its model in training every few updates here."""
-    code = "import sys; from coat_jax.cli.main import main; from coat_jax import runtime; runtime.configure()"
+    code = "from coat_jax.cli.main import run_and_exit; from coat_jax import runtime; runtime.configure()"
     # A shell's background jobs inherit an ignored Ctrl-C.
     code += "; import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
     code += "; from coat_jax.pet import snapshots; snapshots.PERIOD_SECONDS = 0.1" * (arguments[0] == "pet")
     if file_bytes:
         code += f"; import resource; resource.setrlimit(resource.RLIMIT_FSIZE, ({file_bytes}, {file_bytes}))"
-    command = [sys.executable, "-c", f"{code}; sys.exit(main())", *arguments]
+    command = [sys.executable, "-c", f"{code}; run_and_exit()", *arguments]
     env = support.environment(JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0")
     return subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
 

@@ -174,6 +174,8 @@ def test_a_damaged_checkpoint_is_named_and_the_one_before_it_serves(recipe, copi
         os.truncate(file, 10)
     with pytest.raises(CoatError, match=r"checkpoint_8 can't be read.*move it out"):
         train(recipe(copied))
+    result = support.run_python("-m", "coat_jax", "export", copied / "checkpoint_8", "--out", tmp_path / "model")
+    assert (result.returncode, len(result.stderr.splitlines())) == (2, 1), result.stderr
     shutil.move(copied / "checkpoint_8", tmp_path)
     train(recipe(copied))
     assert support.run_record(copied) == before

@@ -1,11 +1,13 @@
 """The `coat` command."""
 
 import argparse
+import contextlib
 import io
 import os
 import signal
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 import coat_jax
 from coat_jax import runtime
@@ -66,3 +68,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         status = 128 + (signal.SIGTERM if isinstance(error, _Terminated) else signal.SIGINT)
     print(message, file=sys.stderr)
     return status
+
+
+def run_and_exit() -> NoReturn:
+    """The `coat` program."""
+    status = main()
+    if status in (128 + signal.SIGINT, 128 + signal.SIGTERM):
+        # All is saved, but JAX may still be compiling in a thread, which would abort Python's own shutdown.
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(OSError):
+                stream.flush()
+        os._exit(status)
+    sys.exit(status)

@@ -1,7 +1,12 @@
 """Reads the weights of a T5X checkpoint without T5X: Orbax's layout, and the older one of the public mT5 models."""
 
+import contextlib
+import functools
+import logging
 import os
-from collections.abc import Mapping
+import re
+import sys
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jax
@@ -17,6 +22,7 @@ from coat_jax.run_folder import damaged
 from coat_jax.storage import is_local
 
 MT5_ROWS, T5_ROWS = 250_112, 32_128
+_UNHEEDED_READ = re.compile(r"Future exception was never retrieved\n.*(zarr|OCDBT)")
 
 
 def is_checkpoint(path: epath.Path) -> bool:
@@ -28,11 +34,36 @@ def absolute(path: epath.Path) -> epath.Path:
     return epath.Path(os.path.abspath(path)) if is_local(path) else path
 
 
+@functools.cache
+def _ignore_late_reads() -> None:
+    """Orbax closes its event loop at the first read that fails, and each one that ends later prints a traceback."""
+    earlier = sys.unraisablehook
+
+    def hook(report: Any) -> None:
+        if not (isinstance(report.exc_value, RuntimeError) and str(report.exc_value) == "Event loop is closed"):
+            earlier(report)
+
+    sys.unraisablehook = hook
+    logging.getLogger("asyncio").addFilter(lambda record: not _UNHEEDED_READ.match(record.getMessage()))
+
+
+@contextlib.contextmanager
+def reading(checkpoint: epath.Path) -> Iterator[None]:
+    """Turns any failure to read the checkpoint into one message."""
+    _ignore_late_reads()
+    try:
+        yield
+    except Exception as error:  # Orbax wraps its failures in a bare Exception.
+        raise damaged(checkpoint, error) from error
+
+
 def _read_orbax(path: epath.Path) -> Any:
     import orbax.checkpoint as ocp  # Slow to import, and a Hugging Face model doesn't need it.
 
     with ocp.PyTreeCheckpointer() as checkpointer:
-        wanted = {"target": checkpointer.metadata(path).item_metadata.tree["target"]}
+        if (metadata := checkpointer.metadata(path).item_metadata) is None:
+            raise ValueError("its list of arrays is missing or cut short")
+        wanted = {"target": metadata.tree["target"]}
         on_host = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), wanted)
         arguments = ocp.args.PyTreeRestore(wanted, restore_args=on_host, partial_restore=True)
         return checkpointer.restore(path, args=arguments)["target"]
@@ -62,10 +93,8 @@ def _read_legacy(path: epath.Path) -> Any:
 def read_tensors(path: epath.Path) -> dict[str, np.ndarray]:
     """The weights in float32, by their paths."""
     path = absolute(path)
-    try:
+    with reading(path):
         tree = _read_orbax(path / "state") if (path / "state").is_dir() else _read_legacy(path)
-    except Exception as error:  # Orbax wraps its failures in a bare Exception.
-        raise damaged(path, error) from error
     return {name: np.asarray(array, np.float32) for name, array in traverse_util.flatten_dict(tree, sep="/").items()}
 
 

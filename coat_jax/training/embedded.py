@@ -14,7 +14,6 @@ from jax.sharding import PartitionSpec
 from coat_jax.errors import CoatError, out_of_memory_advice
 from coat_jax.models import t5x_files
 from coat_jax.models.t5 import Params, param_shapes
-from coat_jax.run_folder import damaged
 from coat_jax.training.events import EventFile
 from coat_jax.training.guards import locked
 from coat_jax.training.job import Job, prepare
@@ -76,11 +75,8 @@ class EmbeddedEngine:
         path = t5x_files.absolute(self._folder.checkpoint(self.step))
         wanted = _state_tree(params, optimizer_state, jax.ShapeDtypeStruct((), np.int32))
         placement = jax.tree.map(lambda one: ocp.ArrayRestoreArgs(sharding=one), self.layout.shardings(specs, wanted))
-        try:
-            with ocp.PyTreeCheckpointer() as checkpointer:
-                tree = checkpointer.restore(path / "state", args=ocp.args.PyTreeRestore(wanted, restore_args=placement))
-        except Exception as error:  # Orbax wraps its failures in a bare Exception.
-            raise damaged(path, error) from error
+        with t5x_files.reading(path), ocp.PyTreeCheckpointer() as checkpointer:
+            tree = checkpointer.restore(path / "state", args=ocp.args.PyTreeRestore(wanted, restore_args=placement))
         flat = traverse_util.flatten_dict(serialization.to_state_dict(optimizer_state), keep_empty_nodes=True)
         flat |= traverse_util.flatten_dict(tree["state"]["param_states"])
         return tree["target"], serialization.from_state_dict(optimizer_state, traverse_util.unflatten_dict(flat))
