@@ -22,7 +22,7 @@ from coat_jax.run_folder import damaged
 from coat_jax.storage import is_local
 
 MT5_ROWS, T5_ROWS = 250_112, 32_128
-_UNHEEDED_READ = re.compile(r"Future exception was never retrieved\n.*(zarr|OCDBT)")
+_UNHEEDED_READ = re.compile(r"(Future|Task) exception was never retrieved\n.*(zarr|OCDBT)")
 
 
 def is_checkpoint(path: epath.Path) -> bool:
