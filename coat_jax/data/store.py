@@ -7,7 +7,7 @@ import numpy as np
 
 from coat_jax.data.example import Example
 from coat_jax.data.prompt import PromptFormat
-from coat_jax.storage import check_format
+from coat_jax.storage import read_versioned
 
 FORMAT_VERSION = 1
 
@@ -30,8 +30,7 @@ class TokenStore:
     """The examples of one split, by index, with the members of each concept."""
 
     def __init__(self, folder: Path, description: str) -> None:
-        meta = json.loads((folder / "store.json").read_text(encoding="utf-8"))
-        check_format(meta, FORMAT_VERSION, folder)
+        meta = read_versioned(folder / "store.json", FORMAT_VERSION)
         self.description = description
         self.concept_names: list[str] = meta["concepts"]
         self.prompt_format = PromptFormat(**meta["prompt_format"])

@@ -1,4 +1,4 @@
-"""Carries a study out. Every run and evaluation resumes by itself, so the study needs no state of its own."""
+"""Carries a study out. Every run and evaluation resumes by itself, so the study keeps no record of its progress."""
 
 import dataclasses
 import logging

@@ -60,7 +60,7 @@ def parsed_recipe() -> Recipe:
 def _arguments() -> dict[str, Any]:
     # T5X's `train` has no hook around it, so the folder's lock and the signal handlers last as long as the process.
     held = contextlib.ExitStack()
-    held.enter_context(contextlib.suppress(Interrupted))
+    held.enter_context(contextlib.suppress(Interrupted))  # At exit, a late signal has nothing left to stop.
     atexit.register(held.close)
     recipe = parsed_recipe()
     if jax.process_count() > 1 and not jax.distributed.is_initialized():
