@@ -59,7 +59,7 @@ def measure(episodes: Episodes, episode: Episode, variants: Sequence[str], log_p
     shuffled = [
         dataclasses.replace(episode, candidates=tuple(rng.permutation(episode.candidates))) for _ in range(INFO_DRAWS)
     ]
-    controls = [(episode.sample, pick_in_order(episodes, one).demonstrations) for one in shuffled]
+    controls = [(one, pick_in_order(episodes, one).demonstrations) for one in shuffled]
     final["info"] = float(np.mean(likelihoods(episodes, controls, functools.partial(remembered, "info"))))
     return {"k": episode.k, "likelihood": final, "tokens": tokens}
 

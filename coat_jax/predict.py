@@ -5,11 +5,16 @@ import logging
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from coat_jax.data.example import Example
 from coat_jax.errors import CoatError
 from coat_jax.inference import writable
 from coat_jax.inference.answering import Answerer, CutAnswer, warn_of_cuts, warn_of_sentinels
-from coat_jax.inference.demonstrations import first_demonstrations
+from coat_jax.inference.choice import Choice
+from coat_jax.inference.demonstrations import Framing, questions_for
+from coat_jax.inference.ranking import Ranker, Ranking, calibrated, ranking_of
+from coat_jax.models.history import ranks_by_default
 from coat_jax.models.loading import Model
 from coat_jax.selection.rules import Rules
 from coat_jax.text.tokenizer import SENTINEL, Tokenizer
@@ -45,26 +50,40 @@ def predict(
     k: int | None = None,
     instruction: str = "",
     max_prompt_tokens: int = Rules.max_prompt_tokens,
+    rank: bool | None = None,
+    choose: str | None = None,
+    embedder: str | None = None,
+    max_labels: int = Choice.max_labels,
+    calibrate: bool = False,
+    seed: int = 0,
     **decoding: Any,
 ) -> Iterator[dict[str, Any]]:
     """Each input's `id`, `input`, `prediction` and the ids of its `demonstrations`, and `cut` if the answer is.
 
-    A text or an example alone is one input. `decoding` goes to `answer`.
+    A text or an example alone is one input. `decoding` goes to `answer`. With `rank`, the prediction is one of the
+    demonstrations' labels, and a record has its `confidence` and all labels' `probabilities`. A model that was trained
+    on labels ranks unless told not to. The other arguments are those of `Choice`.
     """
-    if k is not None and k < 0:
-        raise CoatError(f"k must be at least 0, not {k}.")
+    candidates = _checked(demonstrations)
+    rank = ranks_by_default(model.history) and bool(candidates) if rank is None else rank
+    choice = Choice(
+        rank=rank, choose=choose, k=k, embedder=embedder, max_labels=max_labels, calibrate=calibrate, seed=seed
+    )
     inputs = [inputs] if isinstance(inputs, str | Example) else inputs
     samples = [Example(str(i), one) if isinstance(one, str) else one for i, one in enumerate(inputs, 1)]
     if not samples:
         return iter(())
     max_target_tokens = decoding.get("max_target_tokens", Rules.max_target_tokens)
-    candidates = _checked(demonstrations)
-    chosen = first_demonstrations(model, candidates, samples, k, instruction, max_prompt_tokens, max_target_tokens)
-    prompts = [
-        model.prompt_format.prompt([(one.input, one.targets[0]) for one in shown], sample.input, instruction)
-        for sample, shown in zip(samples, chosen, strict=True)
-    ]
-    answers = answer(model, prompts, **decoding)
+    framing = Framing(
+        model.config, model.tokenizer, model.prompt_format, instruction, max_prompt_tokens, max_target_tokens
+    )
+    chosen, questions = zip(*questions_for(samples, candidates, choice, framing), strict=True)
+    if rank:
+        decoding.pop("max_target_tokens", None)
+        scores: Iterable[np.ndarray] = Ranker(model, **decoding).scores(questions)
+        rankings = map(ranking_of, questions, calibrated(questions, list(scores)) if calibrate else scores)
+        return map(_ranked_record, samples, chosen, rankings)
+    answers = answer(model, [question.prompt for question in questions], **decoding)
     targets = dict.fromkeys(one.targets[0] for shown in chosen for one in shown)
     _warn_of_unwritable(targets, model.tokenizer, max_target_tokens)
     return map(_record, samples, chosen, answers)
@@ -92,3 +111,7 @@ def _warn_of_unwritable(targets: Iterable[str], tokenizer: Tokenizer, max_target
 def _record(sample: Example, shown: Sequence[Example], text: str) -> dict[str, Any]:
     record = {"id": sample.id, "input": sample.input, "prediction": str(text), "demonstrations": [d.id for d in shown]}
     return record | ({"cut": True} if isinstance(text, CutAnswer) else {})
+
+
+def _ranked_record(sample: Example, shown: Sequence[Example], ranking: Ranking) -> dict[str, Any]:
+    return _record(sample, shown, ranking.prediction) | ranking.as_record()

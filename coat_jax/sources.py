@@ -91,6 +91,17 @@ def open_source(
     return SeqioSource.named(name, options)
 
 
+def members_of(name: str, module: str | None = None) -> dict[str, float]:
+    """The Tasks of a SeqIO Mixture, with their shares. Any other name is its own only member."""
+    if name.lower().endswith(TASK_SUFFIXES) or name in builtin_tasks() or _is_data_file(name):
+        return {name: 1.0}
+    if module:
+        import_task_module(module)
+    from coat_jax.tf_data.seqio_source import mixture_shares
+
+    return mixture_shares(name) or {name: 1.0}
+
+
 def named_fields(name: str, options: DataOptions) -> dict[str, str]:
     """The fields that a task file or the options name for the input, the context and the target."""
     spec = task_file_source(name).spec if name.lower().endswith(TASK_SUFFIXES) else builtin_tasks().get(name)

@@ -4,7 +4,7 @@ import argparse
 
 from coat_jax.cli import flags
 from coat_jax.data.prompt import FORMATS
-from coat_jax.selection.rules import Rules
+from coat_jax.selection.rules import LabelRules, Rules
 from coat_jax.storage.paths import local_output
 
 
@@ -24,6 +24,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     local_output(args.out)
     rules = Rules(**flags.given_fields(args, Rules), **flags.k_range(args))
+    label_rules = LabelRules(**flags.label_settings(args))
     from coat_jax.cli.display import Progress, say
     from coat_jax.data.task_source import DataOptions
     from coat_jax.sources import open_source
@@ -38,6 +39,7 @@ def run(args: argparse.Namespace) -> None:
         source,
         open_model(args.model, args.tokenizer),
         rules,
+        label_rules=label_rules,
         seed=args.random_seed or 0,
         prompt_format=FORMATS.get(args.prompt_format),
         **flags.given(args, ["split", "limit", "scores", "dtype", "allow_unknown", "scorer_memory_mb"]),

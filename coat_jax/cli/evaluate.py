@@ -2,11 +2,13 @@
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 from coat_jax.cli import flags
 from coat_jax.cli.overwrites import EVALUATION_FILES, in_out
 from coat_jax.data.prompt import FORMATS, PromptFormat
 from coat_jax.errors import CoatError
+from coat_jax.inference.choice import Choice
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -18,17 +20,24 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--tasks", required=True, nargs="+", metavar="NAME_OR_FILE", help="tasks, groups (`coat data list`) or files")
     add("--out", required=True, metavar="DIR")
     add("--name", help="what reports call the model (default: --model)")
-    add("--k", type=flags.at_least(0), metavar="N", help="demonstrations a prompt (default: 3)")
+    add("--k", type=flags.at_least(0), metavar="N", help="demonstrations a prompt (default: 3, or by --choose)")
     add("--limit", type=flags.positive, metavar="N", help="a seeded choice of N samples a task (default: all)")
     add("--seed", type=flags.at_least(0), metavar="N", help="(default: 0)")
     add("--templates", nargs="+", default=[], metavar="N", help="only the first N; TASK=N or TASK=all is for one task")
     add("--promptsource", metavar="DIR", help="PromptSource's templates folder, to use in place of our templates")
     add("--prompt-format", choices=FORMATS, help="(default: the model's own, or paper)")
     add("--max-prompt-chars", type=flags.positive, metavar="N", help="drop demonstrations beyond it (default: 12000)")
+    add(
+        "--max-prompt-tokens",
+        type=flags.positive,
+        metavar="N",
+        help="in its place with --rank or --choose (default: 3072)",
+    )
     add("--max-target-tokens", type=flags.positive, metavar="N", help="(default: 64)")
     add("--batch-size", type=flags.positive, metavar="N", help="prompts on a device at once")
     add("--dtype", help="float32 or bfloat16 (default: float32 on a CPU, else bfloat16)")
     flags.add_tokenizer(parser)
+    flags.add_choice(parser)
     flags.add_reading(parser)
     add = parser.add_argument_group("your own tasks").add_argument
     add("--demos", metavar="FILE", help="where to draw demonstrations (default: the training split, or the other rows)")
@@ -49,6 +58,16 @@ def _template_limits(items: list[str]) -> tuple[int | None, dict[str, int | None
     return limits.pop("", None), limits
 
 
+def _choice(args: argparse.Namespace, ranks_unasked: bool) -> Choice | None:
+    """None where nothing calls for the prompts of `coat predict`."""
+    given: dict[str, Any] = {"rank": ranks_unasked} | flags.given_fields(args, Choice)
+    if any(value for name, value in given.items() if name not in ("k", "seed")):
+        return Choice(**given)
+    if args.max_prompt_tokens:
+        raise CoatError("--max-prompt-tokens goes with --rank or --choose. Without them, use --max-prompt-chars.")
+    return None
+
+
 def run(args: argparse.Namespace) -> None:
     from coat_jax.cli.display import Progress
     from coat_jax.data.task_source import DataOptions
@@ -66,6 +85,8 @@ def run(args: argparse.Namespace) -> None:
     tasks = catalogue.find_tasks(args.tasks, Folders(args.data_dir, args.promptsource), reading)
     tasks = catalogue.limit_templates(tasks, *limits)
     from coat_jax.evaluation.run import evaluate
+    from coat_jax.evaluation.suites.own import is_plain_own
+    from coat_jax.models.history import ranks_by_default
     from coat_jax.models.loading import open_model
 
     runs: dict[Path, tuple[str, str | None]] = {out: (args.model, args.name)}
@@ -74,7 +95,9 @@ def run(args: argparse.Namespace) -> None:
     for folder, (model, name) in runs.items():
         files = open_model(model, args.tokenizer)
         wording = PromptFormat.named(args.prompt_format) if args.prompt_format else files.prompt_format
-        protocol = Protocol(prompt_format=wording, **flags.given(args, ["k", "seed", "limit", "max_prompt_chars"]))
+        choice = _choice(args, ranks_by_default(files.history) and all(map(is_plain_own, tasks)))
+        lengths = flags.given(args, ["k", "seed", "limit", "max_prompt_chars", "max_prompt_tokens"])
+        protocol = Protocol(prompt_format=wording, choice=choice, **lengths)
         decoding = flags.given(args, ["max_target_tokens", "batch_size", "dtype"])
         with Progress("Answering") as bar:
             evaluate(files, tasks, folder, protocol, name=name, on_progress=bar, **decoding)

@@ -5,16 +5,18 @@ import dataclasses
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from coat_jax.cli.commands import Switch
 from coat_jax.data.prompt import FORMATS
 from coat_jax.errors import CoatError
-from coat_jax.selection.rules import LIKELIHOODS, STRATEGIES, Rules
+from coat_jax.inference.choice import BM25, CHOICES, DEFAULT_EMBEDDER, Choice
+from coat_jax.selection.rules import LIKELIHOODS, STRATEGIES, LabelRules, Rules
 
 MODEL_HELP = "a Hugging Face name or folder, a run folder (its best checkpoint) or a T5X checkpoint"
 DATA_HELP = "a JSONL, JSON, CSV, TSV, Parquet or Excel file, - for standard input, a task file, or a task's name"
 ENCODING_HELP = "of the files that aren't Unicode, such as windows-1250 (default: guessed, with a warning)"
 CONCEPT_HELP = (
     "a field, tags:FIELD, first-word, regex:PATTERN, answer-type, python:FILE_OR_MODULE:FUNCTION or "
-    "clusters[:N[:MODEL]] (default: `concept`, or a question's first word)"
+    "clusters[:N[:MODEL]]; label-mapping for rows of classes (default: `concept`, or a question's first word)"
 )
 
 
@@ -70,6 +72,10 @@ def add_selection(parser: argparse.ArgumentParser, *, picking: bool = True) -> N
         add("--strategy", choices=STRATEGIES, help=f"(default: {Rules.strategy})")
         add("--shortlist", type=positive, metavar="N", help="after round 1, score only the N lowest (default: all)")
         add("--allow-unknown", action="store_const", const=True, help="go on when over 10%% of the tokens are unknown")
+        shares = ",".join(f"{kind}={share:g}" for kind, share in LabelRules().label_shares.items())
+        add("--labels", metavar="SHARES", help=f"label-mapping's kinds of labels (default: {shares})")
+        classes = f"{LabelRules.classes_min}-{LabelRules.classes_max}"
+        add("--classes", metavar="N", help=f"label-mapping's classes a prompt, or a range (default: {classes})")
     add("--k", metavar="N", help=f"demonstrations a prompt, or a range (default: {Rules.k_min}-{Rules.k_max})")
     add("--candidates", type=positive, metavar="N", help=f"candidates a sample (default: {Rules.candidates})")
     add("--likelihood", choices=LIKELIHOODS, help=f"(default: {Rules.likelihood})")
@@ -79,10 +85,36 @@ def add_selection(parser: argparse.ArgumentParser, *, picking: bool = True) -> N
     add("--scorer-memory-mb", type=positive, metavar="N", help="the scorer's working memory on each device")
 
 
-def k_range(args: argparse.Namespace) -> dict[str, Any]:
-    if args.k is None:
+def add_choice(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("labels and demonstrations").add_argument
+    add("--rank", action=Switch, help="answer with one of the labels (default: only for a model trained on labels)")
+    add("--choose", choices=CHOICES, help="which demonstrations to show (with --rank: a few all, else the similar)")
+    add("--embedder", metavar="MODEL", help=f"what finds the similar ones, or {BM25} (default: {DEFAULT_EMBEDDER})")
+    labels = Choice.max_labels
+    add("--max-labels", type=positive, metavar="N", help=f"the nearest labels that are ranked (default: {labels})")
+    add("--calibrate", action="store_const", const=True, help="even out the labels' scores over all inputs")
+
+
+def _range(name: str, text: str | None) -> dict[str, Any]:
+    if text is None:
         return {}
-    low, dash, high = args.k.replace("..", "-").partition("-")
+    low, dash, high = text.replace("..", "-").partition("-")
     if not (low.isdecimal() and (high.isdecimal() or not dash)):
-        raise CoatError(f"--k takes a number such as 3 or a range such as 2-8, not {args.k!r}.")
-    return {"k_min": int(low), "k_max": int(high or low)}
+        raise CoatError(f"--{name} takes a number such as 3 or a range such as 2-8, not {text!r}.")
+    return {f"{name}_min": int(low), f"{name}_max": int(high or low)}
+
+
+def k_range(args: argparse.Namespace) -> dict[str, Any]:
+    return _range("k", args.k)
+
+
+def label_settings(args: argparse.Namespace) -> dict[str, Any]:
+    """Those of `LabelRules` that were given. A kind of labels without a number has the share 1."""
+    settings = _range("classes", args.classes)
+    if args.labels is not None:
+        parts = [part.partition("=") for part in args.labels.split(",")]
+        try:
+            settings["label_shares"] = {kind.strip(): float(share if given else 1) for kind, given, share in parts}
+        except ValueError as error:
+            raise CoatError(f"--labels takes shares such as fresh=3,real=1, not {args.labels!r}.") from error
+    return settings

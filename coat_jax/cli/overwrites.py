@@ -23,7 +23,7 @@ _MODEL_FILES = (
 RUN_LOGS = ("metrics.jsonl", "validation.jsonl", "prompts.jsonl", "checksums.jsonl")
 EVALUATION_FILES = ("results.json", "samples.jsonl", "answers.jsonl")
 FOLDERS = {
-    **dict.fromkeys(("model", "pretrained_model", "tokenizer", "unseen_by"), (*_MODEL_FILES, *RUN_LOGS)),
+    **dict.fromkeys(("model", "pretrained_model", "tokenizer", "unseen_by", "embedder"), (*_MODEL_FILES, *RUN_LOGS)),
     "folders": EVALUATION_FILES,
 }
 

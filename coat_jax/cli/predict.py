@@ -8,6 +8,7 @@ import sys
 
 from coat_jax.cli import flags
 from coat_jax.errors import CoatError
+from coat_jax.inference.choice import Choice
 from coat_jax.progress import ignore_progress
 from coat_jax.storage.paths import local_output
 from coat_jax.terminal import visible
@@ -19,10 +20,12 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("inputs", nargs="+", metavar="INPUTS", help="a data file, a .txt file with an input a line, or texts in quotes")
     add("--model", required=True, help=flags.MODEL_HELP)
-    add("--demos", metavar="FILE", help="inputs with their targets, shown in the file's order (default: none)")
-    add("--k", type=flags.at_least(0), metavar="N", help="show at most N of them (default: all that fit)")
+    add("--demos", metavar="FILE", help="inputs with their targets, to show (default: none)")
+    add("--k", type=flags.at_least(0), metavar="N", help="show at most N of them (default: by --choose)")
     add("--out", metavar="F.jsonl", help="(default: standard output)")
     add("--batch-size", type=flags.positive, metavar="N", help="prompts on a device at once")
+    add("--seed", type=flags.at_least(0), metavar="N", help="for the choice of demonstrations (default: 0)")
+    flags.add_choice(parser)
     flags.add_running(parser)
     flags.add_reading(parser)
 
@@ -49,6 +52,7 @@ def run(args: argparse.Namespace) -> None:
         logger.info("Using the instruction that the model was trained with. --instruction '' leaves it out.")
         instruction = trained_with
     settings = flags.given(args, ["k", "max_prompt_tokens", "max_target_tokens", "batch_size", "dtype"])
+    settings |= flags.given_fields(args, Choice)
     answers = predict(files.load(), demonstrations, inputs, instruction=instruction or "", **settings)
     if file:
         file.parent.mkdir(parents=True, exist_ok=True)

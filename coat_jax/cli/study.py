@@ -1,4 +1,4 @@
-"""Train, evaluate and compare random, info and coat over several seeds. The same command resumes."""
+"""Train, evaluate and compare ways of training over several seeds. The same command resumes."""
 
 import argparse
 
@@ -11,7 +11,7 @@ from coat_jax.terminal import show
 def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(resumes=True, writes=in_out("study.json", "results.json", "report.*"))
     add = parser.add_argument
-    add("study", metavar="STUDY", help="small (fits two cores), paper, or a study file")
+    add("study", metavar="STUDY", help="small or labels (both fit two cores), paper, or a study file")
     add("--out", required=True, metavar="DIR")
     add("--seeds", nargs="+", type=flags.at_least(0), metavar="N", help="(default: the study's own)")
     add("--tasks", nargs="+", metavar="NAME_OR_FILE", help="what to evaluate on (default: the study's own)")

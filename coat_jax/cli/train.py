@@ -33,6 +33,13 @@ def rewrite_gin_flags(argv: Sequence[str]) -> list[str]:
     return [rewrite(flag) if flag.startswith("--gin.") else flag for flag in argv]
 
 
+def _numbers(text: str) -> list[float]:
+    try:
+        return [float(part) for part in text.split(",")]
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(f"must be a number for each --data, such as 3,1, not {text!r}") from error
+
+
 def add_gin_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--gin_file", "--gin-file", action="append", default=[], metavar="F", help="a recipe; later files override")
@@ -44,7 +51,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(resumes=True)
     add_gin_flags(parser)
     add = parser.add_argument
-    add("--data", dest="mixture_or_task_name", metavar="FILE", help=flags.DATA_HELP)
+    add("--data", dest="mixture_or_task_name", action="append", metavar="FILE", help=f"{flags.DATA_HELP}; may repeat")
+    add("--rates", type=_numbers, metavar="X,X", help="how often each --data gives an episode (default: equally)")
     add("--model", dest="pretrained_model", metavar="MODEL", help=flags.MODEL_HELP)
     add("--out", dest="model_dir", metavar="DIR", help="the run folder")
     add("--validation", dest="validation_file", metavar="FILE", help="(default: a tenth of the data, by passage)")
@@ -61,6 +69,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--lora", dest="lora_rank", type=flags.positive, metavar="RANK", help="train only adapters of this rank")
     add("--save-every", dest="save_period", type=flags.positive, metavar="N", help="updates between checkpoints")
     add("--eval-every", dest="eval_period", type=flags.positive, metavar="N", help="updates between validations")
+    add("--pick-after", type=flags.at_least(0), metavar="N", help="updates before picking starts (default: 0)")
     flags.add_running(parser)
     flags.add_reading(parser)
     flags.add_selection(parser)
@@ -73,7 +82,10 @@ def run(args: argparse.Namespace) -> None:
     from coat_jax.training.gin_files import load_recipe
     from coat_jax.training.recipe import Recipe
 
-    overrides = flags.given(args, Recipe.setting_names()) | flags.k_range(args)
+    overrides = flags.given(args, Recipe.setting_names()) | flags.k_range(args) | flags.label_settings(args)
+    if names := args.mixture_or_task_name:
+        # A gin file's rates are for its own data.
+        overrides |= {"mixture_or_task_name": names if len(names) > 1 else names[0], "rates": args.rates}
     if args.pretrained_model:
         overrides |= {"initial_checkpoint_path": None, "random_model": None}
     defaults: dict[str, Any] = {"fit_to_data": True} if args.mixture_or_task_name else {}

@@ -16,6 +16,7 @@ VERSION = 1
 """Part of the cache's key. Raise it when a rule comes to group the same rows differently."""
 
 FIELD, TAGS, FIRST_WORD, REGEX, ANSWER_TYPE = "field", "tags", "first-word", "regex", "answer-type"
+LABEL_MAPPING = "label-mapping"
 PYTHON, CLUSTERS = COMPUTED = ("python", "clusters")
 NO_MATCH = "(no match)"
 
@@ -55,7 +56,7 @@ def parse(setting: str) -> Rule:
     ('topic', 12, 'clusters')
     """
     kind, colon, argument = setting.partition(":")
-    if setting in (FIRST_WORD, ANSWER_TYPE):
+    if setting in (FIRST_WORD, ANSWER_TYPE, LABEL_MAPPING):
         return Rule(setting)
     if kind == CLUSTERS:
         count, _, model = argument.partition(":")
@@ -116,6 +117,8 @@ class Labeller:
             if not tags:
                 raise CoatError(f"{where}: {self.rule.field!r} holds no tag. Fill it in or remove the row.")
             return tags
+        if self.rule.kind == LABEL_MAPPING:
+            return list(targets)
         if self.rule.kind == ANSWER_TYPE:
             return [answer_type(target) for target in targets[:1]]
         if self.rule.kind == REGEX:

@@ -39,6 +39,7 @@ class Download:
     url: str
     into: str
     name: str = ""
+    mirrored: str = ""
     sha256: str = ""
     unpack: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
@@ -46,8 +47,14 @@ class Download:
     def file_name(self) -> str:
         return self.name or PurePosixPath(urllib.parse.urlsplit(self.url).path).name
 
+    @property
+    def staged_name(self) -> str:
+        return self.mirrored.replace("/", "-") or self.file_name
+
     def from_mirror(self, mirror: str) -> "Download":
-        return dataclasses.replace(self, url=f"{mirror.rstrip('/')}/{self.file_name}", name=self.file_name)
+        return dataclasses.replace(
+            self, url=f"{mirror.rstrip('/')}/{self.mirrored or self.file_name}", name=self.file_name
+        )
 
 
 def datasets() -> dict[str, list[Download]]:
@@ -166,7 +173,7 @@ def fetch(
     if receipt.exists() and all(map(Path.exists, files := [root / name for name in json.loads(receipt.read_text())])):
         return files
     staging.mkdir(parents=True, exist_ok=True)
-    partial = staging / f"{download.file_name}.partial"
+    partial = staging / f"{download.staged_name}.partial"
     with exclusive(partial.with_suffix(".lock"), f"downloading {download.file_name} into {root}"):
         whole = _transfer(download, partial, verify, on_progress)
         if not download.unpack:

@@ -53,3 +53,8 @@ class Source(Protocol):
 
     def fingerprint(self, split: str) -> Any:
         """JSON data that changes whenever the split's examples do."""
+
+
+def is_labelled(source: Source) -> bool:
+    """Whether the source says, by `labelled`, that its targets are classes. Those are then its concepts too."""
+    return bool(getattr(source, "labelled", False))

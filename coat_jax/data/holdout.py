@@ -7,7 +7,7 @@ import hashlib
 from collections.abc import Iterator
 from typing import Any
 
-from coat_jax.data.example import Example, Source
+from coat_jax.data.example import Example, Source, is_labelled
 from coat_jax.errors import CoatError
 
 _VALIDATION_SHARE = 0.1
@@ -35,6 +35,10 @@ class View:
     @property
     def splits(self) -> tuple[str, ...]:
         return self.source.splits
+
+    @property
+    def labelled(self) -> bool:
+        return is_labelled(self.source)
 
     def describe(self, split: str) -> str:
         return self.source.describe(split)
@@ -76,6 +80,11 @@ class PassageHoldout(View):
         return [self.source.fingerprint("train"), "passage holdout", split]
 
 
+def _ranked_concepts(source: Source, seed: int) -> list[str]:
+    concepts = {concept for example in source.examples("train") for concept in example.concepts}
+    return sorted(concepts, key=lambda concept: text_hash(f"{seed} {concept}"))
+
+
 @dataclasses.dataclass(frozen=True)
 class ConceptHoldout(View):
     """Keeps a seeded share of the concepts out of every split, so that evaluation can use them as unseen."""
@@ -85,8 +94,7 @@ class ConceptHoldout(View):
 
     @functools.cached_property
     def held_out(self) -> frozenset[str]:
-        concepts = {concept for example in self.source.examples("train") for concept in example.concepts}
-        ranked = sorted(concepts, key=lambda concept: text_hash(f"{self.seed} {concept}"))
+        ranked = _ranked_concepts(self.source, self.seed)
         return frozenset(ranked[: max(1, round(self.share * len(ranked)))])
 
     def describe(self, split: str) -> str:
@@ -97,3 +105,29 @@ class ConceptHoldout(View):
 
     def fingerprint(self, split: str) -> Any:
         return [self.source.fingerprint(split), self.source.fingerprint("train"), self.share, self.seed]
+
+
+@dataclasses.dataclass(frozen=True)
+class ClassHoldout(View):
+    """Makes a validation split of a seeded share of the classes, so that it shows how well new ones are learnt."""
+
+    share: float
+    seed: int
+    splits = ("train", "validation")
+
+    @functools.cached_property
+    def held_out(self) -> frozenset[str]:
+        """Each side needs two classes, so none are held out of fewer than four."""
+        ranked = _ranked_concepts(self.source, self.seed)
+        count = min(max(2, round(self.share * len(ranked))), len(ranked) - 2)
+        return frozenset(ranked[:count] if count >= 2 else ())
+
+    def describe(self, split: str) -> str:
+        return f"{self.source.describe('train')} ({'trained' if split == 'train' else 'held-out'} classes)"
+
+    def examples(self, split: str) -> Iterator[Example]:
+        trained = split == "train"
+        return (one for one in self.source.examples("train") if self.held_out.isdisjoint(one.concepts) == trained)
+
+    def fingerprint(self, split: str) -> Any:
+        return [self.source.fingerprint("train"), "class holdout", split, self.share, self.seed]

@@ -64,6 +64,11 @@ class TokenStore:
         return len(self.query_lengths)
 
     @property
+    def framing_length(self) -> int:
+        """The tokens of a prompt beside its lines."""
+        return len(self.instruction_tokens) - self.replaced_by_opening + len(self.prompt_end)
+
+    @property
     def target_lengths(self) -> np.ndarray:
         lengths_N = self.demonstration_lengths - self.query_lengths + len(self.target_end)
         lengths_N[list(self._reworded)] = [len(ids) for ids in self._reworded.values()]

@@ -7,6 +7,8 @@ import pydantic
 
 from coat_jax.data import concepts
 from coat_jax.data.generator import Settings
+from coat_jax.data.readers.label_sets import LAYOUTS
+from coat_jax.data.readers.rows import FORMATS
 from coat_jax.data.settings_files import ONE_OR_MORE, Section, from_settings, read_settings
 from coat_jax.storage import paths
 from coat_jax.storage.identity import recorded
@@ -17,7 +19,7 @@ class SplitSpec(Section):
     """Where a split's rows come from. Of several files, the first that exists is read."""
 
     file: Annotated[tuple[str, ...], ONE_OR_MORE] = ()
-    format: Literal["jsonl", "json", "csv", "tsv", "parquet", "arrow", "workbook"] | None = None
+    format: str | None = None
     sheet: str | None = None
     tfds: str | None = None
     tfds_split: str | None = None
@@ -31,6 +33,13 @@ class SplitSpec(Section):
     @classmethod
     def _path_alone(cls, value: Any) -> Any:
         return {"file": value} if isinstance(value, str | list) else value
+
+    @pydantic.field_validator("format")
+    @classmethod
+    def _has_a_reader(cls, name: str | None) -> str | None:
+        if name is not None and name not in (*FORMATS, *LAYOUTS):
+            raise ValueError(f"it can't be {name!r}: use one of {', '.join(FORMATS)}, or a published set's layout")
+        return name
 
     @pydantic.model_validator(mode="after")
     def _one_origin(self) -> Self:

@@ -14,6 +14,7 @@ from coat_jax.data import concepts, field_names, fields, generator
 from coat_jax.data.example import Example
 from coat_jax.data.readers.class_labels import descriptions_beside
 from coat_jax.data.readers.files import STANDARD_INPUT_NAMES, is_stream, named_file, on_disk, require_file, version_of
+from coat_jax.data.readers.label_sets import LAYOUTS, files_beside, read_label_set
 from coat_jax.data.readers.records import Record, field_key
 from coat_jax.data.readers.rows import read_records
 from coat_jax.data.task_file import SplitSpec, TaskSpec
@@ -82,6 +83,10 @@ class TaskSource:
         return tuple(self.spec.splits)
 
     @property
+    def labelled(self) -> bool:
+        return self.spec.concept == concepts.LABEL_MAPPING
+
+    @property
     def wanted_names(self) -> set[str]:
         return field_names.wanted_names(self.spec) | set(map(field_key, self.likely_fields.values()))
 
@@ -144,6 +149,8 @@ class TaskSource:
     def _records(self, split: str) -> Iterator[Record]:
         origin = self._split(split)
         if path := self.path(split):
+            if origin.format in LAYOUTS:
+                return read_label_set(path, origin.format, split)
             return read_records(
                 path,
                 file_format=origin.format,
@@ -183,6 +190,8 @@ class TaskSource:
         origin = record(self._split(split), without={"file"})
         if path := self.path(split):
             origin["content"] = [_sha256(path, version_of(path)), path.suffixes]
+            if (layout := origin["format"]) in LAYOUTS:
+                origin["beside"] = [split, *(_sha256(one, version_of(one)) for one in files_beside(path, layout))]
             if not is_stream(path) and (described := descriptions_beside(path)):
                 origin["classes"] = described
         elif origin["generated"]:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from coat_jax import sources
-from coat_jax.data.concepts import CLUSTERS
+from coat_jax.data.concepts import CLUSTERS, LABEL_MAPPING
 from coat_jax.data.concepts import parse as parse_concept
 from coat_jax.data.example import Source
 from coat_jax.data.readers.files import STANDARD_INPUT_NAMES
@@ -17,9 +17,9 @@ from coat_jax.data.task_file import builtin_tasks
 from coat_jax.data.task_source import DataOptions
 from coat_jax.errors import CoatError, did_you_mean
 from coat_jax.evaluation.official.benchmarks import SCRIPTS
-from coat_jax.evaluation.suites import concepts, diagnostics, natural_instructions, own, super_glue
+from coat_jax.evaluation.suites import concepts, diagnostics, natural_instructions, new_labels, own, super_glue
 from coat_jax.evaluation.suites.files import Folders
-from coat_jax.evaluation.task import CONCEPTS, LABELS, SUPER_GLUE, EvaluationTask, MissingData
+from coat_jax.evaluation.task import CONCEPTS, LABELS, NEW_LABELS, SUPER_GLUE, EvaluationTask, MissingData
 from coat_jax.storage.run_folder import RunFolder
 
 logger = logging.getLogger(__name__)
@@ -41,6 +41,7 @@ def built_in() -> dict[str, Callable[[Folders], EvaluationTask]]:
         ("", natural_instructions.built_in, list(natural_instructions.known_tasks())),
         ("label_reliance_", super_glue.label_reliance, super_glue.WITH_DISCRETE_LABELS),
         ("", _unseen_chains, SYNTHETIC_CONCEPTS),
+        (f"{NEW_LABELS}_", new_labels.built_in, new_labels.DATASETS),
     ]
     tasks = {prefix + name: functools.partial(read, name) for prefix, read, names in readers for name in names}
     return {**tasks, **{f"concepts_{read.__name__}": read for read in natural}}
@@ -54,7 +55,8 @@ def groups() -> dict[str, list[str]]:
     }
     of_instructions = natural_instructions.groups()
     everything = [name for names in (*by_family.values(), of_instructions["natural_instructions"]) for name in names]
-    return {"paper": everything, **by_family, **of_instructions}
+    of_new_labels = [name for name in built_in() if name.startswith(NEW_LABELS)]
+    return {NEW_LABELS: of_new_labels, "paper": everything, **by_family, **of_instructions}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -99,6 +101,10 @@ def _in_clusters_of(demos: Source, source: Source) -> Source:
 
 def _own_task(name: str, folders: Folders, reading: Reading) -> EvaluationTask:
     options, path = reading.options, Path(name).expanduser()
+    if options.concept == LABEL_MAPPING:
+        raise CoatError(
+            f"Demonstrations that share a sample's {LABEL_MAPPING} concept would all have its label. Use --rank."
+        )
     if path.is_file() and (task := natural_instructions.read_file(path, options.encoding)):
         if reading.demos or options.concept or reading.unseen_by:
             raise CoatError(f"{name} is a Natural-Instructions task, which has its own demonstrations and no concept.")

@@ -63,8 +63,9 @@ class EvaluationFolder(Folder):
             )
         return {row["prompt"]: row for row in self._answers.rows() if row.keys() >= {"prompt", "answer"}}
 
-    def add_answer(self, key: str, answer: str, *, cut: bool) -> None:
-        self._answers.append({"prompt": key, "answer": answer, "cut": cut})
+    def add_answer(self, row: Mapping[str, Any]) -> None:
+        """Its `prompt` hash and `answer`, with `cut` if that was written, or the labels' `scores` if it was ranked."""
+        self._answers.append(row)
 
     def write(self, results: Mapping[str, Any], samples: Sequence[Mapping[str, Any]]) -> Json:
         with replacing(self.path / RESULTS) as results_file, replacing(self.path / SAMPLES) as samples_file:

@@ -2,21 +2,17 @@
 
 import collections
 import functools
-import unicodedata
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
 
-import regex
-
-from coat_jax.evaluation.normalisation import UNSPACED, paired_tokens
+from coat_jax.evaluation.normalisation import paired_tokens
+from coat_jax.text.words import words
 
 VERSION = 2
 """Stored with an evaluation. Raise it when a metric comes to give the same answer another score."""
 
 Metric = Callable[[str, Sequence[str]], float]
-
-_WORD = regex.compile(r"[\p{L}\p{M}\p{N}]+")
 
 
 def best_over_references(score: Callable[[str, str], float]) -> Metric:
@@ -42,14 +38,14 @@ def exact_match(prediction: str, reference: str) -> float:
 
 
 @best_over_references
+def accuracy(prediction: str, reference: str) -> float:
+    """For a ranked label, which is right only as it is written: "A" isn't "a"."""
+    return prediction == reference
+
+
+@best_over_references
 def token_f1(prediction: str, reference: str) -> float:
     return overlap_f1(*paired_tokens(prediction, reference))
-
-
-def words(text: str) -> list[str]:
-    """The runs of letters and digits, without case. On ASCII they are ROUGE's usual tokens, which drop all else."""
-    spaced = UNSPACED.sub(r" \1 ", unicodedata.normalize("NFKC", text).casefold())
-    return _WORD.findall(spaced) or text.split()
 
 
 @functools.cache
@@ -74,4 +70,9 @@ def rouge_l(prediction: str, reference: str) -> float:
     return subsequence_f1(prediction, reference, words)
 
 
-METRICS: dict[str, Metric] = {"exact_match": exact_match, "token_f1": token_f1, "rouge_l": rouge_l}
+METRICS: dict[str, Metric] = {
+    "accuracy": accuracy,
+    "exact_match": exact_match,
+    "token_f1": token_f1,
+    "rouge_l": rouge_l,
+}

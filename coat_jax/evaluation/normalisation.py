@@ -10,9 +10,7 @@ import regex
 
 from coat_jax.evaluation import numerals
 from coat_jax.evaluation.numerals import NUMERAL
-
-# These scripts put no spaces between words, so each of their characters counts as one.
-UNSPACED = regex.compile(r"([\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}])")
+from coat_jax.text.words import UNSPACED
 
 _SAME_MARKS = {"-": "‐‒–—―−➖", "/": "⁄∕", "'": "’ʼ`´", "#": "♯", ".": "\u066b", ",": "\u066c", "%": "\u066a"}
 _MARKS = str.maketrans({other: mark for mark, others in _SAME_MARKS.items() for other in others})

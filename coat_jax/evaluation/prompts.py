@@ -12,6 +12,7 @@ from coat_jax.data.prompt import PromptFormat
 from coat_jax.errors import CoatError
 from coat_jax.evaluation.mates import Mates
 from coat_jax.evaluation.task import CONCEPT, RANDOM, EvaluationTask, Item, Template, WordedItem
+from coat_jax.inference.choice import Choice
 from coat_jax.text.fitting import first_that_fit
 
 logger = logging.getLogger(__name__)
@@ -30,16 +31,22 @@ REASONS = {
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Protocol:
-    """`limit` counts a task's samples. The default length is about 3,072 tokens of English."""
+    """`limit` counts a task's samples. The default length is about 3,072 tokens of English.
+
+    With a `choice`, a user's own tasks get the prompts of `coat predict`: its k and `max_prompt_tokens` then count, in
+    place of `k` and `max_prompt_chars`. Built-in tasks keep their prompts, and take only its `rank` and `calibrate`.
+    """
 
     k: int = 3
     seed: int = 0
     limit: int | None = None
     max_prompt_chars: int = 12_000
     prompt_format: PromptFormat = dataclasses.field(default_factory=PromptFormat)
+    choice: Choice | None = None
+    max_prompt_tokens: int | None = None
 
     def __post_init__(self) -> None:
-        for name, least in (("k", 0), ("limit", 1), ("max_prompt_chars", 1)):
+        for name, least in (("k", 0), ("limit", 1), ("max_prompt_chars", 1), ("max_prompt_tokens", 1)):
             if (value := getattr(self, name)) is not None and value < least:
                 raise CoatError(f"{name} must be at least {least}, not {value}.")
 
@@ -52,6 +59,10 @@ def _shuffled(count: int, seed: str) -> Iterator[int]:
         chosen = first + int(rng.random() * (count - first))
         yield moved.get(chosen, chosen)
         moved[chosen] = moved.get(first, first)
+
+
+def in_seeded_order(task: EvaluationTask, protocol: Protocol) -> list[Item]:
+    return sorted(task.samples, key=lambda row: text_hash(f"{protocol.seed} {task.dataset} {row.id}"))
 
 
 class Prompts:
@@ -94,16 +105,18 @@ class Prompts:
 
     def _records(self) -> Iterator[dict[str, Any]]:
         task, protocol = self.task, self._protocol
-        samples = sorted(task.samples, key=lambda row: text_hash(f"{protocol.seed} {task.dataset} {row.id}"))
+        samples = in_seeded_order(task, protocol)
         if CONCEPT in task.conditions:
             samples = [sample for sample in samples if self._mates.are_enough(sample, protocol.k)]
             self.counts["few_of_its_concept"] = len(task.samples) - len(samples)
         for sample in samples[: protocol.limit]:
             for name, template in task.templates.items():
                 for condition in task.conditions:
-                    if asked := template(sample.fields, condition):
+                    named = {"task": task.name, "condition": condition, "template": name, "id": sample.id}
+                    if task.drawn:
+                        yield named | self._prompt(*task.drawn(sample, condition, protocol.seed))
+                    elif asked := template(sample.fields, condition):
                         shown = self._demonstrations(sample, condition, template)
-                        named = {"task": task.name, "condition": condition, "template": name, "id": sample.id}
                         yield named | self._prompt(asked, shown) | self._group(sample)
                     else:
                         self.counts["template_does_not_apply"] += 1
@@ -119,7 +132,7 @@ class Prompts:
 
         room = self._protocol.max_prompt_chars - len(words.prompt([], asked.input, instruction))
         kept = first_that_fit(shown, line_length, room)
-        self.counts["fewer_than_k"] += len(shown) < self._protocol.k
+        self.counts["fewer_than_k"] += len(shown) < self._protocol.k and not self.task.drawn
         self.counts["dropped_demonstrations"] += len(shown) - len(kept)
         while True:
             prompt = words.prompt([(one.input, one.references[0]) for _, one in kept], asked.input, instruction)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from coat_jax.evaluation import statistics
+from coat_jax.evaluation.classes import class_figures
 from coat_jax.evaluation.metrics import METRICS, exact_match
 from coat_jax.evaluation.official import answers, benchmarks
 from coat_jax.evaluation.task import RANDOM
@@ -64,7 +65,8 @@ def metric_mean(name: str, samples: Sequence[Sample]) -> float | None:
 
 def outside_labels(samples: Sequence[Sample]) -> float | None:
     """The share of answers that are none of their sample's labels; None where any text is a fair answer."""
-    outside = [1 - exact_match(one["prediction"], one["labels"]) for one in samples if one["labels"]]
+    given = [(one["prediction"], one["labels"]) for one in samples if one["labels"]]
+    outside = [answer not in labels and not exact_match(answer, labels) for answer, labels in given]
     return float(np.mean(outside)) if outside else None
 
 
@@ -92,6 +94,8 @@ def _condition(samples: Sequence[Sample], baseline: Sequence[Sample], seed: int)
     templates = {name: _figures(rows, seed) for name, rows in grouped(samples, "template").items()}
     best = max(templates, key=lambda name: templates[name]["score"])
     figures = {**_figures(samples, seed), "best_template": best, "templates": templates}
+    if len(templates) == 1 and (classes := class_figures(samples)):
+        figures["classes"] = classes
     if baseline and baseline is not samples:
         pair = score_matrix(samples), score_matrix(baseline)
         change = statistics.relative_change([pair], seed=seed)

@@ -1,35 +1,80 @@
 """Answers tasks' prompts with a model, keeping every answer as it comes."""
 
+import collections
 import dataclasses
 import functools
-import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import coat_jax
+from coat_jax.data import limits
 from coat_jax.errors import CoatError
 from coat_jax.evaluation import metrics, results, shortfalls
-from coat_jax.evaluation.folder import EvaluationFolder, prompt_hash
+from coat_jax.evaluation.answers import Answers
+from coat_jax.evaluation.chosen import ChosenPrompts
+from coat_jax.evaluation.folder import EvaluationFolder
 from coat_jax.evaluation.prompts import Prompts, Protocol
-from coat_jax.evaluation.task import EvaluationTask
-from coat_jax.inference.answering import Answerer, CutAnswer, warn_of_cuts, warn_of_sentinels
+from coat_jax.evaluation.task import OWN, EvaluationTask
+from coat_jax.inference.answering import CutAnswer, warn_of_cuts, warn_of_sentinels
+from coat_jax.inference.choice import Choice
+from coat_jax.inference.ranking import Question, calibrated, ranking_of
 from coat_jax.models.loading import ModelFiles
 from coat_jax.progress import as_progress
 from coat_jax.selection.rules import Rules
-from coat_jax.text.tokenizer import SENTINEL, Tokenizer
-
-logger = logging.getLogger(__name__)
+from coat_jax.text.tokenizer import SENTINEL
 
 
-def _stored_answer(row: Mapping[str, Any], tokenizer: Tokenizer, max_target_tokens: int) -> str:
-    """An answer from before cuts were recorded counts as cut if its text fills the limit."""
-    cut = row["cut"] if "cut" in row else len(tokenizer.encode_answer(row["answer"])) >= max_target_tokens
-    return CutAnswer(row["answer"]) if cut else str(row["answer"])
+@dataclasses.dataclass(frozen=True)
+class _Asked:
+    """A task's lines of `samples.jsonl` before they are answered, each with its question."""
+
+    task: str
+    records: list[dict[str, Any]]
+    questions: list[Question]
+    left_out: collections.Counter[str]
+
+    @property
+    def is_ranked(self) -> bool:
+        return bool(self.questions[0].ranked)
 
 
 def _sample(record: Mapping[str, Any], answer: str) -> dict[str, Any]:
     return results.answered(record, answer) | ({"cut": True} if isinstance(answer, CutAnswer) else {})
+
+
+def _ask(task: EvaluationTask, protocol: Protocol, model: ModelFiles, max_target_tokens: int) -> _Asked:
+    choice = protocol.choice or Choice()
+    if protocol.choice and task.family == OWN:
+        chosen = ChosenPrompts(task, protocol, model, max_target_tokens)
+        return _Asked(task.name, chosen.records, chosen.questions, collections.Counter())
+    if choice.choose or choice.embedder:
+        raise CoatError(f"{task.name} has its own demonstrations. --choose and --embedder are for your own tasks.")
+    prompts = Prompts(task, protocol, functools.partial(model.has_positions_for, target_tokens=max_target_tokens))
+    shortfalls.warn_of_unknown_tokens(task.name, prompts.records, model.tokenizer)
+    ranks = choice.rank or task.drawn
+    if ranks and not all(record["labels"] for record in prompts.records):
+        raise CoatError(f"{task.name} has free answers, so there are no labels to rank. Evaluate it without --rank.")
+    labels = [tuple(record["labels"] if ranks else ()) for record in prompts.records]
+    questions = [Question(record["prompt"], own, own) for record, own in zip(prompts.records, labels, strict=True)]
+    return _Asked(task.name, prompts.records, questions, prompts.counts)
+
+
+def _samples(asked: _Asked, answers: Answers, calibrate: bool) -> list[dict[str, Any]]:
+    records, questions = asked.records, asked.questions
+    if not asked.is_ranked:
+        return [_sample(record, answers.text(one)) for record, one in zip(records, questions, strict=True)]
+    scores = [answers.scores(one) for one in questions]
+    if calibrate:
+        kinds = collections.defaultdict(list)
+        for number, record in enumerate(records):
+            kinds[record["condition"], record["template"]].append(number)
+        for numbers in kinds.values():
+            shifted = calibrated([questions[n] for n in numbers], [scores[n] for n in numbers])
+            for number, scores_R in zip(numbers, shifted, strict=True):
+                scores[number] = scores_R
+    rankings = map(ranking_of, questions, scores)
+    return [_sample(record, one.prediction) | one.as_record() for record, one in zip(records, rankings, strict=True)]
 
 
 def evaluate(
@@ -53,44 +98,33 @@ def evaluate(
     tasks = [tasks] if isinstance(tasks, EvaluationTask) else list(tasks)
     if not tasks or not all(isinstance(task, EvaluationTask) for task in tasks):
         raise CoatError("`evaluate` takes one or more tasks as `find_tasks` gives them, not their names.")
-    fits = functools.partial(model.has_positions_for, target_tokens=max_target_tokens)
-    all_prompts, lost = [Prompts(task, protocol, fits) for task in tasks], {}
-    for task, prompts in zip(tasks, all_prompts, strict=True):
-        shortfalls.warn_of_unknown_tokens(task.name, prompts.records, model.tokenizer)
-        lost[task.name] = shortfalls.count_unwritable(task.name, prompts.records, model.tokenizer, max_target_tokens)
-    records = [record for prompts in all_prompts for record in prompts.records]
-    texts = {prompt_hash(record["prompt"]): record["prompt"] for record in records}
-    report = as_progress(on_progress, shorter=2)
+    limits.check_tokens("max_target_tokens", max_target_tokens, limits.TARGET_TOKENS)
+    all_asked = [_ask(task, protocol, model, max_target_tokens) for task in tasks]
+    lost = {
+        one.task: shortfalls.count_unwritable(one.task, one.records, model.tokenizer, max_target_tokens)
+        for one in all_asked
+        if not one.is_ranked
+    }
     with folder.locked("evaluating into"):
-        loaded = model.load()
-        answerer = Answerer(loaded, max_target_tokens=max_target_tokens, batch_size=batch_size, dtype=dtype)
-        weights, settings = loaded.identity(), {"dtype": answerer.dtype, "max_target_tokens": max_target_tokens}
-        stored = folder.answers(model.name, weights, settings, defaults={"max_target_tokens": Rules.max_target_tokens})
-        known = {key: _stored_answer(row, model.tokenizer, max_target_tokens) for key, row in stored.items()}
-        wanted = [key for key in texts if key not in known]
-        if done := len(texts) - len(wanted):
-            logger.info("%d of %d prompts are answered already.", done, len(texts))
-        report(done, len(texts), "")
-        for index, answer in answerer.as_made([texts[key] for key in wanted]):
-            folder.add_answer(wanted[index], answer, cut=isinstance(answer, CutAnswer))
-            known[wanted[index]] = answer
-            done += 1
-            report(done, len(texts), "")
-        samples = [_sample(record, known[prompt_hash(record["prompt"])]) for record in records]
+        answers = Answers(folder, model.name, model.load(), max_target_tokens, batch_size=batch_size, dtype=dtype)
+        answers.complete([one for asked in all_asked for one in asked.questions], as_progress(on_progress, shorter=2))
+        calibrate = bool(protocol.choice and protocol.choice.calibrate)
+        samples = [sample for asked in all_asked for sample in _samples(asked, answers, calibrate)]
         for sample in samples:
-            lost[sample["task"]][shortfalls.CUT] += "cut" in sample
+            if "cut" in sample:
+                lost[sample["task"]][shortfalls.CUT] += 1
         warn_of_cuts(sum("cut" in sample for sample in samples), len(samples), max_target_tokens)
         warn_of_sentinels(sum(SENTINEL in sample["prediction"] for sample in samples), len(samples))
         summary = {
             "name": name or model.name,
             "model": model.name,
-            "weights": weights.key,
-            **settings,
+            "weights": answers.weights.key,
+            **answers.settings,
             "coat_jax": coat_jax.__version__,
             "metrics_version": metrics.VERSION,
             "protocol": dataclasses.asdict(protocol),
             "prompts": len(samples),
-            "left_out": {one.task.name: dict(+one.counts) for one in all_prompts if +one.counts},
+            "left_out": {one.task: dict(+one.left_out) for one in all_asked if +one.left_out},
             "shortfalls": {task: dict(+counts) for task, counts in lost.items() if +counts},
             "tasks": results.summarise(samples, protocol.seed),
         }

@@ -15,10 +15,12 @@ SUPER_GLUE, NATURAL_INSTRUCTIONS, CONCEPTS, LABELS, OWN = (
     "label_reliance",
     "own",
 )
+NEW_LABELS = "new_labels"
 # The conditions. `random` is the plain one, which the others are compared with.
 RANDOM, CONCEPT, NONSENSE, FLIPPED = "random", "concept", "nonsense", "flipped"
 PLAIN = "plain"
 ANSWER_METRICS = ("exact_match", "token_f1")
+LABEL_METRICS = ("accuracy",)
 
 
 class MissingData(CoatError):
@@ -56,6 +58,10 @@ class WordedItem:
 Template = Callable[[Mapping[str, Any], str], WordedItem | None]
 
 
+# From a sample, a condition and a seed to the sample in words, and its demonstrations with their ids.
+Drawn = Callable[[Item, str, int], tuple[WordedItem, list[tuple[str, WordedItem]]]]
+
+
 def as_written(fields: Mapping[str, Any], condition: str) -> WordedItem:
     """The template of rows that already hold an `input` and `references`."""
     return WordedItem(fields["input"], tuple(fields["references"]), tuple(fields.get("labels", ())))
@@ -66,7 +72,8 @@ class EvaluationTask:
     """`samples` are asked about, with demonstrations from `pool`. The first of the `metrics` is a sample's score.
 
     Tasks with one `dataset` draw the same samples and demonstrations. `without_concept` counts the dataset's rows
-    that aren't among the samples for want of a concept.
+    that aren't among the samples for want of a concept. A task with `drawn` makes its prompts by itself, whatever the
+    protocol's k, and is answered by ranking.
     """
 
     name: str
@@ -79,6 +86,7 @@ class EvaluationTask:
     metrics: tuple[str, ...] = ANSWER_METRICS
     instruction: str = ""
     without_concept: int = 0
+    drawn: Drawn | None = None
 
     def __post_init__(self) -> None:
         if not self.samples:

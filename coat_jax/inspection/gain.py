@@ -57,7 +57,7 @@ def measure_gain(
     scores: dict[str, list[float]] = {name: [] for name in survey.arms}
     for start in range(0, len(samples), _SAMPLES_A_CALL):
         for name, arm in survey.arms.items():
-            prompts = [(one.episode.sample, one.demonstrations) for one in arm.picks[start : start + _SAMPLES_A_CALL]]
+            prompts = [(one.episode, one.demonstrations) for one in arm.picks[start : start + _SAMPLES_A_CALL]]
             scores[name] += likelihoods(arm.episodes, prompts, log_probs)
         report(len(scores["shared"]), len(samples), "")
     ids = [survey.store.example(sample).id for sample in samples]

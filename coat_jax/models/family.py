@@ -178,6 +178,10 @@ class Family(Architecture):
     def log_probs(self, params: Params, batch: Batch, key: Key = None) -> jax.Array:
         """Of each token of the targets, `[B, T]`."""
 
+    def log_probs_at(self, params: Params, tokens_BL: jax.Array, places_BT: jax.Array, key: Key = None) -> jax.Array:
+        """Of the tokens at these places, each after all before it, `[B, T]`. Only a `causal` family needs it."""
+        raise NotImplementedError
+
     @abc.abstractmethod
     def states(self, params: Params, tokens_BL: jax.Array, mask_BL: jax.Array) -> jax.Array:
         """The prompts' last states `[B, L, E]`, to embed them by."""

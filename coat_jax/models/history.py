@@ -26,7 +26,8 @@ def _without_folders(name: str) -> str:
 class History:
     """`data` names each stage's, and the rest is of the last stage.
 
-    `fields` has the names that its input, context and target were read from, where the user named them.
+    `fields` has the names that its input, context and target were read from, where the user named them. `labelled`
+    says that all its episodes were of labels.
     """
 
     base_model: str
@@ -37,15 +38,18 @@ class History:
     validation_loss: float | None = None
     fields: Mapping[str, str] = dataclasses.field(default_factory=dict)
     instruction: str = ""
+    labelled: bool = False
 
     @classmethod
     def of_run(cls, run: RunFolder, step: int) -> Self:
         manifest = run.read_manifest()
         recipe, losses = manifest["recipe"], {row["step"]: row["loss"] for row in run.log(VALIDATION).rows()}
         lineage: Json = manifest.get("lineage") or {"base_model": manifest["started_from"], "data": []}
+        names = recipe["mixture_or_task_name"]
+        data = " + ".join(map(_without_folders, [names] if isinstance(names, str) else names))
         return cls(
             base_model=_without_folders(lineage["base_model"]),
-            data=(*lineage["data"], _without_folders(recipe["mixture_or_task_name"])),
+            data=(*lineage["data"], data),
             updates=step,
             recipe={name: recipe[name] for name in _RECIPE.split() if recipe.get(name) is not None},
             validation_loss_before=losses.get(0),
@@ -63,3 +67,8 @@ class History:
             raise CoatError(
                 f"The {HISTORY_KEY} of {source} is damaged: {error.errors()[0]['msg']}. Remove it."
             ) from error
+
+
+def ranks_by_default(history: History | None) -> bool:
+    """A model that has only ever learnt to answer with a label is asked for one, unless the user says otherwise."""
+    return bool(history and history.labelled)

@@ -18,6 +18,7 @@ from coat_jax.planning.duration import EXAMPLE_TOKENS, PAPER_UPDATES, update_sec
 from coat_jax.planning.memory import Memory, estimate_memory
 from coat_jax.sources import open_source
 from coat_jax.storage.files import StrPath, as_path
+from coat_jax.training.data import shares_of
 from coat_jax.training.recipe import Recipe, workload_of
 
 logger = logging.getLogger(__name__)
@@ -43,14 +44,16 @@ def _example_tokens(recipe: Recipe) -> float:
     try:
         # Lengths don't depend on the concept, which may be costly to find.
         options = dataclasses.replace(recipe.data, concept=recipe.data.concept and FIRST_WORD)
-        source = open_source(recipe.mixture_or_task_name, recipe.data_dir, options, recipe.mixture_or_task_module)
-        examples = list(itertools.islice(source.examples("train"), 1000))
+        module, shares = recipe.mixture_or_task_module, shares_of(recipe)
+        sources = [open_source(name, recipe.data_dir, options, module) for name in shares]
+        samples = [list(itertools.islice(source.examples("train"), 1000)) for source in sources]
         files = open_model(_model_name(recipe), recipe.tokenizer)
     except CoatError as error:
         logger.warning("An example is taken to have %d tokens, as they can't be counted: %s", EXAMPLE_TOKENS, error)
         return EXAMPLE_TOKENS
-    texts = [f"{files.prompt_format.query(one.input)} {one.targets[0]}" for one in examples]
-    return float(np.mean([len(files.tokenizer.encode(text)) for text in texts]))
+    texts = [[f"{files.prompt_format.query(one.input)} {one.targets[0]}" for one in some] for some in samples]
+    means = [np.mean([len(files.tokenizer.encode(text)) for text in some]) for some in texts]
+    return float(np.average(means, weights=list(shares.values())))
 
 
 @dataclasses.dataclass(frozen=True)

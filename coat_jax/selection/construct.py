@@ -18,7 +18,9 @@ from coat_jax.models.loading import Model, ModelFiles
 from coat_jax.progress import as_progress
 from coat_jax.selection import picking
 from coat_jax.selection.episodes import Episodes
-from coat_jax.selection.rules import Rules
+from coat_jax.selection.interface import Episode
+from coat_jax.selection.kinds import episodes_of
+from coat_jax.selection.rules import LabelRules, Rules
 from coat_jax.storage.files import DRAFT, exclusive
 from coat_jax.storage.identity import Identity, first_key_of
 from coat_jax.storage.journal import Journal
@@ -28,7 +30,10 @@ logger = logging.getLogger(__name__)
 
 
 class Construction:
-    """One prompt for each usable sample of a split, in the split's order. Weights are read only if they are needed."""
+    """One prompt for each usable sample of a split, in the split's order. Weights are read only if they are needed.
+
+    Labelled rows give as many prompts, but by classes drawn at random, as in training.
+    """
 
     def __init__(
         self,
@@ -44,18 +49,24 @@ class Construction:
         dtype: str = "auto",
         allow_unknown: bool = False,
         scorer_memory_mb: int = DEFAULT_SCORER_MEMORY_MB,
+        label_rules: LabelRules | None = None,
     ) -> None:
         prompt_format = prompt_format or model.prompt_format
         store = open_store(source, split, model.tokenizer, prompt_format, allow_unknown=allow_unknown)
-        self.episodes = Episodes(store, (rules or Rules()).within(model.family.config), seed)
+        rules, self._label_rules = (rules or Rules()).within(model.family.config), label_rules or LabelRules()
+        self.episodes = episodes_of(source, store, model.tokenizer, rules, self._label_rules, seed)
         logger.info("%s", self.episodes.summary())
-        self._samples = self.episodes.usable[:limit].tolist()
+        self._count = len(range(self.episodes.size)[:limit])
         self._files, self._dtype, self._memory_mb = model, dtype, scorer_memory_mb
         self._scores = scores or self.episodes.rules.strategy == "coat"
         self._source = source.fingerprint(split)
 
     def __len__(self) -> int:
-        return len(self._samples)
+        return self._count
+
+    def _episode(self, number: int) -> Episode:
+        episodes = self.episodes
+        return episodes.draw(int(episodes.usable[number])) if isinstance(episodes, Episodes) else episodes.at(number)
 
     @functools.cached_property
     def _model(self) -> Model:
@@ -72,7 +83,7 @@ class Construction:
 
         # Batches start at the same samples whatever `start` is, so resuming changes no padding and no rounding.
         for first in range(start - start % size, len(self), size):
-            batch = [self.episodes.draw(sample) for sample in self._samples[first : first + size]]
+            batch = [self._episode(number) for number in range(first, min(first + size, len(self)))]
             if self._scores:
                 all_picks = picking.select(self.episodes, batch, self._log_probs, always_score=True)
             else:
@@ -85,6 +96,8 @@ class Construction:
         parts = {"source": self._source, "tokens": episodes.samples.digest, "rules": episodes.rules}
         parts |= {"seed": episodes.seed, "prompts": len(self)}
         parts["scorer"] = (self._model.identity(), self._dtype) if self._scores else None
+        if not isinstance(episodes, Episodes):
+            parts["labels"] = self._label_rules
         return Identity("constructed prompts", parts, lambda: first_key_of(tuple(parts.values())))
 
     def _journal(self, path: Path) -> Journal:

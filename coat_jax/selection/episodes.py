@@ -2,19 +2,21 @@
 
 import bisect
 import collections
-import dataclasses
 import enum
 import functools
 import heapq
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from coat_jax.data.store import TokenStore
 from coat_jax.errors import CoatError
 from coat_jax.models.family import Request
+from coat_jax.selection.interface import Episode, Span, at_step
 from coat_jax.selection.rules import Rules
 from coat_jax.selection.unions import Unions, sorted_union
+from coat_jax.text.fitting import first_that_fit, those_that_fit
 
 # Keeps the random streams of one seed apart.
 _ORDER, _EPISODE = 0, 1
@@ -31,18 +33,16 @@ class Verdict(enum.IntEnum):
     PROMPT_TOO_LONG = 3
 
 
-@dataclasses.dataclass(frozen=True)
-class Episode:
-    """A predicted sample, the k wanted, its candidates in random order, and the tokens left for demonstrations."""
-
-    sample: int
-    k: int
-    candidates: tuple[int, ...]
-    room: int
+def joined_request(samples: TokenStore, sample: int, shown: Sequence[np.ndarray], target: np.ndarray) -> Request:
+    """The prefix ends before the last of the demonstrations `shown`."""
+    lines = [*shown, samples.query(sample)]
+    lines[0] = lines[0][samples.replaced_by_opening :]
+    prefix = np.concatenate([samples.instruction_tokens, *lines[:-2]])
+    return Request(prefix, np.concatenate([*lines[-2:], samples.prompt_end]), (target,))
 
 
 class Episodes:
-    """Episodes that predict `samples` from demonstrations in `pool`, which is `samples` unless given."""
+    """An `EpisodeSet` that predicts `samples` from demonstrations in `pool`, which is `samples` unless given."""
 
     def __init__(self, samples: TokenStore, rules: Rules, seed: int = 0, pool: TokenStore | None = None) -> None:
         if seed < 0:
@@ -50,8 +50,7 @@ class Episodes:
         self.samples, self.pool, self.rules, self.seed = samples, pool or samples, rules, seed
         in_pool = {name: i for i, name in enumerate(self.pool.concept_names)}
         self._pool_concept = np.array([in_pool.get(name, -1) for name in samples.concept_names])
-        framing = len(samples.instruction_tokens) - samples.replaced_by_opening + len(samples.prompt_end)
-        self._room = rules.max_prompt_tokens - framing - samples.query_lengths
+        self._room = rules.max_prompt_tokens - samples.framing_length - samples.query_lengths
         self._head = functools.cache(self._shortest_members)
         self.verdicts = self._judge()
         self.usable = np.flatnonzero(self.verdicts == Verdict.USABLE)
@@ -62,6 +61,10 @@ class Episodes:
         self._allowed_members = functools.lru_cache(32)(self._members_allowed)
         if not len(self.usable):
             raise CoatError(self._why_none())
+
+    @property
+    def size(self) -> int:
+        return len(self.usable)
 
     @property
     def left_out(self) -> dict[str, int]:
@@ -141,10 +144,13 @@ class Episodes:
     def _shuffled(self, epoch: int) -> np.ndarray:
         return np.random.default_rng([self.seed, _ORDER, epoch]).permutation(self.usable)
 
+    def at(self, position: int) -> Episode:
+        """Each epoch predicts every usable sample once."""
+        epoch, place = divmod(position, self.size)
+        return self.draw(int(self._order(epoch)[place]), epoch)
+
     def at_step(self, step: int, batch_size: int) -> list[Episode]:
-        """The episodes of update `step`, counted from 0. Each epoch predicts every usable sample once."""
-        places = [divmod(step * batch_size + i, len(self.usable)) for i in range(batch_size)]
-        return [self.draw(int(self._order(epoch)[place]), epoch) for epoch, place in places]
+        return at_step(self, step, batch_size)
 
     def draw(self, sample: int, epoch: int = 0) -> Episode:
         """The episode of a usable sample in an epoch."""
@@ -188,14 +194,48 @@ class Episodes:
     def _everyone(self) -> np.ndarray:
         return np.argsort(self.pool.demonstration_lengths, kind="stable")
 
+    def rivals(self, episode: Episode, picked: Sequence[int]) -> list[int]:
+        """The candidates, in their order, that fit and leave room to reach the minimum k."""
+        if len(picked) == episode.k:
+            return []
+        lengths = self.pool.demonstration_lengths
+        room = episode.room - sum(lengths[pick] for pick in picked)
+        remaining = [c for c in episode.candidates if c not in picked]
+        return those_that_fit(remaining, lengths.item, room, owed=self.rules.k_min - len(picked) - 1)
+
+    def unpicked(self, episode: Episode) -> list[int]:
+        """The first k candidates that fit, which are in random order."""
+        length = self.pool.demonstration_lengths.item
+        return first_that_fit(episode.candidates, length, episode.room, episode.k, self.rules.k_min)
+
     def request(self, sample: int, demonstrations: Sequence[int]) -> Request:
-        """The prefix ends before the last demonstration, so that all the candidates of a round share it."""
-        samples = self.samples
-        lines = [*map(self.pool.demonstration, demonstrations), samples.query(sample)]
-        lines[0] = lines[0][samples.replaced_by_opening :]
-        prefix = np.concatenate([samples.instruction_tokens, *lines[:-2]])
-        rest = np.concatenate([*lines[-2:], samples.prompt_end])
-        return Request(prefix, rest, (samples.target(sample),))
+        shown = [self.pool.demonstration(row) for row in demonstrations]
+        return joined_request(self.samples, sample, shown, self.samples.target(sample))
+
+    def request_of(self, episode: Episode, shown: Sequence[int]) -> Request:
+        return self.request(episode.sample, shown)
+
+    def wrong_targets(self, episode: Episode) -> tuple[np.ndarray, ...]:
+        return ()
+
+    def taught_answers(self, episode: Episode, shown: Sequence[int]) -> list[Span]:
+        return []
+
+    def record(self, episode: Episode, shown: Sequence[int]) -> dict[str, Any]:
+        sample = self.samples.example(episode.sample)
+        return {
+            "id": sample.id,
+            "concept": sample.concepts[0] if len(sample.concepts) == 1 else list(sample.concepts),
+            "inputs": self.prompt_text(episode.sample, shown),
+            "targets": sample.targets[0],
+            "demonstrations": [self.id_of(episode, row) for row in shown],
+        }
+
+    def references(self, episode: Episode) -> tuple[str, ...]:
+        return self.samples.example(episode.sample).targets
+
+    def id_of(self, episode: Episode, row: int) -> str:
+        return self.pool.example(row).id
 
     def prompt_text(self, sample: int, demonstrations: Sequence[int]) -> str:
         """The text that the tokenizer frames as the `request`'s prompt."""

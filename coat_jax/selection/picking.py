@@ -9,8 +9,7 @@ import numpy as np
 from coat_jax.errors import TrainingDiverged
 from coat_jax.inference.scoring import LogProbs
 from coat_jax.models.family import Request
-from coat_jax.selection.episodes import Episode, Episodes
-from coat_jax.text.fitting import first_that_fit, those_that_fit
+from coat_jax.selection.interface import Episode, EpisodeSet
 
 
 @dataclasses.dataclass
@@ -33,33 +32,24 @@ def likelihood(log_probs_T: np.ndarray, kind: str) -> float:
     return float(np.exp(log_probs_T).mean() if kind == "mean" else log_probs_T.sum())
 
 
-def likelihoods(episodes: Episodes, prompts: Sequence[tuple[int, Sequence[int]]], log_probs: LogProbs) -> list[float]:
+def likelihoods(
+    episodes: EpisodeSet, prompts: Sequence[tuple[Episode, Sequence[int]]], log_probs: LogProbs
+) -> list[float]:
     """The likelihood of each sample's target after the given demonstrations."""
-    requests = [episodes.request(sample, shown) for sample, shown in prompts]
+    requests = [episodes.request_of(episode, shown) for episode, shown in prompts]
     scores = [likelihood(tokens, episodes.rules.likelihood) for tokens in log_probs(requests)]
     if not np.isfinite(scores).all():
         raise TrainingDiverged("The model gave a candidate a score that isn't finite.")
     return scores
 
 
-def _open_candidates(episodes: Episodes, picks: Picks) -> list[int]:
-    """The candidates, in their order, that fit and leave room to reach the minimum k."""
-    episode, lengths = picks.episode, episodes.pool.demonstration_lengths
-    if len(picks.demonstrations) == episode.k:
-        return []
-    room = episode.room - sum(lengths[pick] for pick in picks.demonstrations)
-    remaining = [c for c in episode.candidates if c not in picks.demonstrations]
-    return those_that_fit(remaining, lengths.item, room, owed=episodes.rules.k_min - len(picks.demonstrations) - 1)
-
-
-def pick_in_order(episodes: Episodes, episode: Episode) -> Picks:
-    """The first k candidates that fit. They are in random order, so this is `info`, or `random` by its candidates."""
-    length, least = episodes.pool.demonstration_lengths.item, episodes.rules.k_min
-    return Picks(episode, first_that_fit(episode.candidates, length, episode.room, episode.k, least))
+def pick_in_order(episodes: EpisodeSet, episode: Episode) -> Picks:
+    """Without a model: this is `info`, or `random` by its candidates."""
+    return Picks(episode, episodes.unpicked(episode))
 
 
 def pick_hardest(
-    episodes: Episodes,
+    episodes: EpisodeSet,
     batch: Sequence[Episode],
     log_probs: LogProbs,
     shortlist_after: Callable[[int], int | None] | None = None,
@@ -72,7 +62,7 @@ def pick_hardest(
     size = shortlist_after or (lambda rounds: episodes.rules.shortlist)
     while True:
         contests = [(picks, _shortlisted(episodes, picks, size(len(picks.rounds)))) for picks in all_picks]
-        prompts = [(picks.episode.sample, [*picks.demonstrations, c]) for picks, rivals in contests for c in rivals]
+        prompts = [(picks.episode, [*picks.demonstrations, c]) for picks, rivals in contests for c in rivals]
         if not prompts:
             return all_picks
         scores = iter(likelihoods(episodes, prompts, log_probs))
@@ -82,8 +72,8 @@ def pick_hardest(
                 picks.demonstrations.append(min(rivals, key=picks.rounds[-1].__getitem__))
 
 
-def _shortlisted(episodes: Episodes, picks: Picks, size: int | None) -> list[int]:
-    candidates = _open_candidates(episodes, picks)
+def _shortlisted(episodes: EpisodeSet, picks: Picks, size: int | None) -> list[int]:
+    candidates = episodes.rivals(picks.episode, picks.demonstrations)
     if size is None or not picks.rounds:
         return candidates
     last_scores = {candidate: score for scores in picks.rounds for candidate, score in scores.items()}
@@ -92,7 +82,7 @@ def _shortlisted(episodes: Episodes, picks: Picks, size: int | None) -> list[int
 
 
 def select(
-    episodes: Episodes, batch: Sequence[Episode], log_probs: LogProbs, *, always_score: bool = False
+    episodes: EpisodeSet, batch: Sequence[Episode], log_probs: LogProbs, *, always_score: bool = False
 ) -> list[Picks]:
     """The picks of the rules' strategy. Any but `coat` calls the model only with `always_score`."""
     if episodes.rules.strategy == "coat":
@@ -100,7 +90,7 @@ def select(
     all_picks = [pick_in_order(episodes, episode) for episode in batch]
     if always_score:
         prefixes = [
-            (picks.episode.sample, picks.demonstrations[: i + 1])
+            (picks.episode, picks.demonstrations[: i + 1])
             for picks in all_picks
             for i in range(len(picks.demonstrations))
         ]
@@ -110,29 +100,24 @@ def select(
     return all_picks
 
 
-def to_request(episodes: Episodes, picks: Picks) -> Request:
-    return episodes.request(picks.episode.sample, picks.demonstrations)
+def to_request(episodes: EpisodeSet, picks: Picks) -> Request:
+    return episodes.request_of(picks.episode, picks.demonstrations)
 
 
-def to_record(episodes: Episodes, picks: Picks, *, with_candidates: bool = False) -> dict[str, Any]:
+def to_record(episodes: EpisodeSet, picks: Picks, *, with_candidates: bool = False) -> dict[str, Any]:
     """The picks as a line of `coat construct`'s output; `with_candidates` adds every round's scores by id."""
-    sample = episodes.samples.example(picks.episode.sample)
-    record: dict[str, Any] = {
-        "id": sample.id,
-        "concept": sample.concepts[0] if len(sample.concepts) == 1 else list(sample.concepts),
-        "inputs": episodes.prompt_text(picks.episode.sample, picks.demonstrations),
-        "targets": sample.targets[0],
-        "demonstrations": [episodes.pool.example(pick).id for pick in picks.demonstrations],
-    }
+    record = episodes.record(picks.episode, picks.demonstrations)
     if picks.rounds:
         record["scores"] = picks.scores
     if picks.rounds and with_candidates:
-        record["candidates"] = [{episodes.pool.example(c).id: s for c, s in scores.items()} for scores in picks.rounds]
+        record["candidates"] = [
+            {episodes.id_of(picks.episode, c): s for c, s in scores.items()} for scores in picks.rounds
+        ]
     return record
 
 
 def audit(
-    episodes: Episodes, fast: Sequence[Picks], info_likelihoods: Sequence[float], log_probs: LogProbs
+    episodes: EpisodeSet, fast: Sequence[Picks], info_likelihoods: Sequence[float], log_probs: LogProbs
 ) -> dict[str, float]:
     """How far the given picks, and exact ones of the same episodes, lower the likelihood below `info`'s."""
     exact = pick_hardest(episodes, [picks.episode for picks in fast], log_probs, lambda rounds: None)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import math
 from typing import TYPE_CHECKING, Self
 
 from coat_jax.data import limits
@@ -15,6 +16,7 @@ logger = logging.getLogger(__name__)
 
 STRATEGIES = ("coat", "info", "random", "mixed")
 LIKELIHOODS = ("mean", "joint")
+FRESH, PERMUTED, REAL = LABEL_KINDS = ("fresh", "permuted", "real")
 _MOST_DEMONSTRATIONS = 2**20
 
 
@@ -54,3 +56,25 @@ class Rules:
             message = "The model has %d positions, so a prompt may have %d tokens beside a target of %d."
             logger.info(message, config.most_tokens, longest, self.max_target_tokens)
         return dataclasses.replace(self, max_prompt_tokens=longest)
+
+
+@recorded("LabelRules", "label_shares classes_min classes_max learn_from_demonstrations")
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LabelRules:
+    """How episodes of labelled rows are built; `docs/labels.md` explains each. Only the ratios of the shares count."""
+
+    label_shares: dict[str, float] = dataclasses.field(default_factory=lambda: {FRESH: 0.5, PERMUTED: 0.25, REAL: 0.25})
+    classes_min: int = 2
+    classes_max: int = 4
+    learn_from_demonstrations: bool = True
+
+    def __post_init__(self) -> None:
+        if unknown := [kind for kind in self.label_shares if kind not in LABEL_KINDS]:
+            raise CoatError(f"A kind of labels must be one of {', '.join(LABEL_KINDS)}, not {unknown[0]!r}.")
+        shares = self.label_shares.values()
+        if not (all(share >= 0 for share in shares) and 0 < sum(shares) < math.inf):
+            raise CoatError(f"The labels' shares must be 0 or more, and not all 0, unlike {self.label_shares}.")
+        if not 2 <= self.classes_min <= self.classes_max <= _MOST_DEMONSTRATIONS:
+            raise CoatError(
+                f"The classes must run upwards from at least 2, not from {self.classes_min} to {self.classes_max}."
+            )

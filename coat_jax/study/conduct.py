@@ -20,9 +20,10 @@ from coat_jax.storage.run_folder import RunFolder
 from coat_jax.study import folder, report
 from coat_jax.study.design import SHARED, Design
 from coat_jax.study.findings import Control, Findings
+from coat_jax.study.spec import UNTRAINED
 from coat_jax.study.toy import make_toy
+from coat_jax.training.data import training_sources
 from coat_jax.training.embedded import train
-from coat_jax.training.job import training_source
 from coat_jax.training.recipe import Recipe
 
 logger = logging.getLogger(__name__)
@@ -46,8 +47,8 @@ class Conductor:
             with folder.common_files(design):
                 make_toy(design.study.toy, design.data)
         recipes = [recipe for replicate in design.replicates for recipe in replicate.recipes]
-        for recipe in {one.mixture_or_task_name: one for one in filter(None, [design.shared, *recipes])}.values():
-            training_source(recipe)
+        for recipe in {tuple(one.data_names): one for one in filter(None, [design.shared, *recipes])}.values():
+            training_sources(recipe)
         self._folders = Folders(recipes[-1].data_dir)
         self._tasks = self._find(design.tasks)
         self._control_tasks = self._find([design.control_task]) if design.control_task else []
@@ -112,7 +113,11 @@ class Conductor:
         arms = {arm: [one.name for one in design.replicates if one.arm == arm] for arm in design.study.arms}
         if design.shared:
             self._evaluate(design.shared.model_dir, self._tasks, SHARED)
-        findings = Findings(design.evaluation_folder, arms, control, shared=SHARED if design.shared else None)
+        if design.study.untrained:
+            self._evaluate(design.replicates[0].recipes[0].pretrained_model, self._tasks, UNTRAINED)
+            arms = {UNTRAINED: [UNTRAINED], **arms}
+        shared = SHARED if design.shared else None
+        findings = Findings(design.evaluation_folder, arms, control, shared, design.study.contrasts)
         with folder.common_files(design):
             folder.record(design)
             report.write(findings, design.out)

@@ -10,7 +10,7 @@ from coat_jax.errors import CoatError, did_you_mean
 from coat_jax.storage.files import StrPath
 from coat_jax.storage.paths import local_output
 from coat_jax.study import toy
-from coat_jax.study.spec import Stage, Study
+from coat_jax.study.spec import Arm, Stage, Study
 from coat_jax.training.gin_files import Macros
 from coat_jax.training.recipe import Recipe
 
@@ -46,11 +46,18 @@ class Design:
         self.data = self.out / "data"
         self.overrides = self._macros(gin_files, bindings)
         stages = [*study.stages.values(), *filter(None, [study.shared])]
-        given = {*self.overrides, *study.settings, *(name for stage in stages for name in stage.settings)}
-        if taken := sorted(given.intersection(_SET_BY_THE_STUDY) | ({"strategy"} & self.overrides.keys())):
+        parts: list[Stage | Arm] = [*stages, *study.arms.values()]
+        given = {*self.overrides, *study.settings, *(name for part in parts for name in part.settings)}
+        of_arms = {"strategy", *(name for arm in study.arms.values() for name in arm.settings)}
+        if taken := sorted(given.intersection(_SET_BY_THE_STUDY) | of_arms.intersection(self.overrides)):
             raise CoatError(f"A study sets {taken[0].upper()} for each run itself. Use --out, --seeds or its `arms`.")
         self.shared = self._recipe(study.shared, self.out / "runs" / SHARED) if study.shared else None
         self.replicates = [self._replicate(arm, seed) for seed in study.seeds for arm in study.arms]
+        firsts = [replicate.recipes[0] for replicate in self.replicates]
+        if study.untrained and (
+            len({one.pretrained_model for one in firsts}) > 1 or any(one.random_model for one in firsts)
+        ):
+            raise CoatError("`untrained` scores the one pretrained model that all arms start from, and there is none.")
 
     def _macros(self, gin_files: Sequence[str], bindings: Sequence[str] = ()) -> dict[str, Any]:
         return Macros.of(gin_files, bindings, self._search_paths).settings(Recipe.setting_names())
@@ -73,9 +80,8 @@ class Design:
             before = recipes[-1] if recipes else self.shared
             start = {"initial_checkpoint_path": before.model_dir} if before else {}
             folder = self.out / "runs" / f"{name}-{seed}" / stage
-            recipes.append(
-                self._recipe(self.study.stages[stage], folder, strategy=arm.strategy, random_seed=seed, **start)
-            )
+            fixed = arm.settings | {"strategy": arm.strategy, "random_seed": seed, **start}
+            recipes.append(self._recipe(self.study.stages[stage], folder, **fixed))
         return Replicate(name, seed, tuple(recipes))
 
     def chosen(self, names: Sequence[str]) -> list[Replicate]:

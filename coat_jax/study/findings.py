@@ -11,11 +11,11 @@ from scipy import stats
 
 from coat_jax.evaluation.report.comparison import Comparison
 from coat_jax.evaluation.statistics import Interval, mean_interval
-from coat_jax.evaluation.task import CONCEPT, RANDOM
+from coat_jax.evaluation.task import CONCEPT, FLIPPED, NEW_LABELS, NONSENSE, RANDOM
 
 GAIN = "gain"
-_EXTREMES = {CONCEPT: (0, 1), RANDOM: (0, 1), GAIN: (-1, 1)}
-_OF_DIFFERENCES = {CONCEPT: (-1, 1), RANDOM: (-1, 1), GAIN: (-2, 2)}
+# The samples of all tasks of new labels, as one task.
+ALL_SETS = "all sets"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,10 +79,21 @@ class Estimate:
         return {"value": self.value, **bounds, "by_seed": self.by_seed}
 
 
+def _extremes(measure: str) -> tuple[int, int]:
+    return (-1, 1) if measure == GAIN else (0, 1)
+
+
+def _differences(a: Mapping[str, np.ndarray], b: Mapping[str, np.ndarray]) -> dict[str, Estimate]:
+    """An untrained model's one set of scores stands against each seed's."""
+    spans = {name: _extremes(name)[1] - _extremes(name)[0] for name in a}
+    return {name: Estimate.of(a[name] - b[name], (-span, span)) for name, span in spans.items()}
+
+
 class Findings:
     """`arms` names each arm's evaluations, in one order of seeds. The `shared` model is shown, but not contrasted.
 
-    A measure is a task's score with `random` or `concept` demonstrations, or the `gain` from one to the other.
+    A measure is a task's score with `random` or `concept` demonstrations, or the `gain` from one to the other, or
+    its score under `nonsense` or `flipped` labels.
     """
 
     def __init__(
@@ -91,31 +102,38 @@ class Findings:
         arms: Mapping[str, Sequence[str]],
         control: Control | None,
         shared: str | None = None,
+        contrasts: Sequence[tuple[str, str]] = (),
     ) -> None:
         self.control, self._models = control, ({shared: [shared]} if shared else {}) | dict(arms)
         folders = [folder_of(name) for names in self._models.values() for name in names]
         self.comparison = Comparison(folders, reference=list(arms.values())[-1])
-        self.scores: dict[str, dict[str, dict[str, Estimate]]] = {}
-        self.differences: dict[str, dict[tuple[str, str], dict[str, Estimate]]] = {}
-        for task in self.comparison.families:
-            of_NTS = {arm: self._measures(task, names) for arm, names in self._models.items()}
-            self.scores[task] = {
-                arm: {name: Estimate.of(scores_NTS, _EXTREMES[name]) for name, scores_NTS in measures.items()}
+        by_task = {
+            task: {arm: self._measures(task, names) for arm, names in self._models.items()}
+            for task in self.comparison.families
+        }
+        if len(of_labels := [by_task[task] for task in self.comparison.tasks(NEW_LABELS)]) > 1:
+            by_task[ALL_SETS] = {
+                arm: {name: np.concatenate([one[arm][name] for one in of_labels]) for name in measures}
+                for arm, measures in of_labels[0].items()
+            }
+        pairs = contrasts or [(a, b) for b, a in itertools.combinations(arms, 2)]
+        self.scores = {
+            task: {
+                arm: {name: Estimate.of(scores_NTS, _extremes(name)) for name, scores_NTS in measures.items()}
                 for arm, measures in of_NTS.items()
             }
-            self.differences[task] = {
-                (a, b): {
-                    name: Estimate.of(of_NTS[a][name] - of_NTS[b][name], _OF_DIFFERENCES[name]) for name in of_NTS[a]
-                }
-                for b, a in itertools.combinations(arms, 2)
-            }
+            for task, of_NTS in by_task.items()
+        }
+        self.differences = {
+            task: {(a, b): _differences(of_NTS[a], of_NTS[b]) for a, b in pairs} for task, of_NTS in by_task.items()
+        }
 
     def _measures(self, task: str, models: Sequence[str]) -> dict[str, np.ndarray]:
         """Each measure for N samples under T templates and S seeds."""
         of = self.comparison
         measures = {
             condition: np.stack([of.scores(model, task, condition) for model in models], axis=2)
-            for condition in (CONCEPT, RANDOM)
+            for condition in (CONCEPT, RANDOM, NONSENSE, FLIPPED)
             if condition in of.conditions(task)
         }
         return measures | ({GAIN: measures[CONCEPT] - measures[RANDOM]} if CONCEPT in measures else {})
@@ -126,6 +144,8 @@ class Findings:
 
     @property
     def notice(self) -> str:
+        if ALL_SETS in self.scores and not self.control:
+            return "Only the demonstrations tell what a made-up or flipped label means, so those need no control."
         return self.control.describe() if self.control else "No control was run to show that demonstrations matter."
 
     def as_json(self) -> dict[str, Any]:

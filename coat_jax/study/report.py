@@ -6,16 +6,19 @@ from pathlib import Path
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from coat_jax.evaluation.classes import chance
 from coat_jax.evaluation.report import page, plots
-from coat_jax.evaluation.report.tables import Cell, Table
+from coat_jax.evaluation.report.cells import Cell, Table
 from coat_jax.evaluation.statistics import Interval
-from coat_jax.evaluation.task import CONCEPT, RANDOM
+from coat_jax.evaluation.task import CONCEPT, FLIPPED, NEW_LABELS, NONSENSE, RANDOM
 from coat_jax.storage.files import write_whole
 from coat_jax.storage.formats import Format
-from coat_jax.study.findings import GAIN, Estimate, Findings
+from coat_jax.study.findings import ALL_SETS, GAIN, Estimate, Findings
 
 RESULTS, REPORT, PLOT = "results.json", "report.html", "concepts.png"
+LABELS_PLOT = "labels.png"
 _TITLES = {CONCEPT: "Concept-sharing", RANDOM: "Random", GAIN: "Gain"}
+_OF_LABELS = {RANDOM: "Real labels", NONSENSE: "Made-up", FLIPPED: "Flipped"}
 _FAILED = "The control failed: this study is uninformative. "
 
 
@@ -27,9 +30,16 @@ def _cell(interval: Interval | None, sign: str = "", *, significant: bool = Fals
 
 
 def tables(findings: Findings) -> list[Table]:
-    arms, differences = [], []
+    arms, of_labels, differences = [], [], []
     for task, by_arm in findings.scores.items():
+        titles = _OF_LABELS if NONSENSE in next(iter(by_arm.values())) else _TITLES
         for arm, measures in by_arm.items():
+            if titles is _OF_LABELS:
+                seeds = ", ".join(f"{100 * value:.1f}" for value in measures[NONSENSE].by_seed)
+                of_labels.append(
+                    [Cell(task), Cell(arm), *(_cell(measures[m].over_samples) for m in titles), Cell(seeds)]
+                )
+                continue
             cells = [_cell(measures[m].over_samples if m in measures else None, "+" * (m == GAIN)) for m in _TITLES]
             seeds = ", ".join(f"{100 * value:.1f}" for value in measures.get(GAIN, measures[RANDOM]).by_seed)
             arms.append([Cell(task), Cell(arm), *cells, Cell(seeds)])
@@ -37,10 +47,17 @@ def tables(findings: Findings) -> list[Table]:
             for name, one in measures.items():
                 cells = [_cell(each, "+", significant=one.is_clear) for each in (one.over_samples, one.over_seeds)]
                 verdict = Cell("yes" if one.is_clear else "no")
-                differences.append([Cell(task), Cell(f"{a} - {b}"), Cell(_TITLES[name]), *cells, verdict])
+                differences.append([Cell(task), Cell(f"{a} - {b}"), Cell(titles[name]), *cells, verdict])
     # A table's CSV keeps only its name, and its LaTeX only its title and note.
     prefix, failed = ("uninformative_", _FAILED) if findings.is_uninformative else ("", "")
-    return [
+    every = [
+        Table(
+            f"{prefix}label_arms",
+            "Arms, by their labels at test time",
+            f"{failed}Means over seeds, with 95% intervals over samples. By seed is the score under made-up labels.",
+            ["Task", "Arm", *_OF_LABELS.values(), "By seed"],
+            of_labels,
+        ),
         Table(
             f"{prefix}arms",
             "Arms, by their demonstrations at test time",
@@ -57,6 +74,7 @@ def tables(findings: Findings) -> list[Table]:
             keys=3,
         ),
     ]
+    return [table for table in every if table.rows]
 
 
 def _bars(panel: Axes, estimates: list[Estimate], shift: float, width: float, colour: str, label: str) -> None:
@@ -90,13 +108,35 @@ def _figure(findings: Findings) -> Figure | None:
     return figure
 
 
+def _labels_figure(findings: Findings) -> Figure | None:
+    if not (arms := findings.scores.get(ALL_SETS)):
+        return None
+    figure = Figure(figsize=(9, 3.6), layout="constrained")
+    panel = figure.subplots()
+    for measure, shift, colour in ((RANDOM, -0.27, "#b9bec7"), (NONSENSE, 0, "#4c8fbd"), (FLIPPED, 0.27, "#5aa486")):
+        _bars(panel, [one[measure] for one in arms.values()], shift, 0.27, colour, _OF_LABELS[measure])
+    of = findings.comparison
+    rows = [row for task in of.tasks(NEW_LABELS) for row in of.rows(of.models[0], task)]
+    panel.axhline(100 * chance(rows), color="#555", linestyle=":", label="Chance")
+    panel.set(ylabel="accuracy over all sets, %", ylim=(0, 100))
+    panel.set_xticks(range(len(arms)), list(arms))
+    panel.spines[["top", "right"]].set_visible(False)
+    panel.legend(ncols=4, frameon=False, loc="upper center")
+    figure.supxlabel("Lines are 95% intervals over samples, and dots are seeds.", fontsize=9)
+    return figure
+
+
 def write(findings: Findings, out: Path) -> None:
     drawn = []
     with plots.style():
-        if figure := _figure(findings):
-            drawn.append(plots.as_plot("Concept-sharing and random demonstrations, by arm", figure))
-            figure.savefig(image := io.BytesIO(), format="png", dpi=110, metadata={"Software": None})
-            write_whole(out / PLOT, image.getvalue())
+        for file, title, figure in (
+            (PLOT, "Concept-sharing and random demonstrations, by arm", _figure(findings)),
+            (LABELS_PLOT, "Real, made-up and flipped labels, by arm", _labels_figure(findings)),
+        ):
+            if figure:
+                drawn.append(plots.as_plot(title, figure))
+                figure.savefig(image := io.BytesIO(), format="png", dpi=110, metadata={"Software": None})
+                write_whole(out / file, image.getvalue())
     page.write_report(
         findings.comparison, out / REPORT, notice=findings.notice, first_tables=tables(findings), first_plots=drawn
     )

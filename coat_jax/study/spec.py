@@ -12,6 +12,8 @@ from coat_jax.errors import CoatError, did_you_mean
 from coat_jax.storage import paths
 from coat_jax.storage.files import StrPath
 
+UNTRAINED = "untrained"
+
 Name = Annotated[str, pydantic.StringConstraints(pattern=r"^\w[\w.]*$")]
 Texts = Annotated[tuple[str, ...], ONE_OR_MORE]
 
@@ -24,9 +26,10 @@ class Stage(Section):
 
 
 class Arm(Section):
-    """A strategy, taken through the named stages, or else through all."""
+    """A strategy, taken through the named stages, or else through all. Its `settings` go on top of each stage's."""
 
     strategy: str
+    settings: dict[str, Any] = {}
     stages: Texts = ()
 
 
@@ -57,7 +60,11 @@ class Evaluation(Section):
 
 
 class Study(Section):
-    """A study file's contents. Every arm starts from the `shared` run, if there is one."""
+    """A study file's contents. Every arm starts from the `shared` run, if there is one.
+
+    With `untrained`, the model that the arms start from is scored too, under that name. `contrasts` are the pairs of
+    arms whose differences are reported, which are otherwise all.
+    """
 
     version: Literal[1] = 1
     description: str = ""
@@ -67,6 +74,8 @@ class Study(Section):
     shared: Stage | None = None
     stages: Annotated[dict[Name, Stage], pydantic.Field(min_length=1)]
     arms: Annotated[dict[Name, Arm], pydantic.Field(min_length=2)]
+    untrained: bool = False
+    contrasts: tuple[tuple[Name, Name], ...] = ()
     evaluation: Evaluation = Evaluation()
 
     @pydantic.model_validator(mode="after")
@@ -76,6 +85,11 @@ class Study(Section):
         for name, arm in self.arms.items():
             if unknown := [stage for stage in arm.stages if stage not in self.stages]:
                 raise ValueError(f"the arm {name} names the stage {unknown[0]!r}, which `stages` lacks")
+        if self.untrained and (self.shared or UNTRAINED in self.arms):
+            raise ValueError(f"`untrained` goes with neither a `shared` run nor an arm called {UNTRAINED}")
+        known = [*self.arms, *([UNTRAINED] if self.untrained else [])]
+        if unknown := [arm for pair in self.contrasts for arm in pair if arm not in known]:
+            raise ValueError(f"`contrasts` names the arm {unknown[0]!r}, which `arms` lacks")
         if not (self.toy or self.evaluation.tasks):
             raise ValueError("name the tasks to score under evaluation.tasks")
         if self.evaluation.control and not self.shared:

@@ -12,7 +12,7 @@ from coat_jax.evaluation import results
 from coat_jax.evaluation.prompts import Prompts, Protocol
 from coat_jax.evaluation.task import ANSWER_METRICS, OWN, PLAIN, RANDOM, EvaluationTask
 from coat_jax.selection import picking
-from coat_jax.selection.episodes import Episodes
+from coat_jax.selection.interface import EpisodeSet
 from coat_jax.selection.rules import Rules
 from coat_jax.tasks.vocabulary import VOCABULARY, encode_tf
 from coat_jax.tf_data.datasets import TEXT, TEXTS, dataset_of, to_python
@@ -67,15 +67,15 @@ def task_records(task: EvaluationTask, protocol: Protocol | None = None) -> Reco
     return Prompts(task, protocol or Protocol(prompt_format=files.prompt_format), fits).records
 
 
-def episode_records(episodes: Episodes) -> Records:
+def episode_records(episodes: EpisodeSet) -> Records:
     """A prompt for each usable sample, built by a training run's own rules, in a fixed random order."""
-    for position in range(len(episodes.usable)):
-        (episode,) = episodes.at_step(position, 1)
+    for position in range(episodes.size):
+        episode = episodes.at(position)
         record = picking.to_record(episodes, picking.pick_in_order(episodes, episode))
         yield {
             **{name: record[name] for name in ("id", "demonstrations")},
             "prompt": record["inputs"],
-            "references": episodes.samples.example(episode.sample).targets,
+            "references": episodes.references(episode),
             "labels": [],
             "condition": RANDOM,
             "template": PLAIN,

@@ -8,6 +8,7 @@ from typing import Any
 import seqio
 import tensorflow as tf
 
+from coat_jax.data.concepts import LABEL_MAPPING
 from coat_jax.data.example import Example
 from coat_jax.data.task_file import builtin_tasks
 from coat_jax.data.task_source import DataOptions
@@ -22,11 +23,14 @@ def _texts(value: Any) -> tuple[str, ...]:
 
 
 def read_examples(
-    dataset: tf.data.Dataset, name: str, decode: Callable[[str, list[int]], str] | None = None
+    dataset: tf.data.Dataset, name: str, decode: Callable[[str, list[int]], str] | None = None, labelled: bool = False
 ) -> Iterator[Example]:
-    """The examples of a dataset with `inputs`, `targets` and `concept`, and optionally `id` and `context`."""
+    """The examples of a dataset with `inputs`, `targets` and `concept`, and optionally `id` and `context`.
+
+    `labelled` rows need no concept: theirs is their target.
+    """
     features = set(dataset.element_spec)
-    if missing := {"inputs", "targets", "concept"} - features:
+    if missing := {"inputs", "targets", "targets" if labelled else "concept"} - features:
         raise CoatError(f"{name} lacks the feature {min(missing)!r}; it has {', '.join(sorted(features))}.")
 
     def text(row: Mapping[str, Any], feature: str) -> str:
@@ -39,7 +43,9 @@ def read_examples(
 
     for number, row in enumerate(map(to_python, dataset.as_numpy_iterator()), 1):
         example_id, context = str(row.get("id", number)), str(row.get("context", ""))
-        example = Example(example_id, text(row, "inputs"), (text(row, "targets"),), _texts(row["concept"]), context)
+        target = text(row, "targets")
+        concepts = _texts(target if labelled else row["concept"])
+        example = Example(example_id, text(row, "inputs"), (target,), concepts, context)
         if not example.input:
             raise CoatError(f"{name}, id {example.id}: the input is empty. Fill it in or filter the example out.")
         yield example
@@ -53,6 +59,17 @@ def content_hash(examples: Iterable[Example]) -> str:
     return digest.hexdigest()
 
 
+def mixture_shares(name: str) -> dict[str, float]:
+    """The share of each Task that a Mixture gives a rate above 0. Empty if no Mixture has the name."""
+    if name not in seqio.MixtureRegistry.names():
+        return {}
+    mixture = seqio.MixtureRegistry.get(name)
+    rates = {task.name: float(mixture.get_rate(task)) for task in mixture.tasks}
+    if not any(rate > 0 for rate in rates.values()):
+        raise CoatError(f"The Mixture {name} gives no Task a rate above 0.")
+    return {task: rate / sum(rates.values()) for task, rate in rates.items() if rate > 0}
+
+
 @dataclasses.dataclass(frozen=True)
 class SeqioSource:
     """A `Source` over a Task's splits, read unshuffled and untrimmed."""
@@ -63,7 +80,7 @@ class SeqioSource:
     @classmethod
     def named(cls, name: str, options: DataOptions) -> "SeqioSource":
         if name in seqio.MixtureRegistry.names():
-            raise CoatError(f"{name} is a Mixture. Concepts group the examples of one Task: name that instead.")
+            raise CoatError(f"{name} is a Mixture, which only training takes. Name one of its Tasks.")
         known = list(seqio.TaskRegistry.names())
         if name not in known:
             raise CoatError(
@@ -71,7 +88,8 @@ class SeqioSource:
                 "For a SeqIO Task of your own, name its module in MIXTURE_OR_TASK_MODULE."
             )
         given = {key for key, value in dataclasses.asdict(options).items() if value}
-        if unusable := given - {"instruction", "max_context_chars"}:
+        usable = {"instruction", "max_context_chars", *(["concept"] if options.concept == LABEL_MAPPING else [])}
+        if unusable := given - usable:
             raise CoatError(f"{min(unusable).upper()} is for files. The SeqIO Task {name} must settle that itself.")
         return cls(seqio.TaskRegistry.get(name), options)
 
@@ -87,6 +105,10 @@ class SeqioSource:
     def splits(self) -> tuple[str, ...]:
         return tuple(self.task.splits)
 
+    @property
+    def labelled(self) -> bool:
+        return self.options.concept == LABEL_MAPPING
+
     def describe(self, split: str) -> str:
         if split not in self.splits:
             raise CoatError(f"The task {self.name} has no split {split!r}, only {', '.join(self.splits)}.")
@@ -101,7 +123,8 @@ class SeqioSource:
             dataset = self.task.get_dataset(sequence_length=None, split=split, shuffle=False, num_epochs=1)
         except ValueError as error:
             raise CoatError(f"SeqIO can't read {name}: {error}") from error
-        return (one for one in read_examples(dataset, name, decode) if limit is None or len(one.context) < limit)
+        examples = read_examples(dataset, name, decode, self.labelled)
+        return (one for one in examples if limit is None or len(one.context) < limit)
 
     def fingerprint(self, split: str) -> str:
         return content_hash(self.examples(split))

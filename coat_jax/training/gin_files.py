@@ -111,6 +111,8 @@ class Macros(config_parser.ParserDelegate):
     def _resolve(self, value: Any, chain: tuple[str, ...]) -> Any:
         if isinstance(value, dict):
             return {key: self._resolve(item, chain) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self._resolve(item, chain) for item in value]
         if not isinstance(value, _Reference):
             return value
         if not value.to_macro or value.name in chain or value.name not in self._values:

@@ -1,4 +1,7 @@
-"""CoAT's loss: the mean over samples of the mean negative log-probability of their targets' tokens."""
+"""CoAT's loss: the mean over samples of the mean negative log-probability of their targets' tokens.
+
+A decoder-only model may also learn from answers within a prompt. A sample's loss is then the mean over its answers.
+"""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -6,28 +9,81 @@ from collections.abc import Iterator, Sequence
 import jax
 import numpy as np
 
+from coat_jax.devices.buckets import length_bucket, pad_rows
 from coat_jax.devices.layout import Params
 from coat_jax.models.family import Batch, Family, Request
+from coat_jax.selection.interface import Span
 from coat_jax.training.step import Microbatch
+
+
+def _dropout_key(seeds_3: jax.Array) -> jax.Array:
+    """It follows the run's seed, the update's number and the microbatch's."""
+    return jax.random.fold_in(jax.random.fold_in(jax.random.key(seeds_3[0]), seeds_3[1]), seeds_3[2])
 
 
 @dataclasses.dataclass(frozen=True)
 class TargetLoss:
-    """An `Objective`. Dropout follows the run's seed, the update's number and the microbatch's."""
+    """An `Objective`."""
 
     family: Family
 
     def __call__(self, params: Params, rows: tuple[Batch, jax.Array], seeds_3: jax.Array) -> jax.Array:
         batch, weights_BT = rows
-        key = jax.random.fold_in(jax.random.fold_in(jax.random.key(seeds_3[0]), seeds_3[1]), seeds_3[2])
-        return -(self.family.log_probs(params, batch, key) * weights_BT).sum(axis=1).sum()
+        return -(self.family.log_probs(params, batch, _dropout_key(seeds_3)) * weights_BT).sum(axis=1).sum()
 
 
-def microbatches(family: Family, requests: Sequence[Request], rows: int, seed: int, step: int) -> Iterator[Microbatch]:
-    """Prompts of like lengths go together, so that each microbatch is padded to its own length bucket."""
-    by_length = sorted(requests, key=lambda request: -request.length)
+@dataclasses.dataclass(frozen=True)
+class AnswersLoss:
+    """An `Objective` over tokens anywhere in a text, for a `causal` family."""
+
+    family: Family
+
+    def __call__(self, params: Params, rows: tuple[jax.Array, jax.Array, jax.Array], seeds_3: jax.Array) -> jax.Array:
+        tokens_BL, places_BT, weights_BT = rows
+        return -(self.family.log_probs_at(params, tokens_BL, places_BT, _dropout_key(seeds_3)) * weights_BT).sum()
+
+
+def _target_rows(family: Family, requests: Sequence[Request], rows: int, samples: int) -> tuple[Batch, np.ndarray]:
+    batch = family.batch(requests, rows)
+    real_BT = batch.target_mask_BT
+    return batch, (real_BT / (np.maximum(real_BT.sum(axis=1, keepdims=True), 1) * samples)).astype(np.float32)
+
+
+def _answer_rows(
+    requests: Sequence[Request], answers: Sequence[Sequence[Span]], rows: int, samples: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    texts, places, weights = [], [], []
+    for request, within in zip(requests, answers, strict=True):
+        texts.append(np.concatenate([request.prompt, request.targets[0]]))
+        spans = [np.arange(*span) for span in (*within, (request.length, len(texts[-1])))]
+        places.append(np.concatenate(spans))
+        weights.append(np.concatenate([np.full(len(span), 1 / (len(span) * len(spans) * samples)) for span in spans]))
+    long = length_bucket(max(map(len, texts)), per_doubling=4)
+    short = length_bucket(max(map(len, places)), per_doubling=1, shortest=32)
+    weights_BT = np.zeros((rows, short), np.float32)
+    for row, row_T in enumerate(weights):
+        weights_BT[row, : len(row_T)] = row_T
+    return pad_rows(texts, rows, long), pad_rows(places, rows, short), weights_BT
+
+
+def microbatches(
+    family: Family,
+    requests: Sequence[Request],
+    rows: int,
+    seed: int,
+    step: int,
+    answers: Sequence[Sequence[Span]] = (),
+) -> Iterator[Microbatch]:
+    """Prompts of like lengths go together, so that each microbatch is padded to its own length bucket.
+
+    `answers` has, for each request, the parts of its prompt that are learnt too where the family can.
+    """
+    order = sorted(range(len(requests)), key=lambda i: -requests[i].length)
     for number, start in enumerate(range(0, len(requests), rows)):
-        batch = family.batch(by_length[start : start + rows], rows)
-        real_BT = batch.target_mask_BT
-        weights_BT = (real_BT / (np.maximum(real_BT.sum(axis=1, keepdims=True), 1) * len(requests))).astype(np.float32)
-        yield Microbatch(TargetLoss(family), (batch, weights_BT), np.array([seed, step, number], np.uint32))
+        chosen, seeds_3 = order[start : start + rows], np.array([seed, step, number], np.uint32)
+        some = [requests[i] for i in chosen]
+        if family.causal and any(answers):
+            arrays = _answer_rows(some, [answers[i] for i in chosen], rows, len(requests))
+            yield Microbatch(AnswersLoss(family), arrays, seeds_3)
+        else:
+            yield Microbatch(TargetLoss(family), _target_rows(family, some, rows, len(requests)), seeds_3)

@@ -13,13 +13,13 @@ from coat_jax.data.validation import validated
 from coat_jax.errors import CoatError, did_you_mean
 from coat_jax.models.config import PAPER_MODEL, check_dtype
 from coat_jax.models.family import Family
-from coat_jax.selection.rules import Rules
+from coat_jax.selection.rules import LabelRules, Rules
 from coat_jax.training.schedule import Schedule
 from coat_jax.training.workload import Workload
 
 _Share = Annotated[float, pydantic.Field(ge=0, lt=1)]
 _Rows = Annotated[int, pydantic.Field(gt=0, le=2**20)]
-_GROUPS = {"rules": Rules, "data": DataOptions}
+_GROUPS = {"rules": Rules, "data": DataOptions, "labels": LabelRules}
 
 
 class Recipe(pydantic.BaseModel):
@@ -29,7 +29,8 @@ class Recipe(pydantic.BaseModel):
 
     model_dir: Annotated[str, pydantic.Field(min_length=1)]
 
-    mixture_or_task_name: str
+    mixture_or_task_name: str | list[str]
+    rates: list[PositiveFloat] | None = None
     mixture_or_task_module: str | None = None
     data_dir: str | None = None
     data: DataOptions = DataOptions()
@@ -43,6 +44,8 @@ class Recipe(pydantic.BaseModel):
     prompt_format: str | None = None
 
     rules: Rules = Rules()
+    labels: LabelRules = LabelRules()
+    pick_after: NonNegativeInt = 0
     audit_period: NonNegativeInt = Workload.audit_period
     audit_episodes: PositiveInt = Workload.audit_episodes
     random_seed: Annotated[int, pydantic.Field(ge=0, lt=2**31)] = 0
@@ -81,6 +84,10 @@ class Recipe(pydantic.BaseModel):
 
     @pydantic.model_validator(mode="after")
     def _consistent(self) -> Self:
+        if not self.data_names:
+            raise CoatError("MIXTURE_OR_TASK_NAME names no data.")
+        if self.rates is not None and len(self.rates) != len(self.data_names):
+            raise CoatError(f"RATES must have a number for each of {', '.join(self.data_names)}, unlike {self.rates}.")
         if self.dtype != "auto":
             check_dtype(self.dtype)
         if self.prompt_format is not None:
@@ -96,6 +103,11 @@ class Recipe(pydantic.BaseModel):
             )
         return self
 
+    @property
+    def data_names(self) -> list[str]:
+        name = self.mixture_or_task_name
+        return [name] if isinstance(name, str) else name
+
     @classmethod
     def setting_names(cls) -> list[str]:
         return [
@@ -106,7 +118,7 @@ class Recipe(pydantic.BaseModel):
 
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any]) -> "Recipe":
-        """Builds a recipe from flat settings, those of `rules` and `data` among the rest."""
+        """Builds a recipe from flat settings, those of `rules`, `labels` and `data` among the rest."""
         nested, known = dict(settings), cls.setting_names()
         if unknown := [name for name in settings if name not in known]:
             raise CoatError(f"There is no setting {unknown[0]!r}.{did_you_mean(unknown[0], known)}")

@@ -1,8 +1,8 @@
 """What happens in one update, whichever engine holds the weights: select, step, log, validate, save, stop."""
 
 import dataclasses
+import functools
 import logging
-import math
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
@@ -17,8 +17,10 @@ from coat_jax.models.family import Request
 from coat_jax.models.lora import trained
 from coat_jax.models.tensors import checksum
 from coat_jax.selection import picking
+from coat_jax.selection.interface import at_step
 from coat_jax.selection.picking import audit, gain_kept
 from coat_jax.storage.run_folder import CHECKSUMS, METRICS, PROMPTS, VALIDATION, best_step, out_of_patience
+from coat_jax.training import validation
 from coat_jax.training.job import Job
 from coat_jax.training.objective import microbatches
 from coat_jax.training.optimizer import learning_rate
@@ -137,7 +139,7 @@ class Run:
     def _judge(self, all_picks: Sequence[picking.Picks]) -> dict[str, float]:
         """Tells whether selection is working. What `info` would have shown costs one more prompt a sample."""
         recipe, episodes = self._recipe, self._job.episodes
-        controls = [(p.episode.sample, picking.pick_in_order(episodes, p.episode).demonstrations) for p in all_picks]
+        controls = [(p.episode, episodes.unpicked(p.episode)) for p in all_picks]
         info = picking.likelihoods(episodes, controls, self._log_probs)
         figures = {
             "likelihood": float(np.mean([p.scores[-1] for p in all_picks])),
@@ -161,19 +163,22 @@ class Run:
     def _update(self) -> dict[str, Any]:
         recipe, engine, episodes, done = self._recipe, self._engine, self._job.episodes, self._engine.step
         started = time.perf_counter()
-        batch = episodes.at_step(done, recipe.batch_size)
-        all_picks = picking.select(episodes, batch, self._log_probs)
+        batch = at_step(episodes, done, recipe.batch_size)
+        warming_up = done < recipe.pick_after
+        if warming_up:
+            all_picks = [picking.pick_in_order(episodes, episode) for episode in batch]
+        else:
+            all_picks = picking.select(episodes, batch, self._log_probs)
         selection = {"k": float(np.mean([len(picks.demonstrations) for picks in all_picks]))}
-        if recipe.rules.strategy == "coat":
+        if recipe.rules.strategy == "coat" and not warming_up:
             selection |= self._judge(all_picks)
         self._stop_if_asked()
 
         selected = time.perf_counter()
-        requests, rows = (
-            [picking.to_request(episodes, p) for p in all_picks],
-            recipe.microbatch_size * engine.layout.shards,
-        )
-        parts = microbatches(self._job.family, requests, rows, recipe.random_seed, done)
+        requests = [picking.to_request(episodes, picks) for picks in all_picks]
+        answers = [episodes.taught_answers(picks.episode, picks.demonstrations) for picks in all_picks]
+        rows = recipe.microbatch_size * engine.layout.shards
+        parts = microbatches(self._job.family, requests, rows, recipe.random_seed, done, answers)
         loss, norm = take_step(engine, parts, self._memory_advice())
 
         scalars = {
@@ -205,15 +210,14 @@ class Run:
     def _validate(self) -> None:
         step = self._engine.step
         # A pass over the validation prompts is short beside the updates that it judges, so it isn't interrupted.
-        log_probs = self._scorer.log_probs(self._engine.params, self._job.validation)
-        loss = -float(np.mean([tokens.mean(dtype=np.float64) for tokens in log_probs]))
-        if not math.isfinite(loss):
-            raise TrainingDiverged(f"The validation loss is {loss}.")
-        self.validations.append({"step": step, "loss": loss})
+        row = validation.validate(self._job.validation, functools.partial(self._scorer.log_probs, self._engine.params))
+        self.validations.append({"step": step, **row})
         self._append(VALIDATION, self.validations[-1:])
-        self._engine.write_scalars(step, {"validation_loss": loss})
+        self._engine.write_scalars(step, validation.as_scalars(row))
         best = " (best so far)" if best_step(self.validations) == step else ""
-        logger.info("Update %d: validation loss %.4f%s", step, loss, best)
+        logger.info("Update %d: validation %s%s", step, validation.describe(row), best)
+        for name, figures in row.get("sources", {}).items():
+            logger.info("  %s: %s", name, validation.describe(figures))
 
     def _checksums(self) -> dict[str, int]:
         engine = self._engine

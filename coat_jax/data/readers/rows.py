@@ -30,6 +30,7 @@ _SUFFIXES = {
     "arrow": (".arrow", ".feather"),
     "workbook": (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"),
 }
+FORMATS = tuple(_SUFFIXES)
 _FORMATS = {suffix: name for name, suffixes in _SUFFIXES.items() for suffix in suffixes}
 _SIGNATURES = {
     "parquet": (b"PAR1\x15",),

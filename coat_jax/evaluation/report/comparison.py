@@ -20,6 +20,7 @@ from coat_jax.evaluation.report.rescoring import CORRECTED_TASKS, metrics_versio
 from coat_jax.evaluation.results import Sample
 from coat_jax.evaluation.statistics import Interval
 from coat_jax.evaluation.task import CONCEPTS, NATURAL_INSTRUCTIONS, OWN, RANDOM, SUPER_GLUE
+from coat_jax.inference.choice import Choice
 from coat_jax.storage.formats import changed_settings
 from coat_jax.storage.identity import json_key
 
@@ -40,7 +41,12 @@ def _by_key(samples: Sequence[Sample], folder: str) -> dict[_Key, Sample]:
 
 def _differing_settings(a: Mapping[str, Any], b: Mapping[str, Any]) -> str:
     defaults = dataclasses.asdict(Protocol())
-    names = changed_settings(a["protocol"], defaults | b["protocol"], defaults)
+    names = list(changed_settings(a["protocol"], defaults | b["protocol"], defaults))
+    if "choice" in names:
+        names.remove("choice")
+        usual = dataclasses.asdict(Choice())
+        first, second = (one["protocol"].get("choice") or usual for one in (a, b))
+        names += [name for name in changed_settings(first, second, usual) if name not in names]
     changed = [f"--{name.replace('_', '-')}" for name in names]
     if not changed and any(BEYOND_POSITIONS in counts for one in (a, b) for counts in one.get("left_out", {}).values()):
         return " One model has too few positions for some. Evaluate both with a lower --max-prompt-chars or --k."

@@ -10,9 +10,10 @@ import jinja2
 
 from coat_jax.errors import CoatError
 from coat_jax.evaluation.report import text
+from coat_jax.evaluation.report.cells import Table
 from coat_jax.evaluation.report.comparison import Comparison
 from coat_jax.evaluation.report.plots import Plot, plots
-from coat_jax.evaluation.report.tables import Table, legend, tables
+from coat_jax.evaluation.report.tables import legend, tables
 from coat_jax.storage.files import write_whole
 from coat_jax.storage.paths import local_output
 from coat_jax.text.tokenizer import SENTINEL

@@ -1,19 +1,20 @@
-"""A comparison's tables, before they are given a format. Figures are in points or per cent."""
+"""A comparison's tables."""
 
-import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from coat_jax.evaluation import paper, results
 from coat_jax.evaluation.official import benchmarks
 from coat_jax.evaluation.prompts import REASONS
+from coat_jax.evaluation.report.cells import Cell, Table, count_cell, heads, score_cell, share_cell, signed_cell
+from coat_jax.evaluation.report.classes import class_tables
 from coat_jax.evaluation.report.comparison import Comparison
 from coat_jax.evaluation.shortfalls import SHORTFALLS
-from coat_jax.evaluation.statistics import Interval
 from coat_jax.evaluation.suites.super_glue import DATASETS
 from coat_jax.evaluation.task import (
     CONCEPT,
     CONCEPTS,
     FLIPPED,
+    LABEL_METRICS,
     LABELS,
     NATURAL_INSTRUCTIONS,
     NONSENSE,
@@ -23,74 +24,19 @@ from coat_jax.evaluation.task import (
 )
 
 
-@dataclasses.dataclass(frozen=True)
-class Cell:
-    """`numbers` are a value, and its bounds if it has any. `behind` is the task, condition and template of a score."""
-
-    text: str
-    numbers: tuple[float, ...] = ()
-    behind: tuple[str, str, str | None] | None = None
-    significant: bool = False
-
-
-@dataclasses.dataclass(frozen=True)
-class Table:
-    """The first `keys` columns name a row. A `detail` table is left out of the terminal."""
-
-    name: str
-    title: str
-    note: str
-    header: Sequence[str]
-    rows: Sequence[Sequence[Cell]]
-    keys: int = 2
-    detail: bool = False
-
-
-def _points(numbers: Sequence[float]) -> tuple[float, ...]:
-    return tuple(100 * number for number in numbers)
-
-
-def _count(number: int) -> Cell:
-    return Cell(str(number), (number,))
-
-
-def share_cell(share: float | None) -> Cell:
-    return Cell("-") if share is None else Cell(f"{100 * share:.1f}", _points([share]))
-
-
-def signed_cell(interval: Interval | None, unit: str = "") -> Cell:
-    if interval is None:
-        return Cell("undefined")
-    value, low, high = numbers = _points(interval)
-    return Cell(f"{value:+.1f}{unit} [{low:+.0f}, {high:+.0f}]", numbers, significant=bool(interval.sign))
-
-
-def _score(of: Comparison, model: str, task: str, condition: str = RANDOM, template: str | None = None) -> Cell:
-    value, low, high = numbers = _points(of.score(model, task, condition, template))
-    text = f"{value:.1f}±{high - value:.1f}" if of.bootstrap == "paper" else f"{value:.1f} [{low:.0f}, {high:.0f}]"
-    return Cell(text, numbers, (task, condition, template))
-
-
-def _heads(of: Comparison, tasks: Sequence[str]) -> Iterator[tuple[str, str, list[Cell]]]:
-    """Each task with each model, and the cells that open their row."""
-    for task in tasks:
-        for model in of.models:
-            yield model, task, [Cell(task), Cell(model), _count(len(results.grouped(of.rows(model, task), "id")))]
-
-
 def _outside(of: Comparison, model: str, task: str, condition: str = RANDOM, template: str | None = None) -> Cell:
     return share_cell(results.outside_labels(of.rows(model, task, condition, template)))
 
 
 def _super_glue(of: Comparison) -> Iterator[Table]:
     summary, every = [], []
-    for model, task, head in _heads(of, of.tasks(SUPER_GLUE)):
+    for model, task, head in heads(of, of.tasks(SUPER_GLUE)):
         best, templates = of.best_template(model, task), of.templates(task)
-        scores = [_score(of, model, task, RANDOM, best), _score(of, model, task)]
-        summary.append([*head, *scores, _count(len(templates)), _outside(of, model, task)])
+        scores = [score_cell(of, model, task, RANDOM, best), score_cell(of, model, task)]
+        summary.append([*head, *scores, count_cell(len(templates)), _outside(of, model, task)])
         for name in templates:
-            cells = [_score(of, model, task, RANDOM, name), _outside(of, model, task, RANDOM, name)]
-            every.append([*head[:2], Cell(name), _count(len(of.rows(model, task, RANDOM, name))), *cells])
+            cells = [score_cell(of, model, task, RANDOM, name), _outside(of, model, task, RANDOM, name)]
+            every.append([*head[:2], Cell(name), count_cell(len(of.rows(model, task, RANDOM, name))), *cells])
     yield Table(
         "super_glue",
         "SuperGLUE, ROUGE-L",
@@ -114,11 +60,12 @@ def _answers(of: Comparison, family: str, title: str) -> Table:
     rows = [
         [
             *head,
-            _score(of, model, task),
+            score_cell(of, model, task),
             share_cell(results.metric_mean("token_f1", of.rows(model, task))),
             _outside(of, model, task),
         ]
-        for model, task, head in _heads(of, of.tasks(family))
+        for model, task, head in heads(of, of.tasks(family))
+        if _metrics(of, task) != list(LABEL_METRICS)
     ]
     official = any(_metrics(of, task)[0] in benchmarks.NAMES for task in of.tasks(family))
     note = "Exact match is the official script's, in which articles count." if official else ""
@@ -141,7 +88,7 @@ def _official(of: Comparison) -> Table:
 
 def _gave_way(of: Comparison) -> Table:
     rows = [
-        [Cell(task), Cell(model), Cell(wording.get(reason, reason)), _count(count)]
+        [Cell(task), Cell(model), Cell(wording.get(reason, reason)), count_cell(count)]
         for task in of.families
         for model, summary in of.summaries.items()
         for part, wording in (("left_out", REASONS), ("shortfalls", SHORTFALLS))
@@ -156,10 +103,10 @@ def _concepts(of: Comparison) -> Table:
     rows = [
         [
             *head,
-            *(_score(of, model, task, c) for c in (RANDOM, CONCEPT)),
+            *(score_cell(of, model, task, c) for c in (RANDOM, CONCEPT)),
             signed_cell(of.change(model, [task], CONCEPT), "%"),
         ]
-        for model, task, head in _heads(of, tasks)
+        for model, task, head in heads(of, tasks)
     ]
     header = ["Task", "Model", "Samples", "Random", "Concept-sharing", "Relative change"]
     return Table(
@@ -169,11 +116,11 @@ def _concepts(of: Comparison) -> Table:
 
 def _labels(of: Comparison) -> Table:
     rows = []
-    for model, task, head in _heads(of, of.tasks(LABELS)):
-        rows.append([*head, _score(of, model, task)])
+    for model, task, head in heads(of, of.tasks(LABELS)):
+        rows.append([*head, score_cell(of, model, task)])
         for condition in (NONSENSE, FLIPPED):
             change = signed_cell(of.change(model, [task], condition), "%")
-            rows[-1] += [_score(of, model, task, condition), change]
+            rows[-1] += [score_cell(of, model, task, condition), change]
         rows[-1].append(_outside(of, model, task, NONSENSE))
     header = ["Task", "Model", "Samples", "Own labels", "Nonsense", "Nonsense, change", "Flipped", "Flipped, change"]
     note = "A model that learns the mapping from its demonstrations loses nothing."
@@ -189,7 +136,7 @@ def _differences(of: Comparison) -> Iterator[Table]:
     )
     groups = {title: tasks for title, tasks in of.win_groups().items() if tasks}
     wins = [
-        [Cell(title), Cell(a), Cell(b), *map(_count, of.wins(a, b, tasks))]
+        [Cell(title), Cell(a), Cell(b), *map(count_cell, of.wins(a, b, tasks))]
         for title, tasks in groups.items()
         for a, b in of.pairs
     ]
@@ -207,6 +154,7 @@ def tables(of: Comparison) -> list[Table]:
     """The tables that have rows."""
     every = [
         _answers(of, OWN, "Your tasks"),
+        *class_tables(of),
         *_super_glue(of),
         _answers(of, NATURAL_INSTRUCTIONS, "Natural-Instructions"),
         _concepts(of),

@@ -12,8 +12,9 @@ import tabulate
 from rich.console import Console
 from rich.text import Text
 
+from coat_jax.evaluation.report.cells import Table
 from coat_jax.evaluation.report.comparison import Comparison
-from coat_jax.evaluation.report.tables import Table, legend, tables
+from coat_jax.evaluation.report.tables import legend, tables
 from coat_jax.terminal import visible
 
 # What tabulate leaves unescaped. After a row's closing backslashes, `[` and `*` would be read as its argument.
@@ -45,10 +46,12 @@ def show_tables(some: Sequence[Table], closing: str, hidden_columns: Sequence[st
 
 
 def _grid(table: Table, hidden_columns: Sequence[str]) -> rich.table.Table:
-    shown = [i for i, name in enumerate(table.header) if name not in hidden_columns]
+    shown = [i for i, name in enumerate(table.header) if name not in hidden_columns or i >= table.keys]
     grid = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for i in shown:
-        grid.add_column(visible(table.header[i]), justify="left" if i < table.keys else "right", overflow="fold")
+        grid.add_column(
+            printable(visible(table.header[i])), justify="left" if i < table.keys else "right", overflow="fold"
+        )
     for row in table.rows:
         grid.add_row(*(Text(printable(visible(row[i].text)), "bold" if row[i].significant else "") for i in shown))
     return grid
@@ -69,7 +72,7 @@ def as_csv(all_tables: Sequence[Table]) -> str:
             keys = [_no_formula(printable(cell.text)) for cell in row[: table.keys]] + [""] * (3 - table.keys)
             for column, cell in zip(table.header, row, strict=True):
                 if cell.numbers:
-                    writer.writerow([table.name, *keys, column, *(*cell.numbers, "", "")[:3]])
+                    writer.writerow([table.name, *keys, _no_formula(printable(column)), *(*cell.numbers, "", "")[:3]])
     return out.getvalue()
 
 

@@ -11,10 +11,10 @@ from coat_jax.data.holdout import text_hash
 from coat_jax.data.readers.rows import read_records, suffix_of
 from coat_jax.data.readers.yaml_files import shipped_table
 from coat_jax.errors import CoatError
-from coat_jax.evaluation.metrics import words
 from coat_jax.evaluation.official.benchmarks import CROSS_LINGUAL_ROUGE_L
 from coat_jax.evaluation.suites.files import Folders, layout_of, prepared_tfds
 from coat_jax.evaluation.task import ANSWER_METRICS, NATURAL_INSTRUCTIONS, EvaluationTask, Item
+from coat_jax.text.words import words
 
 logger = logging.getLogger(__name__)
 

@@ -24,6 +24,11 @@ def _labels(examples: Sequence[Example]) -> list[str]:
     return sorted(targets) if len(targets) <= min(_MAX_LABELS, len(examples) / 2) else []
 
 
+def is_plain_own(task: EvaluationTask) -> bool:
+    """Whether it is a user's rows, asked about once each, as `coat predict` could."""
+    return task.family == OWN and task.conditions == (RANDOM,)
+
+
 def from_examples(
     name: str,
     samples: Sequence[Example],

@@ -12,11 +12,11 @@ from coat_jax.data.readers.records import Record
 from coat_jax.data.readers.rows import read_records
 from coat_jax.data.readers.yaml_files import shipped_table
 from coat_jax.errors import CoatError
-from coat_jax.evaluation.metrics import words
 from coat_jax.evaluation.official import benchmarks
 from coat_jax.evaluation.suites.files import Folders, layout_of, prepared_tfds
 from coat_jax.evaluation.task import FLIPPED, LABELS, NONSENSE, RANDOM, SUPER_GLUE, EvaluationTask, Item
 from coat_jax.evaluation.templates import JinjaTemplate, read_promptsource
+from coat_jax.text.words import words
 
 logger = logging.getLogger(__name__)
 

@@ -92,8 +92,12 @@ class DecoderFamily(Family):
         places_BT = batch.mask_BL.sum(axis=1, keepdims=True) + jnp.arange(short)
         tokens_BQ = jnp.pad(batch.tokens_BL, ((0, 0), (0, short)))
         tokens_BQ = tokens_BQ.at[jnp.arange(rows)[:, None], places_BT].set(batch.targets_BT)
-        states_BTE = network.states_at(network.read(self.config, params, tokens_BQ, key=key)[0], places_BT - 1)
-        return log_prob_of(network.logits(self.config, params, states_BTE), batch.targets_BT)
+        return self.log_probs_at(params, tokens_BQ, places_BT, key)
+
+    def log_probs_at(self, params: Params, tokens_BL: jax.Array, places_BT: jax.Array, key: Key = None) -> jax.Array:
+        states_BTE = network.states_at(network.read(self.config, params, tokens_BL, key=key)[0], places_BT - 1)
+        targets_BT = jnp.take_along_axis(tokens_BL, places_BT, axis=1, mode="clip")
+        return log_prob_of(network.logits(self.config, params, states_BTE), targets_BT)
 
     def states(self, params: Params, tokens_BL: jax.Array, mask_BL: jax.Array) -> jax.Array:
         return network.read(self.config, params, tokens_BL)[0]

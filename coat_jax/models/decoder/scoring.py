@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from coat_jax.devices.buckets import coarse_length, fine_length, pad_rows, round_up, target_bucket
+from coat_jax.devices.buckets import coarse_length, fine_length, length_bucket, pad_rows, round_up, target_bucket
 from coat_jax.devices.layout import Params, RowFunction, RowLayout, concurrent_calls, one_ahead
 from coat_jax.errors import CoatError
 from coat_jax.models.decoder import network, prefixes
@@ -32,6 +32,8 @@ _Call = tuple[list[TargetRow], int]
 
 def row_length(length: int, platform: str) -> int:
     """Under a prefix rows are short, so a CPU gains by buckets that are finer than a whole prompt's."""
+    if platform == "cpu" and length <= 64:  # Such as a label that is ranked.
+        return length_bucket(length, per_doubling=1, shortest=8)
     if platform == "cpu" and 128 < length <= 512:
         return round_up(length, 16)
     return fine_length(length, platform)
@@ -90,7 +92,8 @@ class DecoderScorer:
                 f"Scoring one prompt of {shared + own} tokens needs {(caches + row) // 2**19 + 1} MB, "
                 f"over the budget of {self._memory_mb}. Raise SCORER_MEMORY_MB, or lower MAX_PROMPT_TOKENS."
             )
-        return min(room, max(1, 256 // own if self.layout.platform == "cpu" else 4096 // coarse_length(own)))
+        busy = min(256 // own, 4) if self.layout.platform == "cpu" else 4096 // coarse_length(own)
+        return min(room, max(1, busy))
 
     def _extremes(self, prompt_length: int, target_length: int) -> list[tuple[int, int]]:
         """The padded lengths of a prefix and of a row that need most memory: all of it own, half of it, or little."""

@@ -65,8 +65,7 @@ class RobertaFamily(ClozeFamily):
 
     @property
     def max_length(self) -> int:
-        """Positions are numbered from just after the padding id."""
-        return self.config.max_position_embeddings - self.config.pad_token_id - 1
+        return self.config.max_position_embeddings - self.config.first_position
 
     @property
     def head_dropout(self) -> float:

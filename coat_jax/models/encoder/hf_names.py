@@ -1,6 +1,7 @@
 """Translates RoBERTa's config and tensors between Hugging Face's spelling and ours."""
 
 import dataclasses
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -100,6 +101,17 @@ def _by_their_names(config: RobertaConfig, flat: Mapping[str, np.ndarray]) -> Te
         name: part.T if path.endswith("kernel") else part
         for path, leaf in flat.items()
         for name, part in zip(_their_names(config, path), leaf if _is_stacked(path) else [leaf], strict=True)
+    }
+
+
+def of_the_encoder(tensors: Tensors) -> Tensors:
+    """Without any head, under the names that RoBERTa's masked language model has for them."""
+    found = {name: re.fullmatch(r"(?:bert\.|roberta\.)?((?:embeddings|encoder)\..*)", name) for name in tensors}
+    # BERT's first checkpoints have TensorFlow's names for a norm's weights.
+    return {
+        f"roberta.{match[1]}".replace(".gamma", ".weight").replace(".beta", ".bias"): tensors[name]
+        for name, match in found.items()
+        if match
     }
 
 

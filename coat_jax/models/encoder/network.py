@@ -1,4 +1,4 @@
-"""The RoBERTa encoder (Liu et al., 2019), which XLM-R shares, with its masked-word head.
+"""The encoder of BERT (Devlin et al., 2019), which RoBERTa and XLM-R share, with its masked-word head.
 
 A row may hold several sequences end to end: a token attends only to those with its own segment number. Dropout is on
 exactly when `apply` gets a `dropout` key.
@@ -51,6 +51,11 @@ class RobertaConfig(Config):
         return self.hidden_size
 
     @property
+    def first_position(self) -> int:
+        """RoBERTa numbers its positions from just after the padding id."""
+        return 0 if self.model_type == "bert" else self.pad_token_id + 1
+
+    @property
     def heads(self) -> int:
         return self.num_attention_heads
 
@@ -93,13 +98,16 @@ class RobertaEncoder(nn.Module):
 
     @nn.compact
     def __call__(
-        self, tokens_BL: jax.Array, positions_BL: jax.Array, segments_BL: jax.Array, slots_S: jax.Array
+        self, tokens_BL: jax.Array, positions_BL: jax.Array, segments_BL: jax.Array, slots_S: jax.Array | None
     ) -> jax.Array:
-        """The states `[S, E]` at `slots_S`, which index the flattened batch. Each sequence's positions start at 0."""
+        """The states `[S, E]` at `slots_S`, which index the flattened batch, or else at all of it.
+
+        Each sequence's positions start at 0.
+        """
         cfg = self.config
         embed = functools.partial(nn.Embed, features=cfg.hidden_size, embedding_init=nn.initializers.normal(INIT_SCALE))
         x_NE = embed(cfg.vocab_size, name="words")(tokens_BL.ravel())
-        x_NE += embed(cfg.max_position_embeddings, name="positions")(positions_BL.ravel() + cfg.pad_token_id + 1)
+        x_NE += embed(cfg.max_position_embeddings, name="positions")(positions_BL.ravel() + cfg.first_position)
         x_NE += embed(cfg.type_vocab_size, name="types")(jnp.zeros(1, jnp.int32))
         x_NE = plain_dropout(self, _norm(cfg, "embedding_norm")(x_NE), cfg.hidden_dropout_prob)
         bias_BLL = jnp.where(segments_BL[:, :, None] == segments_BL[:, None, :], 0.0, _MASKED)

@@ -1,0 +1,59 @@
+"""A user's own task with the very prompts that `coat predict` would make of it."""
+
+import logging
+from typing import Any
+
+from coat_jax.data.example import Example
+from coat_jax.errors import CoatError
+from coat_jax.evaluation.prompts import Protocol, in_seeded_order
+from coat_jax.evaluation.task import CONCEPT, LABEL_METRICS, PLAIN, RANDOM, EvaluationTask, Item
+from coat_jax.inference.demonstrations import Framing, questions_for
+from coat_jax.inference.ranking import Question
+from coat_jax.models.loading import ModelFiles
+from coat_jax.selection.rules import Rules
+
+logger = logging.getLogger(__name__)
+
+
+def _example(row: Item) -> Example:
+    return Example(row.id, row.fields["input"], tuple(row.fields["references"]))
+
+
+class ChosenPrompts:
+    """Like `Prompts`, for a protocol with a `choice`. `questions` go with the `records`."""
+
+    def __init__(self, task: EvaluationTask, protocol: Protocol, model: ModelFiles, max_target_tokens: int) -> None:
+        choice = protocol.choice
+        assert choice is not None
+        if CONCEPT in task.conditions:
+            raise CoatError(
+                f"{task.name} compares kinds of demonstrations by its concept, which --choose and --rank would undo. "
+                "Leave out --concept and --unseen-by, or those two."
+            )
+        samples = [_example(row) for row in in_seeded_order(task, protocol)[: protocol.limit]]
+        longest = protocol.max_prompt_tokens or Rules.max_prompt_tokens
+        framing = Framing(
+            model.family.config, model.tokenizer, protocol.prompt_format, task.instruction, longest, max_target_tokens
+        )
+        self.records: list[dict[str, Any]] = []
+        self.questions: list[Question] = []
+        asked = questions_for(samples, list(map(_example, task.pool)), choice, framing)
+        for sample, (shown, question) in zip(samples, asked, strict=True):
+            self.questions.append(question)
+            self.records.append(
+                {
+                    "task": task.name,
+                    "condition": RANDOM,
+                    "template": PLAIN,
+                    "id": sample.id,
+                    "demonstrations": [one.id for one in shown],
+                    "prompt": question.prompt,
+                    "references": list(sample.targets),
+                    "labels": list(question.labels or task.samples[0].fields["labels"]),
+                    "family": task.family,
+                    "metrics": list(LABEL_METRICS if choice.rank else task.metrics),
+                }
+            )
+        if choice.rank and (new := [one for one in self.records if {*one["references"]}.isdisjoint(one["labels"])]):
+            message = "%s: %d samples count as wrong, as no demonstration has their label, such as %.60r."
+            logger.warning(message, task.name, len(new), new[0]["references"][0])

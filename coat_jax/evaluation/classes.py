@@ -1,0 +1,53 @@
+"""Figures for answers that are labels: accuracy's baselines, macro-F1 and the confusion matrix."""
+
+import collections
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from coat_jax.evaluation.metrics import exact_match
+
+_Samples = Sequence[Mapping[str, Any]]
+
+
+@functools.lru_cache(4096)
+def _label_meant(answer: str, labels: tuple[str, ...]) -> str | None:
+    return answer if answer in labels else next((label for label in labels if exact_match(answer, [label])), None)
+
+
+def _true_label(sample: Mapping[str, Any]) -> str:
+    """Of several references, the one that was answered."""
+    references: list[str] = sample["references"]
+    return str(sample["prediction"]) if sample["prediction"] in references else references[0]
+
+
+def chance(samples: _Samples) -> float:
+    """What a guess among each sample's labels scores on average."""
+    return float(np.mean([len({*one["references"]} & {*one["labels"]}) / len(one["labels"]) for one in samples]))
+
+
+def class_figures(samples: _Samples) -> dict[str, Any] | None:
+    """None unless every sample has labels, and `chance` alone unless they all have the same.
+
+    The confusion matrix has a row for each true label and a column for each answer, and a last column for answers that
+    are no label. Macro-F1 is over the labels that are true or answered at least once.
+    """
+    if not all(sample["labels"] for sample in samples):
+        return None
+    if len({frozenset(sample["labels"]) for sample in samples}) > 1:
+        return {"chance": chance(samples)}
+    offered, true = tuple(samples[0]["labels"]), [_true_label(sample) for sample in samples]
+    labels = sorted({*offered, *true})
+    numbers: dict[str | None, int] = {label: number for number, label in enumerate([*labels, None])}
+    counts_CA = np.zeros((len(labels), len(labels) + 1), int)
+    for label, sample in zip(true, samples, strict=True):
+        counts_CA[numbers[label], numbers[_label_meant(sample["prediction"], offered)]] += 1
+    either_C = counts_CA.sum(axis=1) + counts_CA.sum(axis=0)[:-1]
+    return {
+        "chance": chance(samples),
+        "majority": max(collections.Counter(true).values()) / len(samples),
+        "macro_f1": float(np.mean(2 * counts_CA.diagonal()[either_C > 0] / either_C[either_C > 0])),
+        "confusion": {"labels": labels, "counts": counts_CA.tolist()},
+    }

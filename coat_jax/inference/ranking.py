@@ -1,0 +1,127 @@
+"""Answers with a label: the model scores each one as a whole sequence, and the neighbours' evidence counts beside it.
+
+Shape suffixes: C all labels, R the labels that the model ranks.
+"""
+
+import collections
+import dataclasses
+import functools
+import logging
+from collections.abc import Iterator, Sequence
+
+import jax
+import numpy as np
+
+from coat_jax.data import limits
+from coat_jax.errors import CoatError
+from coat_jax.inference.scoring import scorer_of
+from coat_jax.models.family import Request
+from coat_jax.models.loading import Model
+
+logger = logging.getLogger(__name__)
+
+# What the model's log-probability counts for beside the neighbours'. `docs/labels.md` says how it was chosen.
+MODEL_WEIGHT = 0.5
+_PROMPTS_A_CALL = 64
+# Fewer inputs than this say little about a label's usual score.
+_FEW_TO_CALIBRATE = 20
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Question:
+    """A prompt. To be answered by ranking, it has `labels`, of which the model scores those that are `ranked`.
+
+    `neighbours` has the log-probability that similar rows give each of the labels.
+    """
+
+    prompt: str
+    labels: tuple[str, ...] = ()
+    ranked: tuple[str, ...] = ()
+    neighbours: np.ndarray | None = None
+
+
+class Ranker:
+    def __init__(self, model: Model, *, dtype: str = "auto", batch_size: int | None = None) -> None:
+        self._tokenizer, self._log_probs = model.tokenizer, scorer_of(model, dtype)
+        self.dtype = model.family.for_inference(jax.default_backend(), dtype).config.dtype
+        self._at_once = (batch_size or _PROMPTS_A_CALL) * jax.local_device_count()
+        self._target = functools.cache(lambda label: np.array(model.tokenizer.encode_target(label), np.int32))
+
+    def _check_distinct(self, labels: Sequence[str]) -> None:
+        seen: dict[bytes, str] = {}
+        for label in labels:
+            limits.check_tokens(
+                f"The length of the label {label!r:.60}", len(self._target(label)), limits.TARGET_TOKENS
+            )
+            if (other := seen.setdefault(self._target(label).tobytes(), label)) != label:
+                raise CoatError(
+                    f"The labels {other!r:.60} and {label!r:.60} are the same tokens to this model, so it can't tell "
+                    "them apart. Rename one, or use a model whose vocabulary covers them."
+                )
+
+    def scores(self, questions: Sequence[Question]) -> Iterator[np.ndarray]:
+        """For each question in turn, the log-probability `[R]` of each ranked label, with its end."""
+        for labels in dict.fromkeys(question.labels for question in questions):
+            self._check_distinct(labels)
+        return (
+            scores_R
+            for start in range(0, len(questions), self._at_once)
+            for scores_R in self._scores(questions[start : start + self._at_once])
+        )
+
+    def _scores(self, questions: Sequence[Question]) -> list[np.ndarray]:
+        requests = [
+            Request.whole(np.array(self._tokenizer.encode_prompt(one.prompt), np.int32), *map(self._target, one.ranked))
+            for one in questions
+        ]
+        sums = np.array([tokens_T.sum(dtype=np.float64) for tokens_T in self._log_probs(requests)])
+        if not np.isfinite(sums).all():
+            raise CoatError("The model gave a label a score that isn't finite. Try --dtype float32.")
+        return np.split(sums, np.cumsum([len(one.ranked) for one in questions])[:-1])
+
+
+def _normalised(logits: np.ndarray) -> np.ndarray:
+    return np.asarray(logits - np.logaddexp.reduce(logits))
+
+
+def calibrated(questions: Sequence[Question], scores: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Batch calibration (Zhou et al., 2024): each label's mean log-probability over the inputs is taken out of it."""
+    if len(questions) < 2:
+        raise CoatError("Calibration compares inputs with each other, so it needs several. Leave out --calibrate.")
+    if len(questions) < _FEW_TO_CALIBRATE:
+        logger.warning("Calibrating on only %d inputs may do harm: it evens out their answers.", len(questions))
+    normalised, of_label = list(map(_normalised, scores)), collections.defaultdict(list)
+    for question, scores_R in zip(questions, normalised, strict=True):
+        for label, score in zip(question.ranked, scores_R, strict=True):
+            of_label[label].append(score)
+    means = {label: np.mean(some) for label, some in of_label.items()}
+    return [
+        scores_R - np.array([means[label] for label in question.ranked])
+        for question, scores_R in zip(questions, normalised, strict=True)
+    ]
+
+
+@dataclasses.dataclass(frozen=True)
+class Ranking:
+    """Each label's probability, the likeliest first."""
+
+    probabilities: dict[str, float]
+
+    @property
+    def prediction(self) -> str:
+        return next(iter(self.probabilities))
+
+    def as_record(self) -> dict[str, object]:
+        return {"confidence": self.probabilities[self.prediction], "probabilities": self.probabilities}
+
+
+def ranking_of(question: Question, scores_R: np.ndarray, model_weight: float = MODEL_WEIGHT) -> Ranking:
+    """The ranked labels share out anew what the neighbours gave them together. The others keep what they had."""
+    if question.neighbours is None:
+        labels, log_probs_C = question.ranked, _normalised(scores_R)
+    else:
+        labels, log_probs_C = question.labels, question.neighbours.copy()
+        ranked_R = [labels.index(label) for label in question.ranked]
+        together = np.logaddexp.reduce(log_probs_C[ranked_R])
+        log_probs_C[ranked_R] = together + _normalised(log_probs_C[ranked_R] + model_weight * scores_R)
+    return Ranking({labels[c]: float(np.exp(log_probs_C[c])) for c in np.argsort(-log_probs_C, kind="stable")})

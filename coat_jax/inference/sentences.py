@@ -1,0 +1,43 @@
+"""Texts as the vectors that sentence-transformers gives them."""
+
+import logging
+import os
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+
+from coat_jax.models.encoder.sentence import load_sentence_model, pooled
+from coat_jax.models.slots import Query, packed_batches
+from coat_jax.storage.files import StrPath
+
+logger = logging.getLogger(__name__)
+
+_BATCH_TOKENS = 2048
+
+
+def unit_length(vectors: np.ndarray) -> np.ndarray:
+    return np.asarray(vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(min=1e-12))
+
+
+class SentenceEmbedder:
+    """`name` is a Hugging Face name or folder."""
+
+    def __init__(self, name: StrPath) -> None:
+        self._model = load_sentence_model(os.fspath(name))
+        self._params = jax.device_put(self._model.params)
+
+    def embed(self, texts: Sequence[str]) -> np.ndarray:
+        """`[N, E]`, in float32."""
+        model, tokenizer = self._model, self._model.tokenizer
+        room = model.max_tokens - len(tokenizer.start + tokenizer.prompt_end)
+        ids = [tokenizer.encode(text.lower() if model.lower_case else text) for text in texts]
+        if cut := sum(len(one) > room for one in ids):
+            logger.warning("%d of %d texts are embedded by their first %d tokens.", cut, len(ids), model.max_tokens)
+        queries = [Query((*tokenizer.start, *one[:room], *tokenizer.prompt_end), (0,)) for one in ids]
+        vectors_NE = np.empty((len(texts), model.config.width), np.float32)
+        with jax.default_matmul_precision("highest"):
+            for batch in packed_batches(queries, _BATCH_TOKENS):
+                found_SE = pooled(model.config, model.pooling, batch.capacity, self._params, batch.arrays)
+                vectors_NE[batch.members] = np.asarray(found_SE)[: len(batch.members)]
+        return unit_length(vectors_NE) if model.normalises else vectors_NE

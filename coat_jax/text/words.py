@@ -1,0 +1,16 @@
+"""A text's words, in any script."""
+
+import unicodedata
+
+import regex
+
+# These scripts put no spaces between words, so each of their characters counts as one.
+UNSPACED = regex.compile(r"([\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}])")
+
+_WORD = regex.compile(r"[\p{L}\p{M}\p{N}]+")
+
+
+def words(text: str) -> list[str]:
+    """The runs of letters and digits, without case. On ASCII they are ROUGE's usual tokens, which drop all else."""
+    spaced = UNSPACED.sub(r" \1 ", unicodedata.normalize("NFKC", text).casefold())
+    return _WORD.findall(spaced) or text.split()

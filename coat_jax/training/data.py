@@ -1,0 +1,145 @@
+"""A recipe's data: its sources with their rates, and the episodes that are trained and validated on."""
+
+import dataclasses
+import logging
+from collections.abc import Mapping, Sequence
+
+from coat_jax.data.example import Source, is_labelled
+from coat_jax.data.holdout import ClassHoldout, ConceptHoldout, PassageHoldout
+from coat_jax.data.prompt import PromptFormat
+from coat_jax.data.store import TokenStore
+from coat_jax.data.store_builder import open_store
+from coat_jax.errors import CoatError
+from coat_jax.selection.interface import EpisodeSet
+from coat_jax.selection.kinds import episodes_of
+from coat_jax.selection.mixtures import Mixture
+from coat_jax.selection.rules import LabelRules
+from coat_jax.sources import members_of, open_source
+from coat_jax.storage.identity import json_key
+from coat_jax.text.tokenizer import Tokenizer
+from coat_jax.training.recipe import Recipe
+
+logger = logging.getLogger(__name__)
+
+_SPLITS = ("train", "validation")
+
+
+@dataclasses.dataclass(frozen=True)
+class RatedSource:
+    """A source with a `train` and a `validation` split, and its share of the episodes."""
+
+    name: str
+    source: Source
+    share: float
+
+
+def _with_validation(name: str, recipe: Recipe) -> Source:
+    # Clusters come from the starting model, never from the weights being trained, so a resumed run finds the same.
+    encoder = recipe.initial_checkpoint_path or recipe.pretrained_model
+    source = open_source(name, recipe.data_dir, recipe.data, recipe.mixture_or_task_module, encoder)
+    # Naming the files finds a missing one before a model is downloaded.
+    source.describe("train")
+    if recipe.held_out_concepts and is_labelled(source):
+        classes = ClassHoldout(source, recipe.held_out_concepts, recipe.random_seed)
+        if classes.held_out:
+            return classes
+        logger.warning("%s has under four classes, so it is validated on other rows of those trained on.", name)
+    if "validation" in source.splits:
+        source.describe("validation")
+    else:
+        if others := [split for split in source.splits if split != "train"]:
+            logger.warning("No split is called validation, so a tenth of train is held out; %s goes unused.", others[0])
+        source = PassageHoldout(source)
+    if recipe.held_out_concepts and not is_labelled(source):
+        return ConceptHoldout(source, recipe.held_out_concepts, recipe.random_seed)
+    return source
+
+
+def shares_of(recipe: Recipe) -> dict[str, float]:
+    """Each source's share of the episodes. A SeqIO Mixture's rate is shared among its Tasks by their own rates."""
+    shares: dict[str, float] = {}
+    rates = recipe.rates or [1.0] * len(recipe.data_names)
+    for name, rate in zip(recipe.data_names, rates, strict=True):
+        for member, share in members_of(name, recipe.mixture_or_task_module).items():
+            shares[member] = shares.get(member, 0.0) + share * rate / sum(rates)
+    return shares
+
+
+def training_sources(recipe: Recipe) -> list[RatedSource]:
+    """A missing file is refused here."""
+    shares = shares_of(recipe)
+    if len(shares) > 1 and recipe.data.validation_file:
+        raise CoatError(
+            "One validation file can't serve several sources. Leave it out, and a tenth of each is held out, or give "
+            "each source a task file with a validation split."
+        )
+    sources = [RatedSource(name, _with_validation(name, recipe), share) for name, share in shares.items()]
+    if recipe.labels != LabelRules() and not any(is_labelled(one.source) for one in sources):
+        raise CoatError("LABEL_SHARES and the like are for labelled rows. Say that these are: --concept label-mapping.")
+    return sources
+
+
+class TrainingData:
+    """The sources' stores under one tokenizer."""
+
+    def __init__(
+        self, sources: Sequence[RatedSource], recipe: Recipe, tokenizer: Tokenizer, prompt_format: PromptFormat
+    ) -> None:
+        self.sources, self._recipe, self._tokenizer = sources, recipe, tokenizer
+        self._stores = {
+            split: [
+                open_store(one.source, split, tokenizer, prompt_format, allow_unknown=recipe.allow_unknown)
+                for one in sources
+            ]
+            for split in _SPLITS
+        }
+
+    def _digest(self, stores: Sequence[TokenStore]) -> str:
+        if len(stores) == 1:
+            return stores[0].digest
+        return json_key([[store.digest, one.share] for store, one in zip(stores, self.sources, strict=True)])
+
+    @property
+    def digests(self) -> dict[str, str]:
+        """For each split, a key that changes with any source's rows and with its share."""
+        return {split: self._digest(stores) for split, stores in self._stores.items()}
+
+    def change_since(self, earlier: Mapping[str, str]) -> str | None:
+        """Names what is no longer as those digests had it."""
+        changed = [split for split, digest in self.digests.items() if digest != earlier[split]]
+        if not changed:
+            return None
+        names = [one.source.describe(changed[0]) for one in self.sources]
+        return names[0] if len(names) == 1 else f"the order, a rate or a row of {', '.join(names)}"
+
+    @property
+    def held_out_concepts(self) -> list[str]:
+        views = [one.source for one in self.sources if isinstance(one.source, ConceptHoldout | ClassHoldout)]
+        return sorted({concept for view in views for concept in view.held_out})
+
+    def _mixed(self, parts: Sequence[EpisodeSet]) -> EpisodeSet:
+        names, shares = [one.name for one in self.sources], [one.share for one in self.sources]
+        episodes = parts[0] if len(parts) == 1 else Mixture(names, parts, shares)
+        logger.info("%s", episodes.summary())
+        return episodes
+
+    def episodes(self) -> EpisodeSet:
+        recipe = self._recipe
+        return self._mixed(
+            [
+                episodes_of(one.source, store, self._tokenizer, recipe.rules, recipe.labels, recipe.random_seed)
+                for one, store in zip(self.sources, self._stores["train"], strict=True)
+            ]
+        )
+
+    def validation_episodes(self) -> EpisodeSet:
+        """Seed 0 and `info` give every strategy and seed the same prompts.
+
+        Demonstrations come from the training split, so only trained concepts are validated. Held-out classes have no
+        rows there, and are each other's demonstrations.
+        """
+        rules, parts = dataclasses.replace(self._recipe.rules, strategy="info"), []
+        for one, train, held_out in zip(self.sources, self._stores["train"], self._stores["validation"], strict=True):
+            pool = None if isinstance(one.source, ClassHoldout) else train
+            parts.append(episodes_of(one.source, held_out, self._tokenizer, rules, self._recipe.labels, 0, pool))
+        return self._mixed(parts)

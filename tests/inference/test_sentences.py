@@ -1,0 +1,84 @@
+import json
+
+import labelled
+import numpy as np
+import pet_support
+import pytest
+
+from coat_jax.data.example import Example
+from coat_jax.errors import CoatError
+from coat_jax.inference.choice import DEFAULT_EMBEDDER
+from coat_jax.inference.sentences import SentenceEmbedder
+from coat_jax.inference.similarity import Cosines, label_log_probs
+from coat_jax.models.hf_files import Repository
+from coat_jax.predict import predict
+
+TEXTS = [
+    "Where is my card?",
+    "a",
+    "Zoë paid €1,905 [SEP] twice!\nWhy?",
+    "黑豹 won",
+    "sport and food " * 120,
+    "  SPORT ",
+]
+
+
+def theirs(name, texts):
+    return pytest.importorskip("sentence_transformers").SentenceTransformer(str(name), device="cpu").encode(texts)
+
+
+def write_modules(folder, pooling, *more):
+    kinds = [("Transformer", ""), ("Pooling", "1_Pooling"), *((kind, f"2_{kind}") for kind in more)]
+    modules = [
+        {"idx": i, "name": str(i), "path": path, "type": f"sentence_transformers.models.{kind}"}
+        for i, (kind, path) in enumerate(kinds)
+    ]
+    (folder / "modules.json").write_text(json.dumps(modules))
+    (folder / "sentence_bert_config.json").write_text(json.dumps({"max_seq_length": 40, "do_lower_case": True}))
+    (folder / "1_Pooling").mkdir()
+    flags = {"pooling_mode_mean_tokens": False, f"pooling_mode_{pooling}": True}
+    settings = {"word_embedding_dimension": pet_support.ROBERTA["hidden_size"], **flags}
+    (folder / "1_Pooling" / "config.json").write_text(json.dumps(settings))
+    return folder
+
+
+@pytest.mark.pretrained
+def test_minilm_s_vectors_equal_sentence_transformers():
+    try:
+        Repository(DEFAULT_EMBEDDER).require("config.json")
+    except CoatError as error:
+        pytest.skip(str(error))
+    np.testing.assert_allclose(
+        SentenceEmbedder(DEFAULT_EMBEDDER).embed(TEXTS), theirs(DEFAULT_EMBEDDER, TEXTS), atol=1e-4
+    )
+
+
+@pytest.mark.parametrize("modules", [("cls_token",), ("mean_tokens", "Normalize")])
+def test_a_small_roberta_s_vectors_equal_theirs(tmp_path, modules):
+    folder = write_modules(pet_support.write_roberta(tmp_path), *modules)
+    np.testing.assert_allclose(SentenceEmbedder(folder).embed(TEXTS), theirs(folder, TEXTS), atol=1e-4)
+
+
+@pytest.mark.parametrize(("modules", "message"), [(("max_tokens",), "mean or cls"), (("cls_token", "Dense"), "Dense")])
+def test_what_would_be_misread_is_refused(tmp_path, modules, message):
+    with pytest.raises(CoatError, match=message):
+        SentenceEmbedder(write_modules(pet_support.write_roberta(tmp_path), *modules))
+
+
+def test_a_language_model_is_no_embedder(tiny_dir):
+    with pytest.raises(CoatError, match="must be a BERT"):
+        SentenceEmbedder(tiny_dir)
+
+
+def test_the_nearest_rows_are_shown_last_and_the_nearest_centroid_leads(tiny, tmp_path):
+    folder, rows = pet_support.write_roberta(tmp_path), pet_support.topic_rows(10)
+    embedder, texts = SentenceEmbedder(folder), [row["text"] for row in rows]
+    vectors = embedder.embed(texts)
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    demos = [Example(str(i), text, labelled.PLACES[i % 3]) for i, text in enumerate(texts[:9])]
+    (record,) = predict(tiny, demos, texts[9], embedder=str(folder), k=3, max_target_tokens=8)
+    assert record["demonstrations"] == list(map(str, np.argsort(vectors[:9] @ vectors[9])[-3:]))
+    cosines, by_label = Cosines(embedder, texts[:9]), [np.arange(c, 9, 3) for c in range(3)]
+    found = label_log_probs(cosines, next(cosines.compare(texts[9:])), by_label)
+    centroids = np.array([vectors[some].mean(axis=0) for some in by_label])
+    assert np.corrcoef(found, centroids @ vectors[9] / np.linalg.norm(centroids, axis=1))[0, 1] == pytest.approx(1)
