@@ -74,6 +74,7 @@ def main() -> None:
     parser.add_argument("model")
     parser.add_argument("--task", default="banking77")
     parser.add_argument("--rows", type=int, default=5, help="demonstrations a label")
+    parser.add_argument("--limit", type=int, help="a seeded choice of so many rows to ask about")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--validation", action="store_true")
     parser.add_argument("--embedder", default=DEFAULT_EMBEDDER)
@@ -82,6 +83,7 @@ def main() -> None:
     source = open_source(args.task, args.data_dir)
     demonstrations, validation = split_rows(list(source.examples("train")), args.rows, args.seed)
     asked = validation if args.validation else list(source.examples("test"))
+    asked = [asked[i] for i in np.random.default_rng(args.seed).permutation(len(asked))[: args.limit]]
     ours, seconds = run_predict(args.model, demonstrations, asked, [f"--embedder={args.embedder}", *flags])
     answers = {
         "coat predict": ours,

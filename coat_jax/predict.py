@@ -65,10 +65,9 @@ def predict(
     on labels ranks unless told not to. The other arguments are those of `Choice`.
     """
     candidates = _checked(demonstrations)
-    rank = ranks_by_default(model.history) and bool(candidates) if rank is None else rank
     choice = Choice(
         rank=rank, choose=choose, k=k, embedder=embedder, max_labels=max_labels, calibrate=calibrate, seed=seed
-    )
+    ).ranking_if(ranks_by_default(model.history) and bool(candidates))
     inputs = [inputs] if isinstance(inputs, str | Example) else inputs
     samples = [Example(str(i), one) if isinstance(one, str) else one for i, one in enumerate(inputs, 1)]
     if not samples:
@@ -78,7 +77,7 @@ def predict(
         model.config, model.tokenizer, model.prompt_format, instruction, max_prompt_tokens, max_target_tokens
     )
     chosen, questions = zip(*questions_for(samples, candidates, choice, framing), strict=True)
-    if rank:
+    if choice.rank:
         decoding.pop("max_target_tokens", None)
         scores: Iterable[np.ndarray] = Ranker(model, **decoding).scores(questions)
         rankings = map(ranking_of, questions, calibrated(questions, list(scores)) if calibrate else scores)

@@ -116,6 +116,13 @@ def import_task_module(module: str) -> None:
         raise CoatError(f"The module {module} can't be imported ({error}). Put it on PYTHONPATH.") from error
 
 
+def likely_with(source: Source, fields: Mapping[str, str]) -> Source:
+    """For answering: its rows need no concept, and these fields are read where a file has them."""
+    if isinstance(source, TaskSource):
+        return dataclasses.replace(source, roles=("input", "target"), likely_fields=fields)
+    return source
+
+
 def read_demonstrations(
     name: str | os.PathLike[str],
     data_dir: str | None = None,
@@ -126,9 +133,7 @@ def read_demonstrations(
 
     `likely_fields` are read where the file has them and nothing names others, as a model's `history.fields` are.
     """
-    source = open_source(name, data_dir, options)
-    if isinstance(source, TaskSource):
-        source = dataclasses.replace(source, roles=("input", "target"), likely_fields=likely_fields)
+    source = likely_with(open_source(name, data_dir, options), likely_fields)
     return list(source.examples("train")), source.instruction
 
 

@@ -2,7 +2,6 @@
 
 import argparse
 from pathlib import Path
-from typing import Any
 
 from coat_jax.cli import flags
 from coat_jax.cli.overwrites import EVALUATION_FILES, in_out
@@ -60,8 +59,8 @@ def _template_limits(items: list[str]) -> tuple[int | None, dict[str, int | None
 
 def _choice(args: argparse.Namespace, ranks_unasked: bool) -> Choice | None:
     """None where nothing calls for the prompts of `coat predict`."""
-    given: dict[str, Any] = {"rank": ranks_unasked} | flags.given_fields(args, Choice)
-    if any(value for name, value in given.items() if name not in ("k", "seed")):
+    given = flags.given_fields(args, Choice)
+    if ranks_unasked or given.keys() - {"k", "seed"}:
         return Choice(**given)
     if args.max_prompt_tokens:
         raise CoatError("--max-prompt-tokens goes with --rank or --choose. Without them, use --max-prompt-chars.")
@@ -81,21 +80,22 @@ def run(args: argparse.Namespace) -> None:
     out, limits = local_output(args.out), _template_limits(args.templates)
     options = DataOptions(**flags.given_fields(args, DataOptions))
     own = flags.given(args, ["demos", "split", "unseen_by", "module", "metric", "model"])
-    reading = catalogue.Reading(options=options, **own)
-    tasks = catalogue.find_tasks(args.tasks, Folders(args.data_dir, args.promptsource), reading)
-    tasks = catalogue.limit_templates(tasks, *limits)
     from coat_jax.evaluation.run import evaluate
-    from coat_jax.evaluation.suites.own import is_plain_own
-    from coat_jax.models.history import ranks_by_default
+    from coat_jax.models.history import NO_HISTORY, ranks_by_default
     from coat_jax.models.loading import open_model
 
+    given = open_model(args.model, args.tokenizer) if args.model else None
+    history = (given and given.history) or NO_HISTORY
+    choice = _choice(args, ranks_by_default(history))
+    reading = catalogue.Reading(options=options, as_predict=history if choice else None, **own)
+    tasks = catalogue.find_tasks(args.tasks, Folders(args.data_dir, args.promptsource), reading)
+    tasks = catalogue.limit_templates(tasks, *limits)
     runs: dict[Path, tuple[str, str | None]] = {out: (args.model, args.name)}
     if args.line_up:
         runs = {out / name: (model, name) for name, model in paper.line_up().items()}
     for folder, (model, name) in runs.items():
-        files = open_model(model, args.tokenizer)
+        files = given or open_model(model, args.tokenizer)
         wording = PromptFormat.named(args.prompt_format) if args.prompt_format else files.prompt_format
-        choice = _choice(args, ranks_by_default(files.history) and all(map(is_plain_own, tasks)))
         lengths = flags.given(args, ["k", "seed", "limit", "max_prompt_chars", "max_prompt_tokens"])
         protocol = Protocol(prompt_format=wording, choice=choice, **lengths)
         decoding = flags.given(args, ["max_target_tokens", "batch_size", "dtype"])

@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import json
-import logging
 import sys
 
 from coat_jax.cli import flags
@@ -12,8 +11,6 @@ from coat_jax.inference.choice import Choice
 from coat_jax.progress import ignore_progress
 from coat_jax.storage.paths import local_output
 from coat_jax.terminal import visible
-
-logger = logging.getLogger(__name__)
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -39,21 +36,21 @@ def run(args: argparse.Namespace) -> None:
     if file and file.is_dir():
         raise CoatError(f"{file} is a folder. Name the file to write with --out, such as answers.jsonl.")
     options = DataOptions(**flags.given_fields(args, DataOptions))
+    from coat_jax.models.history import NO_HISTORY
     from coat_jax.models.loading import open_model
     from coat_jax.predict import predict
 
     files = open_model(args.model, args.tokenizer)
-    fields, trained_with = (files.history.fields, files.history.instruction) if files.history else ({}, "")
+    history = files.history or NO_HISTORY
+    fields = history.fields
     demonstrations, instruction = (
         read_demonstrations(args.demos, args.data_dir, options, fields) if args.demos else ([], options.instruction)
     )
     inputs = read_inputs(args.inputs, options, fields)
-    if not instruction and options.instruction is None and trained_with:
-        logger.info("Using the instruction that the model was trained with. --instruction '' leaves it out.")
-        instruction = trained_with
+    instruction = history.instruction_unless(instruction, options.instruction)
     settings = flags.given(args, ["k", "max_prompt_tokens", "max_target_tokens", "batch_size", "dtype"])
     settings |= flags.given_fields(args, Choice)
-    answers = predict(files.load(), demonstrations, inputs, instruction=instruction or "", **settings)
+    answers = predict(files.load(), demonstrations, inputs, instruction=instruction, **settings)
     if file:
         file.parent.mkdir(parents=True, exist_ok=True)
     with contextlib.ExitStack() as stack:

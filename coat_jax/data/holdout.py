@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import functools
 import hashlib
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -48,13 +49,28 @@ class View:
 class PassageHoldout(View):
     """Makes a validation split of a tenth of the training split, whole passages at a time.
 
-    It takes no seed, so runs with different seeds are validated on the same rows.
+    It takes no seed, so runs with different seeds are validated on the same rows. Of labelled rows it takes a tenth
+    of each class, and leaves each at least two inputs.
     """
 
     splits = ("train", "validation")
 
+    def _of_each_class(self) -> set[int]:
+        by_class = collections.defaultdict(set)
+        for example in self.source.examples("train"):
+            by_class[example.concepts].add(text_hash(example.passage))
+        large = [sorted(passages) for passages in by_class.values() if len(passages) > 2]
+        if len(large) < 2:
+            raise CoatError(
+                f"{self.source.describe('train')} needs two classes with three different inputs each, so that one can "
+                "be held out. Add rows, give a validation file, or check that the target field holds classes."
+            )
+        return {one for passages in large for one in passages[: math.ceil(_VALIDATION_SHARE * len(passages))]}
+
     @functools.cached_property
     def _held_out(self) -> set[int]:
+        if self.labelled:
+            return self._of_each_class()
         sizes = collections.Counter(text_hash(example.passage) for example in self.source.examples("train"))
         if len(sizes) < 2:
             raise CoatError(

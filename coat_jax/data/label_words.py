@@ -1,5 +1,7 @@
 """Made-up words to stand for classes. Training and tests draw from separate sets, so a test's labels are always new."""
 
+import re
+
 import numpy as np
 
 from coat_jax.data.holdout import text_hash
@@ -10,6 +12,8 @@ LONGEST = 6
 _STARTS, _VOWELS, _ENDS = "bcdfghjklmnprstvwz", "aeiou", ["", *"bdgklmnprstx"]
 # Papers test with these, so training never uses them.
 _USUAL_IN_TESTS = frozenset(["foo", "bar", "baz", "wug", "dax", "fep", "lug", "zup", "tufa", "toma", "kiki", "modi"])
+# These would offend whoever reads the prompts.
+_NEVER = re.compile(r"cum|di[ck]|fag|fu[ck]|gay|homo|jap|jew|kike|nazi|nig|pedo|penis|rape|sex|tit|wo[gp]")
 
 
 def is_for_tests(word: str) -> bool:
@@ -25,6 +29,6 @@ def made_up_words(rng: np.random.Generator, count: int, *, for_tests: bool = Fal
     words: dict[str, None] = {}
     while len(words) < count:
         word = "".join(one_of(_STARTS) + one_of(_VOWELS) for _ in range(rng.integers(1, 3))) + one_of(_ENDS)
-        if is_for_tests(word) == for_tests:
+        if is_for_tests(word) == for_tests and not _NEVER.match(word):
             words[word] = None
     return [word.capitalize() for word in words] if rng.random() < 0.25 else list(words)

@@ -20,6 +20,7 @@ from coat_jax.evaluation.official.benchmarks import SCRIPTS
 from coat_jax.evaluation.suites import concepts, diagnostics, natural_instructions, new_labels, own, super_glue
 from coat_jax.evaluation.suites.files import Folders
 from coat_jax.evaluation.task import CONCEPTS, LABELS, NEW_LABELS, SUPER_GLUE, EvaluationTask, MissingData
+from coat_jax.models.history import History
 from coat_jax.storage.run_folder import RunFolder
 
 logger = logging.getLogger(__name__)
@@ -66,6 +67,8 @@ class Reading:
     With `options.concept` a task is asked with concept-sharing demonstrations too. `unseen_by` is a run folder: only
     the concepts that it held out are asked about. `metric` names a benchmark, such as "squad", whose official
     metrics are given too. `model` makes the embeddings for `clusters` that name no model of their own.
+    With `as_predict`, a model's history, rows are read as `coat predict` reads them for that model: by the fields that
+    it was trained on, and under the instruction of the demonstrations' task or else of its training.
     """
 
     options: DataOptions = dataclasses.field(default_factory=DataOptions)
@@ -75,6 +78,7 @@ class Reading:
     module: str | None = None
     metric: str | None = None
     model: str | None = dataclasses.field(default=None, compare=False)
+    as_predict: History | None = dataclasses.field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         if self.metric is not None and self.metric not in SCRIPTS:
@@ -121,7 +125,12 @@ def _own_task(name: str, folders: Folders, reading: Reading) -> EvaluationTask:
     if demos and options.concept and parse_concept(options.concept).kind == CLUSTERS:
         source = _in_clusters_of(demos, source)
     split = reading.split or ("train" if bare else None)
-    return own.from_source(label, source, split=split, demos=demos, compare_concepts=bool(options.concept))
+    if not reading.as_predict or options.concept:
+        return own.from_source(label, source, split=split, demos=demos, compare_concepts=bool(options.concept))
+    history, instruction = reading.as_predict, (demos and demos.instruction) or source.instruction
+    source, demos = sources.likely_with(source, history.fields), demos and sources.likely_with(demos, history.fields)
+    task = own.from_source(label, source, split=split, demos=demos)
+    return dataclasses.replace(task, instruction=history.instruction_unless(instruction, options.instruction))
 
 
 def canonical(name: str) -> str:

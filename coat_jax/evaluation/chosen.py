@@ -1,12 +1,13 @@
 """A user's own task with the very prompts that `coat predict` would make of it."""
 
+import collections
 import logging
 from typing import Any
 
 from coat_jax.data.example import Example
-from coat_jax.errors import CoatError
 from coat_jax.evaluation.prompts import Protocol, in_seeded_order
-from coat_jax.evaluation.task import CONCEPT, LABEL_METRICS, PLAIN, RANDOM, EvaluationTask, Item
+from coat_jax.evaluation.task import LABEL_METRICS, PLAIN, RANDOM, EvaluationTask, Item
+from coat_jax.inference.choice import ROWS_A_LABEL, SIMILAR_ROWS, Choice
 from coat_jax.inference.demonstrations import Framing, questions_for
 from coat_jax.inference.ranking import Question
 from coat_jax.models.loading import ModelFiles
@@ -19,17 +20,24 @@ def _example(row: Item) -> Example:
     return Example(row.id, row.fields["input"], tuple(row.fields["references"]))
 
 
+def _warn_of_gaps(task: EvaluationTask) -> None:
+    sizes = collections.Counter(row.fields["references"][0] for row in task.pool)
+    if min(sizes.values()) <= ROWS_A_LABEL or len(task.pool) <= SIMILAR_ROWS:
+        logger.warning(
+            "%s: the rows are each other's demonstrations, and so few that a sample's own label is often shown least. "
+            "That distorts the score: give other rows with --demos.",
+            task.name,
+        )
+
+
 class ChosenPrompts:
     """Like `Prompts`, for a protocol with a `choice`. `questions` go with the `records`."""
 
-    def __init__(self, task: EvaluationTask, protocol: Protocol, model: ModelFiles, max_target_tokens: int) -> None:
-        choice = protocol.choice
-        assert choice is not None
-        if CONCEPT in task.conditions:
-            raise CoatError(
-                f"{task.name} compares kinds of demonstrations by its concept, which --choose and --rank would undo. "
-                "Leave out --concept and --unseen-by, or those two."
-            )
+    def __init__(
+        self, task: EvaluationTask, protocol: Protocol, choice: Choice, model: ModelFiles, max_target_tokens: int
+    ) -> None:
+        if choice.rank and task.pool is task.samples:
+            _warn_of_gaps(task)
         samples = [_example(row) for row in in_seeded_order(task, protocol)[: protocol.limit]]
         longest = protocol.max_prompt_tokens or Rules.max_prompt_tokens
         framing = Framing(

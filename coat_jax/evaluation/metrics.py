@@ -38,7 +38,7 @@ def exact_match(prediction: str, reference: str) -> float:
 
 
 @best_over_references
-def accuracy(prediction: str, reference: str) -> float:
+def same_label(prediction: str, reference: str) -> float:
     """For a ranked label, which is right only as it is written: "A" isn't "a"."""
     return prediction == reference
 
@@ -71,7 +71,7 @@ def rouge_l(prediction: str, reference: str) -> float:
 
 
 METRICS: dict[str, Metric] = {
-    "accuracy": accuracy,
+    "same_label": same_label,
     "exact_match": exact_match,
     "token_f1": token_f1,
     "rouge_l": rouge_l,

@@ -62,7 +62,14 @@ def _shuffled(count: int, seed: str) -> Iterator[int]:
 
 
 def in_seeded_order(task: EvaluationTask, protocol: Protocol) -> list[Item]:
-    return sorted(task.samples, key=lambda row: text_hash(f"{protocol.seed} {task.dataset} {row.id}"))
+    """The classes of a `drawn` task take turns until one runs out, so that no label's name is a better guess."""
+    samples = sorted(task.samples, key=lambda row: text_hash(f"{protocol.seed} {task.dataset} {row.id}"))
+    if not task.drawn:
+        return samples
+    by_class = collections.defaultdict(list)
+    for row in samples:
+        by_class[row.concepts].append(row)
+    return [row for turn in zip(*by_class.values(), strict=False) for row in turn]
 
 
 class Prompts:

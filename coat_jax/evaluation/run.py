@@ -15,10 +15,11 @@ from coat_jax.evaluation.answers import Answers
 from coat_jax.evaluation.chosen import ChosenPrompts
 from coat_jax.evaluation.folder import EvaluationFolder
 from coat_jax.evaluation.prompts import Prompts, Protocol
-from coat_jax.evaluation.task import OWN, EvaluationTask
+from coat_jax.evaluation.task import CONCEPT, OWN, EvaluationTask
 from coat_jax.inference.answering import CutAnswer, warn_of_cuts, warn_of_sentinels
 from coat_jax.inference.choice import Choice
 from coat_jax.inference.ranking import Question, calibrated, ranking_of
+from coat_jax.models.history import ranks_by_default
 from coat_jax.models.loading import ModelFiles
 from coat_jax.progress import as_progress
 from coat_jax.selection.rules import Rules
@@ -44,12 +45,17 @@ def _sample(record: Mapping[str, Any], answer: str) -> dict[str, Any]:
 
 
 def _ask(task: EvaluationTask, protocol: Protocol, model: ModelFiles, max_target_tokens: int) -> _Asked:
-    choice = protocol.choice or Choice()
-    if protocol.choice and task.family == OWN:
-        chosen = ChosenPrompts(task, protocol, model, max_target_tokens)
+    is_plain_own = task.family == OWN and CONCEPT not in task.conditions
+    usual = bool(task.drawn) or (is_plain_own and ranks_by_default(model.history))
+    choice = protocol.choice.ranking_if(usual) if protocol.choice else Choice(rank=bool(task.drawn))
+    if protocol.choice and is_plain_own:
+        chosen = ChosenPrompts(task, protocol, choice, model, max_target_tokens)
         return _Asked(task.name, chosen.records, chosen.questions, collections.Counter())
     if choice.choose or choice.embedder:
-        raise CoatError(f"{task.name} has its own demonstrations. --choose and --embedder are for your own tasks.")
+        raise CoatError(
+            f"{task.name} draws its own demonstrations. --choose and --embedder are for your own tasks, without "
+            "--concept or --unseen-by."
+        )
     prompts = Prompts(task, protocol, functools.partial(model.has_positions_for, target_tokens=max_target_tokens))
     shortfalls.warn_of_unknown_tokens(task.name, prompts.records, model.tokenizer)
     ranks = choice.rank or task.drawn

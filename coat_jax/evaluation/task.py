@@ -20,7 +20,7 @@ NEW_LABELS = "new_labels"
 RANDOM, CONCEPT, NONSENSE, FLIPPED = "random", "concept", "nonsense", "flipped"
 PLAIN = "plain"
 ANSWER_METRICS = ("exact_match", "token_f1")
-LABEL_METRICS = ("accuracy",)
+LABEL_METRICS = ("same_label",)
 
 
 class MissingData(CoatError):

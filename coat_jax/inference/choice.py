@@ -1,6 +1,7 @@
 """How demonstrations are chosen for an input, and whether the answer is written or ranked. It imports nothing heavy."""
 
 import dataclasses
+from typing import Self
 
 from coat_jax.errors import CoatError
 
@@ -16,7 +17,7 @@ class Choice:
     With `rank` and `similar`, a prompt offers the `max_labels` labels that are nearest to its input.
     """
 
-    rank: bool = False
+    rank: bool | None = None
     choose: str | None = None
     k: int | None = None
     embedder: str | None = None
@@ -30,10 +31,14 @@ class Choice:
         for name, least in (("k", 0), ("max_labels", 1), ("seed", 0)):
             if (value := getattr(self, name)) is not None and value < least:
                 raise CoatError(f"{name} must be at least {least}, not {value}.")
-        if self.calibrate and not self.rank:
+        if self.calibrate and self.rank is False:
             raise CoatError("Calibration shifts the labels' scores, so it needs --rank.")
         if self.embedder and self.choose not in (None, SIMILAR):
             raise CoatError(f"An embedder finds similar demonstrations, which --choose {self.choose} doesn't show.")
+
+    def ranking_if(self, usual: bool) -> Self:
+        """With `rank` settled, where it was left to what is usual for the model and the task."""
+        return dataclasses.replace(self, rank=usual) if self.rank is None else self
 
     def way_for(self, rows: int, labels: int) -> str:
         """Ranking shows a few rows all, and looks among more for the similar ones."""

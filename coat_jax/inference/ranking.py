@@ -85,7 +85,10 @@ def _normalised(logits: np.ndarray) -> np.ndarray:
 
 
 def calibrated(questions: Sequence[Question], scores: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """Batch calibration (Zhou et al., 2024): each label's mean log-probability over the inputs is taken out of it."""
+    """Batch calibration (Zhou et al., 2024): each label's mean log-probability over the inputs is taken out of it.
+
+    A label that is ranked for only some inputs has its mean drawn towards all labels', or one input would be its own.
+    """
     if len(questions) < 2:
         raise CoatError("Calibration compares inputs with each other, so it needs several. Leave out --calibrate.")
     if len(questions) < _FEW_TO_CALIBRATE:
@@ -94,7 +97,10 @@ def calibrated(questions: Sequence[Question], scores: Sequence[np.ndarray]) -> l
     for question, scores_R in zip(questions, normalised, strict=True):
         for label, score in zip(question.ranked, scores_R, strict=True):
             of_label[label].append(score)
-    means = {label: np.mean(some) for label, some in of_label.items()}
+    overall, means = np.concatenate(normalised).mean(), {}
+    for label, some in of_label.items():
+        imagined = min(len(questions) - len(some), _FEW_TO_CALIBRATE)
+        means[label] = (sum(some) + imagined * overall) / (len(some) + imagined)
     return [
         scores_R - np.array([means[label] for label in question.ranked])
         for question, scores_R in zip(questions, normalised, strict=True)

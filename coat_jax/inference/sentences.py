@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import jax
 import numpy as np
 
-from coat_jax.models.encoder.sentence import load_sentence_model, pooled
+from coat_jax.models.families import load_sentence_model
 from coat_jax.models.slots import Query, packed_batches
 from coat_jax.storage.files import StrPath
 
@@ -25,7 +25,6 @@ class SentenceEmbedder:
 
     def __init__(self, name: StrPath) -> None:
         self._model = load_sentence_model(os.fspath(name))
-        self._params = jax.device_put(self._model.params)
 
     def embed(self, texts: Sequence[str]) -> np.ndarray:
         """`[N, E]`, in float32."""
@@ -38,6 +37,5 @@ class SentenceEmbedder:
         vectors_NE = np.empty((len(texts), model.config.width), np.float32)
         with jax.default_matmul_precision("highest"):
             for batch in packed_batches(queries, _BATCH_TOKENS):
-                found_SE = pooled(model.config, model.pooling, batch.capacity, self._params, batch.arrays)
-                vectors_NE[batch.members] = np.asarray(found_SE)[: len(batch.members)]
+                vectors_NE[batch.members] = model.vectors(batch)
         return unit_length(vectors_NE) if model.normalises else vectors_NE

@@ -16,6 +16,7 @@ CLOZE_FAMILIES: dict[str, type[ClozeFamily]] = {**encoder.CLOZE_FAMILIES, **t5.C
 
 # The paper's family: that of a toy study's model, and of a T5X checkpoint that comes without a config.
 DEFAULT = FAMILIES["t5"]
+load_sentence_model = encoder.load_sentence_model
 word_tokenizer = t5.word_tokenizer
 bare_config, BARE_TOKENIZERS = t5.infer_config, t5.PUBLIC_TOKENIZERS
 # The models that can be planned for without reaching the Hub.

@@ -1,6 +1,7 @@
 """What a trained model was made from. An export keeps it, for its model card and for `coat predict`."""
 
 import dataclasses
+import logging
 import os
 from collections.abc import Mapping
 from typing import Any, Self
@@ -9,11 +10,14 @@ from coat_jax.errors import CoatError
 from coat_jax.storage.formats import Json
 from coat_jax.storage.run_folder import VALIDATION, RunFolder
 
+logger = logging.getLogger(__name__)
+
 # The key in an exported `config.json`.
 HISTORY_KEY = "coat_training"
 
 _RECIPE = "strategy concept k_min k_max candidates shortlist likelihood max_prompt_tokens max_target_tokens batch_size"
-_RECIPE += " learning_rate warmup_steps decay_steps weight_decay dropout_rate lora_rank lora_alpha random_seed"
+_RECIPE += " learning_rate warmup_steps decay_steps weight_decay dropout_rate lora_rank lora_alpha random_seed rates"
+_OF_LABELS = "label_shares classes_min classes_max"
 
 
 def _without_folders(name: str) -> str:
@@ -40,6 +44,13 @@ class History:
     instruction: str = ""
     labelled: bool = False
 
+    def instruction_unless(self, of_task: str | None, of_flag: str | None) -> str:
+        """The instruction to answer under: a task's, or a flag's even if that is empty, or else this one."""
+        if of_task or of_flag is not None or not self.instruction:
+            return of_task or ""
+        logger.info("Using the instruction that the model was trained with. --instruction '' leaves it out.")
+        return self.instruction
+
     @classmethod
     def of_run(cls, run: RunFolder, step: int) -> Self:
         manifest = run.read_manifest()
@@ -47,11 +58,12 @@ class History:
         lineage: Json = manifest.get("lineage") or {"base_model": manifest["started_from"], "data": []}
         names = recipe["mixture_or_task_name"]
         data = " + ".join(map(_without_folders, [names] if isinstance(names, str) else names))
+        shown = f"{_RECIPE} {_OF_LABELS}" if manifest.get("reading", {}).get("labelled") else _RECIPE
         return cls(
             base_model=_without_folders(lineage["base_model"]),
             data=(*lineage["data"], data),
             updates=step,
-            recipe={name: recipe[name] for name in _RECIPE.split() if recipe.get(name) is not None},
+            recipe={name: recipe[name] for name in shown.split() if recipe.get(name) is not None},
             validation_loss_before=losses.get(0),
             validation_loss=losses.get(step),
             **manifest.get("reading", {}),
@@ -67,6 +79,10 @@ class History:
             raise CoatError(
                 f"The {HISTORY_KEY} of {source} is damaged: {error.errors()[0]['msg']}. Remove it."
             ) from error
+
+
+# Stands for that of a model that coat_jax didn't train.
+NO_HISTORY = History(base_model="", data=(), updates=0, recipe={})
 
 
 def ranks_by_default(history: History | None) -> bool:

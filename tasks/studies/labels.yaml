@@ -8,14 +8,14 @@ stages:
   short:
     gin_files: gin/label_learner.gin
     # Validated at the end alone, so that every arm is judged after the same updates.
-    settings: {train_steps: 120, decay_steps: 120, batch_size: 4, eval_period: 120, save_period: 40, validation_prompts: 14}
+    settings: {train_steps: 40, decay_steps: 40, warmup_steps: 5, eval_period: 40, save_period: 10, validation_prompts: 7}
 untrained: true
 arms:
   real: {strategy: info, settings: {label_shares: {real: 1}}}
   fresh: {strategy: info, settings: {label_shares: {fresh: 1}}}
-  picked: {strategy: coat, settings: {label_shares: {fresh: 1}, candidates: 20}}
-  picked_among_fewer: {strategy: coat, settings: {label_shares: {fresh: 1}, candidates: 9}}
-  picked_after_warm_up: {strategy: coat, settings: {label_shares: {fresh: 1}, candidates: 20, pick_after: 80}}
+  picked: {strategy: coat, settings: {label_shares: {fresh: 1}, candidates: 16}}
+  picked_among_fewer: {strategy: coat, settings: {label_shares: {fresh: 1}, candidates: 8}}
+  picked_after_warm_up: {strategy: coat, settings: {label_shares: {fresh: 1}, candidates: 16, pick_after: 20}}
 contrasts:
   - [real, untrained]
   - [fresh, untrained]
@@ -25,5 +25,5 @@ contrasts:
   - [picked_after_warm_up, fresh]
 evaluation:
   tasks: new_labels
-  limit: 80
+  limit: 60
   max_target_tokens: 16

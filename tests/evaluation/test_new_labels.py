@@ -41,6 +41,15 @@ def test_the_three_conditions_differ_in_their_labels_alone(classes):
     assert np.mean(lasts) == pytest.approx(1 / min(classes, 3), abs=0.13)
 
 
+def test_every_class_is_asked_about_equally_often_however_common_it_is():
+    samples = [one for i, one in enumerate(examples(200, start=100)) if i < (200, 60, 40, 8)[i % 4]]
+    task = new_labels.from_examples("places", samples, examples(20))
+    for limit, each in ((None, 10), (12, 4)):
+        records = Prompts(task, Protocol(limit=limit)).records[::3]
+        assert list(collections.Counter(one["references"][0] for one in records).values()) == [each] * 3
+        assert all("in Bern" not in one["labels"] for one in records)
+
+
 def test_the_preset_s_arms_differ_only_in_labels_and_picking():
     design = Design(load_study("labels"), "out")
     first, *others = [one.recipes[0].settings() for one in design.replicates]

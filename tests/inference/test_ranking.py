@@ -14,7 +14,9 @@ from sklearn import metrics
 
 from coat_jax.data.example import Example
 from coat_jax.errors import CoatError
-from coat_jax.inference.ranking import MODEL_WEIGHT, Question, ranking_of
+from coat_jax.evaluation import results
+from coat_jax.evaluation.task import LABEL_METRICS
+from coat_jax.inference.ranking import MODEL_WEIGHT, Question, calibrated, ranking_of
 from coat_jax.inference.similarity import Bm25
 from coat_jax.models.loading import load_model
 from coat_jax.predict import predict
@@ -59,6 +61,18 @@ def test_ranking_equals_a_plain_pytorch_loop(folder, request):
             assert np.log([record["probabilities"][one] for one in LABELS]) == pytest.approx(expected_C, abs=2e-4)
             assert record["prediction"] == LABELS[expected_C.argmax()]
             assert record["confidence"] == max(record["probabilities"].values())
+
+
+def test_calibration_keeps_the_order_of_labels_that_never_recur():
+    questions = [Question("", (f"a{i}", f"b{i}"), (f"a{i}", f"b{i}")) for i in range(30)]
+    shifted = calibrated(questions, [np.array([-3.0, -1.0])] * 30)
+    assert all(1.5 < second - first < 2 for first, second in shifted)
+
+
+@pytest.mark.parametrize(("answer", "label"), [("a", "A"), ("1", "1.0"), ("yes", "yes!")])
+def test_a_ranked_label_is_right_only_as_it_is_written(answer, label):
+    record = {"metrics": LABEL_METRICS, "references": [label]}
+    assert (results.score(record, answer), results.score(record, label)) == (0, 1)
 
 
 def test_bm25_equals_its_formula():
@@ -144,6 +158,7 @@ def test_mistakes_are_named(tiny, demos, settings, message):
     [
         ("tiny_dir", ["--rank", "--embedder=bm25", "--max-labels=3", "--calibrate"]),
         ("tiny_dir", ["--choose=random", "--k=2", "--seed=3"]),
+        ("tiny_dir", ["--no-rank", "--k=2"]),
         ("llama_dir", ["--rank", "--choose=balanced", "--k=5"]),
     ],
 )
@@ -191,3 +206,8 @@ def test_a_label_stays_text_in_the_report_and_a_new_one_counts_as_wrong(coat, ti
     assert coat("compare", tmp_path / "e", "--out", tmp_path / "r.html")[0] == 0
     assert "<b>dogs" not in (tmp_path / "r.html").read_text()
     assert ",=cats" not in (tmp_path / "r.tables.csv").read_text()
+
+
+def test_a_few_rows_that_are_each_other_s_demonstrations_get_a_warning(coat, tiny_dir, tmp_path):
+    rows = labelled.write(tmp_path / "rows.jsonl", 8)
+    assert "shown least" in coat("eval", "--model", tiny_dir, "--tasks", rows, "--rank", "--out", tmp_path / "e")[2]

@@ -149,7 +149,7 @@ def test_training_never_uses_a_test_s_words():
         {w.lower() for _ in range(60) for w in made_up_words(rng, 50, for_tests=t)} for t in (False, True)
     )
     assert len(trained) > len(tested) > 1000
-    assert trained.isdisjoint({*tested, "foo", "bar", "baz"})
+    assert trained.isdisjoint({*tested, "foo", "bar", "baz", "sex", "tit", "fag"})
     assert max(map(len, trained)) <= LONGEST
 
 

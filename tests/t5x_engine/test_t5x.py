@@ -9,6 +9,7 @@ import subprocess
 import sys
 
 import jax
+import labelled
 import numpy as np
 import pytest
 import support
@@ -249,3 +250,14 @@ def test_a_decoder_trains_and_answers_as_on_the_embedded_engine(settings, llama_
     prompts = [row["input"]["inputs_pretokenized"] for row in rows]
     model = load_model(tmp_path / "run/checkpoint_6")
     assert [row["prediction"] for row in rows] == list(answer(model, prompts, max_target_tokens=8))
+
+
+def test_both_engines_train_a_decoder_alike_on_a_mixture_of_labels(settings, llama_dir, tmp_path):
+    tables = [str(labelled.write(tmp_path / f"{start}.jsonl", 80, start=start)) for start in (0, 100)]
+    changed = settings | {"pretrained_model": str(llama_dir), "mixture_or_task_name": tables, "rates": [2, 1]}
+    changed |= {"concept": "label-mapping", "k_min": 4, "k_max": 4, "candidates": 8, "max_prompt_tokens": 300}
+    changed |= {"train_steps": 5, "infer_eval_period": 5, "infer_eval_examples": 4}
+    t5x_train(changed, tmp_path / "t5x")
+    train(Recipe.from_settings(changed | {"model_dir": str(tmp_path / "embedded")}))
+    assert_same_training(tmp_path / "t5x", tmp_path / "embedded")
+    assert list(support.read_jsonl(tmp_path / "t5x" / "validation.jsonl")[-1]["sources"]) == tables

@@ -13,6 +13,8 @@ import support
 
 from coat_jax.cli.main import main
 from coat_jax.errors import CoatError
+from coat_jax.evaluation.catalogue import Reading, find_tasks
+from coat_jax.evaluation.prompts import Prompts, Protocol
 from coat_jax.models.loading import load_model, open_model
 from coat_jax.selection.interface import at_step
 from coat_jax.training.embedded import train
@@ -89,6 +91,29 @@ def test_a_model_trained_on_labels_ranks_without_flags_even_when_exported(coat, 
     assert all("confidence" in row for row in support.read_jsonl(tmp_path / "e" / "samples.jsonl"))
 
 
+def test_eval_takes_a_run_s_fields_and_instruction_as_predict_does(coat, finished, tmp_path):
+    run = shutil.copytree(finished, tmp_path / "run")
+    manifest = json.loads((run / "run.json").read_text())
+    manifest["reading"] |= {"fields": {"input": "body", "target": "team"}, "instruction": "Where?"}
+    (run / "run.json").write_text(json.dumps(manifest))
+    rows = [{"body": row["text"], "team": row["label"]} for row in labelled.rows(5, classes=2)]
+    demos, asked = (
+        support.write_jsonl(tmp_path / "d.jsonl", rows[:4]),
+        support.write_jsonl(tmp_path / "a.jsonl", rows[4:]),
+    )
+    answer = json.loads(coat("predict", asked, "--model", run, "--demos", demos)[1])
+    assert coat("eval", "--model", run, "--tasks", asked, "--demos", demos, "--out", tmp_path / "e")[0] == 0
+    (sample,) = support.read_jsonl(tmp_path / "e" / "samples.jsonl")
+    assert sample["prompt"].startswith("Where?\n")
+    assert sample["probabilities"] == pytest.approx(answer["probabilities"])
+
+
+def test_a_small_file_has_a_row_of_each_class_held_out(recipe, tmp_path):
+    table = str(labelled.write(tmp_path / "a.jsonl", 6, classes=2))
+    job = prepare(recipe(tmp_path / "run", mixture_or_task_name=table, rates=None))
+    assert (job.episodes.size, job.validation_episodes.size) == (4, 2)
+
+
 def test_questions_and_labelled_rows_mix(recipe, tables, qa_file, tmp_path):
     task = tmp_path / "task.yaml"
     task.write_text(f"name: places\nsplits: {{train: {tables[0]}}}\nconcept: label-mapping\n")
@@ -106,6 +131,9 @@ def test_held_out_classes_are_validated_and_never_trained_on(recipe, tables, tmp
     assert len(trained) == len(validated) == 2
     assert trained.isdisjoint(validated)
     assert set(job.folder.read_manifest()["held_out_concepts"]) == validated
+    (task := tmp_path / "task.yaml").write_text(f"name: a\nsplits: {{train: {tables[0]}}}\nconcept: label-mapping\n")
+    (unseen,) = find_tasks(task, reading=Reading(unseen_by=str(tmp_path)))
+    assert {frozenset(one["labels"]) for one in Prompts(unseen, Protocol()).records[::3]} == {frozenset(validated)}
 
 
 @pytest.mark.torch

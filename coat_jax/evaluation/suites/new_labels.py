@@ -3,6 +3,7 @@
 A prompt has three classes of a set, or the two there are, with two training rows each, and asks about a test row.
 """
 
+import collections
 import dataclasses
 from collections.abc import Sequence
 
@@ -66,11 +67,16 @@ def _items(examples: Sequence[Example]) -> list[Item]:
 
 
 def from_examples(name: str, samples: Sequence[Example], pool: Sequence[Example]) -> EvaluationTask:
-    """Classes with too few rows in the `pool` are left out, and so are their samples."""
+    """A class is left out if it has too few rows to show, or far fewer samples than most: all get equally many."""
     by_class: dict[str, dict[int, Item]] = {}
     for row in _items(pool):
         by_class.setdefault(row.concepts[0], {}).setdefault(row.key, row)
-    usable = {label: list(rows.values()) for label, rows in sorted(by_class.items()) if len(rows) > ROWS_A_CLASS}
+    asked = collections.Counter(one.targets[0] for one in samples)
+    usable = {
+        label: list(rows.values())
+        for label, rows in sorted(by_class.items())
+        if len(rows) > ROWS_A_CLASS and asked[label] > np.median(list(asked.values())) / 4
+    }
     if len(usable) < 2:
         raise CoatError(f"{name} needs two classes with more than {ROWS_A_CLASS} training rows each.")
     return EvaluationTask(

@@ -3,11 +3,12 @@
 import dataclasses
 from collections.abc import Collection, Sequence
 
-from coat_jax.data.example import Example, Source
+from coat_jax.data.example import Example, Source, is_labelled
 from coat_jax.data.holdout import PassageHoldout, text_hash
 from coat_jax.data.task_source import TaskSource
 from coat_jax.errors import CoatError
 from coat_jax.evaluation.official.benchmarks import SCRIPTS
+from coat_jax.evaluation.suites import new_labels
 from coat_jax.evaluation.task import ANSWER_METRICS, CONCEPT, CONCEPTS, OWN, RANDOM, EvaluationTask, Item, MissingData
 
 _MAX_LABELS = 20
@@ -22,11 +23,6 @@ def _labels(examples: Sequence[Example]) -> list[str]:
     """The targets, where so few recur that they must be classes."""
     targets = {target for example in examples for target in example.targets}
     return sorted(targets) if len(targets) <= min(_MAX_LABELS, len(examples) / 2) else []
-
-
-def is_plain_own(task: EvaluationTask) -> bool:
-    """Whether it is a user's rows, asked about once each, as `coat predict` could."""
-    return task.family == OWN and task.conditions == (RANDOM,)
 
 
 def from_examples(
@@ -112,5 +108,7 @@ def unseen_concepts(name: str, source: Source, held_out: Collection[str] | None 
         ]
     if not samples:
         raise MissingData(f"{source.name} has no row whose concept is unseen in training.")
+    if is_labelled(source):  # Demonstrations of a sample's own class would give its label away.
+        return new_labels.from_examples(name, samples, samples)
     task = from_examples(name, samples, instruction=source.instruction, compare_concepts=True, benchmark=source.name)
     return dataclasses.replace(task, family=CONCEPTS if held_out is None else OWN)

@@ -18,7 +18,7 @@ from coat_jax.models.encoder.network import RobertaConfig, RobertaEncoder
 from coat_jax.models.hf_files import Repository, read_json
 from coat_jax.models.hf_settings import unsupported
 from coat_jax.models.hf_weights import read_tensors
-from coat_jax.models.slots import Arrays
+from coat_jax.models.slots import Arrays, SlotBatch
 from coat_jax.text.hf_tokenizer import FAST_FILE, SETTINGS_FILES, TransformersTokenizer
 
 MODEL_TYPES = ("bert", *hf_names.ARCHITECTURES)
@@ -52,9 +52,14 @@ class SentenceModel:
     max_tokens: int
     lower_case: bool
 
+    def vectors(self, batch: SlotBatch) -> np.ndarray:
+        """`[N, E]`, of the batch's members, before they are normalised."""
+        found_SE = _pooled(self.config, self.pooling, batch.capacity, self.params, batch.arrays)
+        return np.asarray(found_SE)[: len(batch.members)]
+
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def pooled(config: RobertaConfig, pooling: str, count: int, params: Params, arrays: Arrays) -> jax.Array:
+def _pooled(config: RobertaConfig, pooling: str, count: int, params: Params, arrays: Arrays) -> jax.Array:
     """The vectors `[count, E]` of a packed batch's sequences, whose slots are their first tokens."""
     inputs = arrays.tokens_BL, arrays.positions_BL, arrays.segments_BL
     states_NE = jnp.asarray(RobertaEncoder(config).apply({"params": params["encoder"]}, *inputs, None))
@@ -117,4 +122,4 @@ def load_sentence_model(name: str) -> SentenceModel:
     params = hf_names.params_from_hugging_face(family.config, shapes, tensors, name)
     repository.warn_if_unreachable()
     lower_case = bool(settings.get("do_lower_case"))
-    return SentenceModel(family.config, params, tokenizer, pooling, normalises, max_tokens, lower_case)
+    return SentenceModel(family.config, jax.device_put(params), tokenizer, pooling, normalises, max_tokens, lower_case)
