@@ -20,8 +20,9 @@ from coat_jax.models.loading import Model
 
 logger = logging.getLogger(__name__)
 
-# What the model's log-probability counts for beside the neighbours'. `docs/labels.md` says how it was chosen.
-MODEL_WEIGHT = 0.5
+# The model's log-probability counts as much as the neighbours', and this much once those have narrowed the labels.
+# `docs/label_results.md` says how it was chosen.
+WEIGHT_AMONG_NEAREST = 0.5
 _PROMPTS_A_CALL = 64
 # Fewer inputs than this say little about a label's usual score.
 _FEW_TO_CALIBRATE = 20
@@ -121,13 +122,14 @@ class Ranking:
         return {"confidence": self.probabilities[self.prediction], "probabilities": self.probabilities}
 
 
-def ranking_of(question: Question, scores_R: np.ndarray, model_weight: float = MODEL_WEIGHT) -> Ranking:
+def ranking_of(question: Question, scores_R: np.ndarray) -> Ranking:
     """The ranked labels share out anew what the neighbours gave them together. The others keep what they had."""
     if question.neighbours is None:
         labels, log_probs_C = question.ranked, _normalised(scores_R)
     else:
         labels, log_probs_C = question.labels, question.neighbours.copy()
         ranked_R = [labels.index(label) for label in question.ranked]
+        weight = WEIGHT_AMONG_NEAREST if len(ranked_R) < len(labels) else 1
         together = np.logaddexp.reduce(log_probs_C[ranked_R])
-        log_probs_C[ranked_R] = together + _normalised(log_probs_C[ranked_R] + model_weight * scores_R)
+        log_probs_C[ranked_R] = together + _normalised(log_probs_C[ranked_R] + weight * scores_R)
     return Ranking({labels[c]: float(np.exp(log_probs_C[c])) for c in np.argsort(-log_probs_C, kind="stable")})

@@ -18,8 +18,8 @@ from coat_jax.text.words import words
 _NEAREST = 5
 # Lucene's values.
 _K1, _B = 1.2, 0.75
-# Each turns a label's nearness into a logit. `docs/labels.md` says how they were chosen.
-_COSINE_SCALE, _BM25_SCALE = 30.0, 6.0
+# Each turns a label's nearness into a logit. `docs/label_results.md` says how they were chosen.
+_COSINE_SCALE, _BM25_SCALE = 20.0, 4.0
 
 
 class Similarity(Protocol):

@@ -28,7 +28,7 @@ def folder(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "command",
     [
-        "train --data a --data b",
+        "train --model a --model b",
         "predict Who? --model m --k 1 --k=2",
         "data inspect a --concept x --concept y",
         "pet train --task t --model m --out o --unlabeled a --unlabelled b",

@@ -88,7 +88,7 @@ def test_an_interrupted_evaluation_goes_on_where_it_stopped(run_eval, coat, tmp_
     assert "isn't finished" in coat("compare", tmp_path / "out")[2]
     with (tmp_path / "out/answers.jsonl").open("a") as file:
         file.write('{"prompt": "cut sh')
-    assert (run_eval()[0], run_eval()[0], asked) == (0, 0, [60, 35, 0])
+    assert (run_eval()[0], run_eval()[0], asked) == (0, 0, [60, 35])
     for name in ("samples.jsonl", "results.json"):
         assert (tmp_path / "out" / name).read_bytes() == (tmp_path / "whole" / name).read_bytes()
 

@@ -16,7 +16,7 @@ from coat_jax.data.example import Example
 from coat_jax.errors import CoatError
 from coat_jax.evaluation import results
 from coat_jax.evaluation.task import LABEL_METRICS
-from coat_jax.inference.ranking import MODEL_WEIGHT, Question, calibrated, ranking_of
+from coat_jax.inference.ranking import Question, calibrated, ranking_of
 from coat_jax.inference.similarity import Bm25
 from coat_jax.models.loading import load_model
 from coat_jax.predict import predict
@@ -123,9 +123,11 @@ def test_the_neighbours_narrow_the_labels_and_the_rest_keep_a_probability(tiny):
 
 def test_the_neighbours_evidence_counts_beside_the_model_s():
     question = Question("", ("a", "b", "c"), ("b", "a"), np.log([0.6, 0.3, 0.1]))
-    odds = 2 / 16**MODEL_WEIGHT
+    odds = 2 / 16**0.5
     expected = {"a": 0.9 * odds / (1 + odds), "b": 0.9 / (1 + odds), "c": 0.1}
     assert ranking_of(question, np.log([0.16, 0.01])).probabilities == pytest.approx(expected)
+    of_all = Question("", ("a", "b"), ("b", "a"), np.log([2 / 3, 1 / 3]))
+    assert ranking_of(of_all, np.log([0.16, 0.01])).probabilities == pytest.approx({"a": 1 / 9, "b": 8 / 9})
 
 
 @pytest.mark.parametrize("choose", ["first", "random", "balanced", "similar"])

@@ -77,7 +77,8 @@ def test_a_run_that_began_with_sentencepiece_s_own_ids_resumes_without_its_cache
         release.setattr(type(files.tokenizer), "encode", lambda _, text: pieces.encode(text))
         began = prepare(recipe)
     (tmp_path / "run" / "checkpoint_1" / "state").mkdir(parents=True)
-    assert prepare(recipe).validation[0].prompt.tolist() == began.validation[0].prompt.tolist()
+    resumed, first = (job.validation[0].requests[0].prompt.tolist() for job in (prepare(recipe), began))
+    assert resumed == first
 
 
 def test_mt5_s_former_tokenizer_class_is_t5_s(tmp_path):

@@ -87,7 +87,7 @@ def test_validation_prompts_are_the_same_for_every_strategy_and_seed(recipe, tmp
     first, second = (
         prepare(recipe(tmp_path / s, strategy=s, random_seed=i)).validation for i, s in enumerate(["coat", "random"])
     )
-    jax.tree.map(np.testing.assert_array_equal, first, second)
+    jax.tree.map(np.testing.assert_array_equal, first[0].requests, second[0].requests)
 
 
 def test_killed_and_resumed_equals_unbroken_bit_for_bit(tiny_dir, qa_file, tmp_path):

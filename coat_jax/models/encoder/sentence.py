@@ -17,7 +17,6 @@ from coat_jax.models.encoder.family import RobertaFamily
 from coat_jax.models.encoder.network import RobertaConfig, RobertaEncoder
 from coat_jax.models.hf_files import Repository, read_json
 from coat_jax.models.hf_settings import unsupported
-from coat_jax.models.hf_weights import read_tensors
 from coat_jax.models.slots import Arrays, SlotBatch
 from coat_jax.text.hf_tokenizer import FAST_FILE, SETTINGS_FILES, TransformersTokenizer
 
@@ -102,6 +101,9 @@ def _optional_json(repository: Repository, file: str) -> dict[str, Any]:
 
 
 def load_sentence_model(name: str) -> SentenceModel:
+    # The self-test imports the families, and runs without the libraries that this one needs.
+    from coat_jax.models.hf_weights import read_tensors
+
     repository = Repository(name)
     raw = read_json(repository.require("config.json"))
     if raw.get("model_type") not in MODEL_TYPES:
