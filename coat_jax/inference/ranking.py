@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 
 import jax
 import numpy as np
+from scipy.special import log_softmax
 
 from coat_jax.data import limits
 from coat_jax.errors import CoatError
@@ -44,7 +45,6 @@ class Question:
 class Ranker:
     def __init__(self, model: Model, *, dtype: str = "auto", batch_size: int | None = None) -> None:
         self._tokenizer, self._log_probs = model.tokenizer, scorer_of(model, dtype)
-        self.dtype = model.family.for_inference(jax.default_backend(), dtype).config.dtype
         self._at_once = (batch_size or _PROMPTS_A_CALL) * jax.local_device_count()
         self._target = functools.cache(lambda label: np.array(model.tokenizer.encode_target(label), np.int32))
 
@@ -81,10 +81,6 @@ class Ranker:
         return np.split(sums, np.cumsum([len(one.ranked) for one in questions])[:-1])
 
 
-def _normalised(logits: np.ndarray) -> np.ndarray:
-    return np.asarray(logits - np.logaddexp.reduce(logits))
-
-
 def calibrated(questions: Sequence[Question], scores: Sequence[np.ndarray]) -> list[np.ndarray]:
     """Batch calibration (Zhou et al., 2024): each label's mean log-probability over the inputs is taken out of it.
 
@@ -94,7 +90,7 @@ def calibrated(questions: Sequence[Question], scores: Sequence[np.ndarray]) -> l
         raise CoatError("Calibration compares inputs with each other, so it needs several. Leave out --calibrate.")
     if len(questions) < _FEW_TO_CALIBRATE:
         logger.warning("Calibrating on only %d inputs may do harm: it evens out their answers.", len(questions))
-    normalised, of_label = list(map(_normalised, scores)), collections.defaultdict(list)
+    normalised, of_label = list(map(log_softmax, scores)), collections.defaultdict(list)
     for question, scores_R in zip(questions, normalised, strict=True):
         for label, score in zip(question.ranked, scores_R, strict=True):
             of_label[label].append(score)
@@ -125,11 +121,11 @@ class Ranking:
 def ranking_of(question: Question, scores_R: np.ndarray) -> Ranking:
     """The ranked labels share out anew what the neighbours gave them together. The others keep what they had."""
     if question.neighbours is None:
-        labels, log_probs_C = question.ranked, _normalised(scores_R)
+        labels, log_probs_C = question.ranked, log_softmax(scores_R)
     else:
         labels, log_probs_C = question.labels, question.neighbours.copy()
         ranked_R = [labels.index(label) for label in question.ranked]
         weight = WEIGHT_AMONG_NEAREST if len(ranked_R) < len(labels) else 1
         together = np.logaddexp.reduce(log_probs_C[ranked_R])
-        log_probs_C[ranked_R] = together + _normalised(log_probs_C[ranked_R] + weight * scores_R)
+        log_probs_C[ranked_R] = together + log_softmax(log_probs_C[ranked_R] + weight * scores_R)
     return Ranking({labels[c]: float(np.exp(log_probs_C[c])) for c in np.argsort(-log_probs_C, kind="stable")})

@@ -9,6 +9,7 @@ from typing import Protocol
 
 import numpy as np
 from scipy import sparse
+from scipy.special import log_softmax
 
 from coat_jax.inference.choice import BM25
 from coat_jax.inference.sentences import SentenceEmbedder, unit_length
@@ -84,4 +85,4 @@ def label_log_probs(similarity: Similarity, similarity_D: np.ndarray, by_label: 
     logits_C, having = np.full(len(by_label), -np.inf), [c for c, rows in enumerate(by_label) if len(rows)]
     nearest = [nearest_first(by_label[c], similarity_D)[:_NEAREST] for c in having]
     logits_C[having] = similarity.label_logits(similarity_D, nearest)
-    return np.asarray(logits_C - np.logaddexp.reduce(logits_C))
+    return np.asarray(log_softmax(logits_C))
