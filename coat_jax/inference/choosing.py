@@ -16,12 +16,13 @@ from coat_jax.inference.choice import DEFAULT_EMBEDDER, FIRST, RANDOM, ROWS_A_LA
 class Wish:
     """The numbers of demonstrations, the most wanted first, and how many to show at most.
 
-    With `neighbours`, the log-probability that similar rows give each label, only the labels shown are ranked.
+    With `neighbours`, the log-probability that similar rows give each label, only the `nearest` labels are ranked.
     """
 
     rows: Sequence[int] | np.ndarray
     most: int | None
     neighbours: np.ndarray | None = None
+    nearest: tuple[str, ...] = ()
 
 
 def _in_turns(groups: Sequence[Iterable[int]]) -> list[int]:
@@ -82,7 +83,7 @@ class Chooser:
             nearest = np.argsort(-neighbours_C, kind="stable")[: choice.max_labels]
             most = self._k_or(ROWS_A_LABEL * choice.max_labels)
             groups = [similarity.nearest_first(by_label[c], similarity_D)[: max(most, 1)] for c in nearest]
-            yield Wish(_in_turns(groups), most, neighbours_C)
+            yield Wish(_in_turns(groups), most, neighbours_C, tuple(self.labels[c] for c in nearest))
 
     def arranged(self, rows: Sequence[int]) -> list[int]:
         """The order in the prompt. A model follows its last demonstrations most, so the most similar come last.

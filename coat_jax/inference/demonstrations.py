@@ -74,13 +74,12 @@ def _check_labels(chooser: Chooser) -> None:
         )
 
 
-def _ranked(labels: Sequence[str], shown: Sequence[Example], wish: Wish, max_labels: int) -> tuple[str, ...]:
+def _ranked(labels: Sequence[str], shown: Sequence[Example], wish: Wish) -> tuple[str, ...]:
     """The labels that the model judges: all, or those that the neighbours have left."""
     if wish.neighbours is None:
         return tuple(labels)
-    nearest = [labels[c] for c in np.argsort(-wish.neighbours, kind="stable")[:max_labels]]
     in_prompt = {one.targets[0] for one in shown}
-    return tuple(label for label in nearest if label in in_prompt or not shown)
+    return tuple(label for label in wish.nearest if label in in_prompt or not shown)
 
 
 def questions_for(
@@ -118,7 +117,7 @@ def questions_for(
         lines = [(one.input, one.targets[0]) for one in shown]
         question = Question(framing.prompt_format.prompt(lines, sample.input, framing.instruction))
         if choice.rank:
-            ranked = _ranked(chooser.labels, shown, wish, choice.max_labels)
+            ranked = _ranked(chooser.labels, shown, wish)
             question = Question(question.prompt, chooser.labels, ranked, wish.neighbours)
         questions.append((shown, question))
     if too_few:

@@ -1,6 +1,6 @@
 """How like an input each demonstration is, by shared words or by a sentence embedder, and what that says of labels.
 
-Shape suffixes: N inputs, D demonstrations, C labels, W words, E embedding.
+Shape suffixes: N inputs, D demonstrations, M the nearest of those, C labels, W words, E embedding.
 """
 
 import collections
@@ -15,20 +15,21 @@ from coat_jax.inference.choice import BM25
 from coat_jax.inference.sentences import SentenceEmbedder, unit_length
 from coat_jax.text.words import words
 
-# A label is judged by this many of its rows, the nearest.
+# BM25 judges a label by this many of its rows, the nearest.
 _NEAREST = 5
 # Lucene's values.
 _K1, _B = 1.2, 0.75
-# Each turns a label's nearness into a logit. `docs/label_results.md` says how they were chosen.
-_COSINE_SCALE, _BM25_SCALE = 20.0, 4.0
+# `docs/label_results.md` says how the rest were chosen. A scale turns a label's nearness into a logit.
+_FITTED_ROWS, _SHARPNESS, _RIDGE = 256, 2.0, 0.2
+_COSINE_SCALE, _BM25_SCALE = 15.0, 4.0
 
 
 class Similarity(Protocol):
     def compare(self, texts: Sequence[str]) -> Iterator[np.ndarray]:
         """For each text, its similarity `[D]` to the demonstrations."""
 
-    def label_logits(self, similarity_D: np.ndarray, nearest: Sequence[np.ndarray]) -> np.ndarray:
-        """`[C]`, from the numbers of each label's nearest demonstrations."""
+    def label_logits(self, similarity_D: np.ndarray, by_label: Sequence[np.ndarray]) -> np.ndarray:
+        """`[C]`, from the numbers of each label's demonstrations."""
 
 
 class Bm25:
@@ -53,9 +54,13 @@ class Bm25:
             known = sorted({self._numbers[word] for word in words(text) if word in self._numbers})
             yield self._weights_WD[known].sum(axis=0)
 
-    def label_logits(self, similarity_D: np.ndarray, nearest: Sequence[np.ndarray]) -> np.ndarray:
-        means_C = np.array([similarity_D[rows].mean() for rows in nearest])
+    def label_logits(self, similarity_D: np.ndarray, by_label: Sequence[np.ndarray]) -> np.ndarray:
+        means_C = np.array([np.sort(similarity_D[rows])[-_NEAREST:].mean() for rows in by_label])
         return np.asarray(_BM25_SCALE * means_C / max(means_C.max(), 1e-12))
+
+
+def _kernel(cosines: np.ndarray) -> np.ndarray:
+    return np.exp(_SHARPNESS * (cosines - 1))
 
 
 class Cosines:
@@ -65,10 +70,13 @@ class Cosines:
     def compare(self, texts: Sequence[str]) -> Iterator[np.ndarray]:
         return (self._vectors_DE @ vector_E for vector_E in unit_length(self._embedder.embed(texts)))
 
-    def label_logits(self, similarity_D: np.ndarray, nearest: Sequence[np.ndarray]) -> np.ndarray:
-        """By the cosine with the mean of those rows' vectors."""
-        lengths_C = np.array([np.linalg.norm(self._vectors_DE[rows].sum(axis=0)) for rows in nearest]).clip(min=1e-12)
-        return np.asarray(_COSINE_SCALE * np.array([similarity_D[rows].sum() for rows in nearest]) / lengths_C)
+    def label_logits(self, similarity_D: np.ndarray, by_label: Sequence[np.ndarray]) -> np.ndarray:
+        """Kernel ridge regression, fitted to this input's nearest rows. Rows that are alike share one vote."""
+        rows_M = nearest_first(np.sort(np.concatenate(by_label)), similarity_D)[:_FITTED_ROWS]
+        vectors_ME, votes_D = self._vectors_DE[rows_M], np.zeros(len(similarity_D))
+        kernel_MM = _kernel(vectors_ME @ vectors_ME.T) + _RIDGE * np.eye(len(rows_M))
+        votes_D[rows_M] = np.linalg.solve(kernel_MM, _kernel(similarity_D[rows_M]))
+        return _COSINE_SCALE * np.array([votes_D[rows].sum() for rows in by_label])
 
 
 def similarity_to(texts: Sequence[str], embedder: str) -> Similarity:
@@ -83,6 +91,5 @@ def nearest_first(rows: np.ndarray, similarity_D: np.ndarray) -> np.ndarray:
 def label_log_probs(similarity: Similarity, similarity_D: np.ndarray, by_label: Sequence[np.ndarray]) -> np.ndarray:
     """`[C]`, from each label's rows. A label without any is impossible."""
     logits_C, having = np.full(len(by_label), -np.inf), [c for c, rows in enumerate(by_label) if len(rows)]
-    nearest = [nearest_first(by_label[c], similarity_D)[:_NEAREST] for c in having]
-    logits_C[having] = similarity.label_logits(similarity_D, nearest)
+    logits_C[having] = similarity.label_logits(similarity_D, [by_label[c] for c in having])
     return np.asarray(log_softmax(logits_C))

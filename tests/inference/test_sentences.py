@@ -4,6 +4,8 @@ import labelled
 import numpy as np
 import pet_support
 import pytest
+from scipy.special import log_softmax
+from sklearn.kernel_ridge import KernelRidge
 
 from coat_jax.data.example import Example
 from coat_jax.errors import CoatError
@@ -70,7 +72,7 @@ def test_a_language_model_is_no_embedder(tiny_dir):
         SentenceEmbedder(tiny_dir)
 
 
-def test_the_nearest_rows_are_shown_last_and_the_nearest_centroid_leads(tiny, tmp_path):
+def test_the_nearest_rows_are_shown_last_and_the_labels_follow_scikit_learn_s_kernel_ridge(tiny, tmp_path):
     folder, rows = pet_support.write_roberta(tmp_path), pet_support.topic_rows(10)
     embedder, texts = SentenceEmbedder(folder), [row["text"] for row in rows]
     vectors = embedder.embed(texts)
@@ -80,5 +82,8 @@ def test_the_nearest_rows_are_shown_last_and_the_nearest_centroid_leads(tiny, tm
     assert record["demonstrations"] == list(map(str, np.argsort(vectors[:9] @ vectors[9])[-3:]))
     cosines, by_label = Cosines(embedder, texts[:9]), [np.arange(c, 9, 3) for c in range(3)]
     found = label_log_probs(cosines, next(cosines.compare(texts[9:])), by_label)
-    centroids = np.array([vectors[some].mean(axis=0) for some in by_label])
-    assert np.corrcoef(found, centroids @ vectors[9] / np.linalg.norm(centroids, axis=1))[0, 1] == pytest.approx(1)
+    ridge = KernelRidge(alpha=0.2, kernel="rbf", gamma=1).fit(vectors[:9], np.eye(3)[np.arange(9) % 3])
+    assert found == pytest.approx(log_softmax(15 * ridge.predict(vectors[9:])[0]), abs=1e-3)
+    without_first = label_log_probs(cosines, next(cosines.compare(texts[:1])), [by_label[0][1:], *by_label[1:]])
+    ridge.fit(vectors[1:9], np.eye(3)[np.arange(1, 9) % 3])
+    assert without_first == pytest.approx(log_softmax(15 * ridge.predict(vectors[:1])[0]), abs=1e-3)
