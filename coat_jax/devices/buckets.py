@@ -21,11 +21,11 @@ def coarse_length(length: int) -> int:
     return length_bucket(length, per_doubling=1, shortest=256)
 
 
-def fine_length(length: int, platform: str) -> int:
+def fine_length(length: int, platform: str, shortest: int = 128) -> int:
     """A CPU pays for every padded token. An accelerator compiles slowly, and works in tiles of 128."""
     if platform == "cpu":
-        return round_up(length_bucket(length, per_doubling=8), 32)
-    return round_up(length_bucket(length, per_doubling=4), 128)
+        return round_up(length_bucket(length, 8, shortest), 32)
+    return round_up(length_bucket(length, 4, shortest), 128)
 
 
 def target_bucket(length: int, shortest: int) -> int:

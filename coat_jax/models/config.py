@@ -37,9 +37,12 @@ class Lora:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config(abc.ABC):
-    """A network's sizes, and how to run it. Weights are float32 whatever the `dtype`. Declare a subclass `recorded`."""
+    """A network's sizes, and how to run it. Weights are float32 whatever the `dtype`. Declare a subclass `recorded`.
 
-    how_to_run: ClassVar[tuple[str, ...]] = ("dtype", "dropout_rate", "remat", "lora")
+    With `fine_padding`, prompts are padded less, to more lengths, each of which has to be compiled.
+    """
+
+    how_to_run: ClassVar[tuple[str, ...]] = ("dtype", "dropout_rate", "remat", "lora", "fine_padding")
 
     model_type: str
     vocab_size: int
@@ -47,6 +50,7 @@ class Config(abc.ABC):
     dropout_rate: float = 0.0
     remat: bool = False
     lora: Lora | None = None
+    fine_padding: bool = False
 
     def __post_init__(self) -> None:
         check_dtype(self.dtype)
@@ -65,6 +69,10 @@ class Config(abc.ABC):
     def most_tokens(self) -> int | None:
         """Of a prompt and its target together. None where positions are relative."""
         return None
+
+    def gains_by_fine_padding(self, platform: str) -> bool:
+        """An accelerator compiles slowly, and a toy model's padding costs less than compiling."""
+        return platform == "cpu" and self.width >= 256
 
     def longest_prompt(self, max_prompt_tokens: int, max_target_tokens: int) -> int:
         """The limit on a prompt, lowered to what the model's positions leave beside the longest target."""

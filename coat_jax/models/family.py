@@ -158,6 +158,10 @@ class Family(Architecture):
     def for_training(self, dtype: str, dropout_rate: float, remat: bool) -> Self:
         return self.with_config(dtype=dtype, dropout_rate=dropout_rate, remat=remat)
 
+    def tuned_for(self, platform: str) -> Self:
+        """Set to train as fast as it can on this platform."""
+        return self.with_config(fine_padding=self.config.gains_by_fine_padding(platform))
+
     def shallow(self) -> Self:
         """With the same sizes and only two layers, so that it compiles fast."""
         return self

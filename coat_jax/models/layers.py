@@ -1,4 +1,8 @@
-"""The layers that families share. Shape suffixes: N rows, I inputs, O outputs, S slots, E embedding, C classes."""
+"""The layers that families share.
+
+Shape suffixes: N rows, I inputs, O outputs, S slots, E embedding, C classes,
+H heads, K head size, R an adapter's rank.
+"""
 
 import functools
 from collections.abc import Callable
@@ -9,6 +13,7 @@ from flax import linen as nn
 from flax.linen import partitioning
 
 from coat_jax.models.config import Lora
+from coat_jax.models.products import einsum, product
 
 INIT_SCALE = 0.02
 ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
@@ -32,12 +37,6 @@ def dropout_rngs(key: Key) -> dict[str, jax.Array] | None:
     return None if key is None else {"dropout": key}
 
 
-def einsum(spec: str, a: jax.Array, b: jax.Array, out_dtype: type | None = None) -> jax.Array:
-    """A product in `a`'s dtype. Accelerators round float32 operands unless told not to."""
-    precision = jax.lax.Precision.HIGHEST if a.dtype == jnp.float32 else None
-    return jnp.einsum(spec, a, b.astype(a.dtype), precision=precision, preferred_element_type=out_dtype)
-
-
 def log_prob_of(logits: jax.Array, tokens: jax.Array) -> jax.Array:
     """The log-probability `[...]` of each token under logits `[..., V]`."""
     return jnp.take_along_axis(logits, tokens[..., None], axis=-1)[..., 0] - jax.nn.logsumexp(logits, axis=-1)
@@ -48,6 +47,10 @@ def in_pieces(piece_from: Callable[[jax.Array | int], jax.Array], total: int, si
     if size == total:
         return piece_from(0)
     return jax.lax.collapse(jnp.moveaxis(jax.lax.map(piece_from, jnp.arange(0, total, size)), 0, axis), axis, axis + 2)
+
+
+def _in_heads(matrix_IO: jax.Array, heads: int) -> jax.Array:
+    return matrix_IO.reshape(len(matrix_IO), heads, -1)
 
 
 class Dense(nn.Module):
@@ -72,46 +75,33 @@ class Dense(nn.Module):
             self.lora_a = tensor("lora_a", (inputs, self.lora.rank), (in_axis, "rank"))
             self.lora_b = tensor("lora_b", (self.lora.rank, outputs), ("rank", out_axis))
 
-    def matrix(self) -> jax.Array:
-        """`[I, O]` with the adapter added, for a caller that makes its own product."""
-        if not self.lora:
-            return self.kernel
-        return self.kernel + einsum("ir,ro->io", self.lora_a * self.lora.scale, self.lora_b)
+    def by_head(self, x_NHI: jax.Array) -> jax.Array:
+        """Each head's inputs through that head's columns alone: `[N, H, K]`."""
+        heads = x_NHI.shape[1]
+        y_NHK = einsum("nhi,ihk->nhk", x_NHI, _in_heads(self.kernel, heads))
+        if self.lora:
+            x_NHR = einsum("nhi,ir->nhr", x_NHI, self.lora_a) * self.lora.scale
+            y_NHK += einsum("nhr,rhk->nhk", x_NHR, _in_heads(self.lora_b, heads))
+        return y_NHK
+
+    def back_by_head(self, y_NHK: jax.Array) -> jax.Array:
+        """The transpose of `by_head`: `[N, H, I]`."""
+        heads = y_NHK.shape[1]
+        x_NHI = einsum("nhk,ihk->nhi", y_NHK, _in_heads(self.kernel, heads))
+        if self.lora:
+            y_NHR = einsum("nhk,rhk->nhr", y_NHK, _in_heads(self.lora_b, heads)) * self.lora.scale
+            x_NHI += einsum("nhr,ir->nhi", y_NHR, self.lora_a)
+        return x_NHI
 
     def __call__(self, x: jax.Array, out_dtype: type | None = None) -> jax.Array:
-        x_NI = x.reshape(-1, self.shape[0])
-        y_NO = einsum("ni,io->no", x_NI, self.kernel, out_dtype)
+        x_NI, times = x.reshape(-1, self.shape[0]), functools.partial(product, x.dtype, out_dtype or x.dtype)
+        y_NO = times(x_NI, self.kernel)
         if self.lora:
             # Never added to the matrix here, so that no gradient of the matrix's size is computed.
-            y_NO += einsum(
-                "nr,ro->no", einsum("ni,ir->nr", x_NI, self.lora_a) * self.lora.scale, self.lora_b, out_dtype
-            )
+            y_NO += times(times(x_NI, self.lora_a) * self.lora.scale, self.lora_b)
         if self.biased:
             y_NO += self.bias.astype(y_NO.dtype)
         return y_NO.reshape(*x.shape[:-1], self.shape[1])
-
-
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _product(dtype: str, x_NI: jax.Array, kernel_IO: jax.Array) -> jax.Array:
-    """Rounds the operands of the gradients' products too, which differentiation alone would leave in float32."""
-    return einsum("ni,io->no", x_NI.astype(dtype), kernel_IO, jnp.float32)
-
-
-def _product_forward(dtype: str, x_NI: jax.Array, kernel_IO: jax.Array) -> tuple[jax.Array, tuple[jax.Array, ...]]:
-    # Kept in float32: a CPU would convert a loop's whole stack of bfloat16 operands for each layer that it adds.
-    return _product(dtype, x_NI, kernel_IO), (x_NI, kernel_IO)
-
-
-def _product_backward(dtype: str, operands: tuple[jax.Array, ...], grad_NO: jax.Array) -> tuple[jax.Array, jax.Array]:
-    x_NI, kernel_IO = operands
-    x_IN, grad_NO = x_NI.T.astype(dtype), grad_NO.astype(dtype)
-    if dtype == "bfloat16":
-        # A CPU's fast product needs the summed axis last in memory, and the compiler would fold the transposition away.
-        x_IN = jax.lax.optimization_barrier(x_IN.ravel()).reshape(x_IN.shape)
-    return einsum("no,io->ni", grad_NO, kernel_IO, jnp.float32), einsum("in,no->io", x_IN, grad_NO, jnp.float32)
-
-
-_product.defvjp(_product_forward, _product_backward)
 
 
 class BiasedDense(nn.Module):
@@ -121,7 +111,8 @@ class BiasedDense(nn.Module):
     @nn.compact
     def __call__(self, x_NI: jax.Array) -> jax.Array:
         kernel_IO = self.param("kernel", nn.initializers.normal(INIT_SCALE), (x_NI.shape[1], self.features))
-        return _product(self.dtype, x_NI, kernel_IO) + self.param("bias", nn.initializers.zeros, (self.features,))
+        bias_O = self.param("bias", nn.initializers.zeros, (self.features,))
+        return product(self.dtype, jnp.float32, x_NI, kernel_IO) + bias_O
 
 
 def plain_dropout(module: nn.Module, x: jax.Array, rate: float) -> jax.Array:

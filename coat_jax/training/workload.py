@@ -31,4 +31,4 @@ class Workload:
     def for_training(self, family: Family, platform: str) -> Family:
         remat = platform != "cpu" if self.remat is None else self.remat
         dtype = device_dtype(self.dtype, platform)
-        return family.for_training(dtype, self.dropout_rate, remat).with_config(lora=self.lora)
+        return family.for_training(dtype, self.dropout_rate, remat).tuned_for(platform).with_config(lora=self.lora)

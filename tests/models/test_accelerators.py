@@ -17,7 +17,7 @@ from coat_jax.devices.layout import PlannedLayout, PmapLayout
 from coat_jax.inference.scoring import Scorer
 from coat_jax.models.families import KNOWN_MODELS
 from coat_jax.models.fused import ATTENTION_TOLERANCE
-from coat_jax.models.t5 import attention, kernels, layers
+from coat_jax.models.t5 import attention, dropout, kernels
 from coat_jax.models.t5.encoding import encoder_program
 from coat_jax.models.t5.network import T5, apply
 from coat_jax.models.t5.scoring import decoder_program
@@ -155,10 +155,11 @@ def test_training_in_blocks_gives_the_whole_attention_s_gradient(tiny):
 
 
 def test_dropout_keeps_each_element_alone_at_its_rate():
-    kept = np.asarray(layers.drop(jnp.ones((20_000, 7)), 0.1, jax.random.key(0)))
+    seeds = [jax.random.bits(jax.random.key(number), (2,), jnp.uint32) for number in range(2)]
+    kept = np.hstack([dropout.drop(jnp.ones((20_000, 8)), 0.1, seed, piece) for seed in seeds for piece in (0, 1)])
     np.testing.assert_allclose(np.unique(kept), [0, 1 / 0.9])
     np.testing.assert_allclose(kept.mean(axis=0), 1, atol=0.01)
-    np.testing.assert_allclose(np.corrcoef(kept.T), np.eye(7), atol=0.03)
+    np.testing.assert_allclose(np.corrcoef(np.hstack([kept[1:], kept[:-1]]).T), np.eye(64), atol=0.035)
 
 
 def test_ragged_decoding_gives_the_plain_logits(tiny):

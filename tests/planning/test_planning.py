@@ -3,6 +3,7 @@ import functools
 import types
 
 import jax
+import jax.extend
 import numpy as np
 import pytest
 import support
@@ -28,13 +29,17 @@ def recipe_of(**settings):
     return Recipe.from_settings({"model_dir": "-", "mixture_or_task_name": "-"} | settings)
 
 
+def all_equations(jaxpr):
+    for eqn in jaxpr.eqns:
+        yield eqn
+        for inner in jax.extend.core.jaxprs_in_params(eqn.params):
+            yield from all_equations(inner)
+
+
 def test_the_flop_formula_counts_the_network_s_products(tiny):
     traced = jax.make_jaxpr(lambda *ids: apply(T5(tiny.config), tiny.params, "__call__", *ids))
-    products = [
-        eqn
-        for eqn in traced(np.ones((1, 50), int), np.ones((1, 50), bool), np.ones((1, 6), int)).eqns
-        if "dot" in eqn.primitive.name
-    ]
+    equations = all_equations(traced(np.ones((1, 50), int), np.ones((1, 50), bool), np.ones((1, 6), int)).jaxpr)
+    products = [eqn for eqn in equations if "dot" in eqn.primitive.name]
     summed = [[eqn.invars[0].aval.shape[axis] for axis in eqn.params["dimension_numbers"][0][0]] for eqn in products]
     counted = sum(2 * eqn.outvars[0].aval.size * np.prod(axes) for eqn, axes in zip(products, summed, strict=True))
     assert tiny.family.flops(50, 6) == counted

@@ -143,10 +143,10 @@ def test_a_check_fails_when_its_subject_is_broken(selftest, monkeypatch, check, 
 
 
 def test_the_bfloat16_check_fails_when_products_lose_bits(selftest, monkeypatch, tmp_path):
-    def coarse(real, spec, a, *more):
-        return real(spec, jax.lax.reduce_precision(a, 8, 1) if a.dtype == jnp.bfloat16 else a, *more)
+    def coarse(real, dtype, out_dtype, x, kernel):
+        return real(dtype, out_dtype, jax.lax.reduce_precision(x, 8, 1) if x.dtype == jnp.bfloat16 else x, kernel)
 
-    wrap(monkeypatch, layers, "einsum", coarse)
+    wrap(monkeypatch, layers, "product", coarse)
     # Sizes of its own, so that no other test gets the broken programs.
     model = support.write_model(tmp_path / "model", support.MT5 | {"d_ff": 41}, tensors={})
     status, passed, table = selftest("scorer_in_bfloat16", model=model)

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 
 from coat_jax.devices.buckets import round_up
 from coat_jax.models.fused import planned_attention
-from coat_jax.models.layers import einsum, in_pieces
+from coat_jax.models.layers import in_pieces
+from coat_jax.models.products import einsum
 
 _MASKED = -1e10
 # The kernels work in tiles of this many tokens. Other lengths, such as a decoding step's, take the plain path.

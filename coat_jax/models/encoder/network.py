@@ -15,7 +15,8 @@ import jax.numpy as jnp
 from flax import linen as nn
 
 from coat_jax.models.config import Config
-from coat_jax.models.layers import INIT_SCALE, BiasedDense, einsum, plain_dropout
+from coat_jax.models.layers import INIT_SCALE, BiasedDense, plain_dropout
+from coat_jax.models.products import einsum
 from coat_jax.storage.identity import recorded
 
 _MASKED = -1e10

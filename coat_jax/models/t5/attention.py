@@ -8,13 +8,18 @@ import jax.numpy as jnp
 from flax import linen as nn
 
 from coat_jax.models.fused import planned_attention
-from coat_jax.models.layers import Dense, einsum, in_pieces
+from coat_jax.models.layers import Dense, in_pieces
+from coat_jax.models.products import einsum
 from coat_jax.models.t5.config import T5Config
-from coat_jax.models.t5.layers import bias_band, drop, dropout_key
+from coat_jax.models.t5.dropout import drop, dropout_seed
+from coat_jax.models.t5.layers import bias_band
+from coat_jax.models.t5.tiles import Operands, tiled_attention
 
 MASKED = -1e10
 # The prompt's states that ragged decoding reads at a time.
 _KEY_BLOCK = 128
+# Up to this length, the logits of all heads fit a cache.
+_UNTILED = 128
 
 # The keys and values, each [B, H, S, K], of the positions decoded so far.
 LayerCache = tuple[jax.Array, jax.Array]
@@ -61,10 +66,12 @@ class _Attention(nn.Module):
         """The queries, keys and values, each `[B, H, Q, K]`."""
         return [self._heads(dense(x_BQE)).swapaxes(1, 2) for dense in (self.query, self.key, self.value)]
 
-    def _mix(self, logits: jax.Array, values: jax.Array, key: jax.Array | None) -> jax.Array:
+    def _mix(
+        self, logits: jax.Array, values: jax.Array, seed_2: jax.Array | None, piece: jax.Array | int = 0
+    ) -> jax.Array:
         """Softmax of `[..., Q, S]`, times `[..., S, K]`. Dividing after the product saves a pass over the logits."""
         weights = jnp.exp(logits - jax.lax.stop_gradient(logits.max(axis=-1, keepdims=True)))
-        kept = drop(weights, self.config.dropout_rate, key).astype(values.dtype)
+        kept = drop(weights, self.config.dropout_rate, seed_2, piece).astype(values.dtype)
         mixed = einsum("...qs,...sk->...qk", kept, values, jnp.float32)
         return (mixed / weights.sum(axis=-1, keepdims=True)).astype(values.dtype)
 
@@ -72,37 +79,37 @@ class _Attention(nn.Module):
 class EncoderAttention(_Attention):
     def __call__(self, x_BLE: jax.Array, bias: jax.Array, mask_BL: jax.Array) -> jax.Array:
         """`bias` is the `bias_band` of a block of C queries, or the bias by offset, for each block to make its own."""
-        cfg, length, key = self.config, x_BLE.shape[1], dropout_key(self)
-        block = cfg.query_block(length)
-        q_BHLK, k_BHLK, v_BHLK = self._project(x_BLE)
+        cfg, (q_BHLK, k_BHLK, v_BHLK) = self.config, self._project(x_BLE)
+        padding_B1L = jnp.where(mask_BL, 0.0, MASKED)[:, None, :]
         if cfg.fused:
             operands = q_BHLK.swapaxes(1, 2), k_BHLK.swapaxes(1, 2), v_BHLK.swapaxes(1, 2), bias, mask_BL
             planned = cfg.attention != "cudnn"
             mixed_BLHK = planned_attention(*operands) if planned else fused_attention(*operands, "cudnn")
-            return self.out(mixed_BLHK.reshape(*mask_BL.shape, -1))
-        padding_B11L = jnp.where(mask_BL, 0.0, MASKED)[:, None, None, :]
-        heads = 1 if cfg.attention == "heads" and length > _KEY_BLOCK else cfg.num_heads
+        elif cfg.attention == "heads" and x_BLE.shape[1] > _UNTILED:
+            tiled = Operands(q_BHLK.swapaxes(0, 1), k_BHLK.swapaxes(0, 1), v_BHLK.swapaxes(0, 1), bias, padding_B1L)
+            mixed_HBLK = tiled_attention(cfg.dropout_rate, tiled, dropout_seed(self, cfg.dropout_rate))
+            mixed_BLHK = mixed_HBLK.transpose(1, 2, 0, 3).astype(x_BLE.dtype)
+        else:
+            mixed_BLHK = self._in_blocks(q_BHLK, k_BHLK, v_BHLK, bias, padding_B1L).swapaxes(1, 2)
+        return self.out(mixed_BLHK.reshape(*mask_BL.shape, -1))
 
-        def attend_heads(head: jax.Array | int) -> jax.Array:
-            q_BGLK, k_BGLK, v_BGLK = (jax.lax.dynamic_slice_in_dim(x, head, heads, 1) for x in (q_BHLK, k_BHLK, v_BHLK))
+    def _in_blocks(
+        self, q_BHLK: jax.Array, k_BHLK: jax.Array, v_BHLK: jax.Array, bias: jax.Array, padding_B1L: jax.Array
+    ) -> jax.Array:
+        length, seed_2 = q_BHLK.shape[2], dropout_seed(self, self.config.dropout_rate)
+        block = self.config.query_block(length)
 
-            def attend_block(start: jax.Array | int) -> jax.Array:
-                q_BGCK = jax.lax.dynamic_slice_in_dim(q_BGLK, start, block, axis=2)
-                first = length - block - start
-                if bias.ndim == 3:
-                    bias_GCL = jax.lax.dynamic_slice(bias, (head, 0, first), (heads, block, length))
-                else:
-                    bias_GCL = bias_band(jax.lax.dynamic_slice(bias, (head, first), (heads, length + block)), block)
-                logits_BGCL = einsum("bgck,bglk->bgcl", q_BGCK, k_BGLK, jnp.float32) + bias_GCL + padding_B11L
-                return self._mix(
-                    logits_BGCL, v_BGLK, key if key is None else jax.random.fold_in(key, head * length + start)
-                )
+        def attend_block(start: jax.Array | int) -> jax.Array:
+            q_BHCK, first = jax.lax.dynamic_slice_in_dim(q_BHLK, start, block, axis=2), length - block - start
+            if bias.ndim == 3:
+                bias_HCL = jax.lax.dynamic_slice_in_dim(bias, first, length, axis=2)
+            else:
+                bias_HCL = bias_band(jax.lax.dynamic_slice_in_dim(bias, first, length + block, axis=1), block)
+            logits_BHCL = einsum("bhck,bhlk->bhcl", q_BHCK, k_BHLK, jnp.float32) + bias_HCL + padding_B1L[:, None]
+            return self._mix(logits_BHCL, v_BHLK, seed_2, start // block)
 
-            # The backward pass makes a block's logits again, rather than keep those of all blocks.
-            return in_pieces(jax.checkpoint(attend_block) if block < length else attend_block, length, block, axis=2)
-
-        mixed_BHLK = in_pieces(attend_heads, cfg.num_heads, heads, axis=1)
-        return self.out(mixed_BHLK.swapaxes(1, 2).reshape(*mask_BL.shape, -1))
+        # The backward pass makes a block's logits again, rather than keep those of all blocks.
+        return in_pieces(jax.checkpoint(attend_block) if block < length else attend_block, length, block, axis=2)
 
 
 class DecoderAttention(_Attention):
@@ -114,7 +121,7 @@ class DecoderAttention(_Attention):
             k_BHSK = jax.lax.dynamic_update_slice_in_dim(cache[0], k_BHSK, position, axis=2)
             v_BHSK = jax.lax.dynamic_update_slice_in_dim(cache[1], v_BHSK, position, axis=2)
         logits_BHTS = einsum("bhtk,bhsk->bhts", q_BHTK, k_BHSK, jnp.float32) + bias_HTS
-        mixed_BTHK = self._mix(logits_BHTS, v_BHSK, dropout_key(self)).swapaxes(1, 2)
+        mixed_BTHK = self._mix(logits_BHTS, v_BHSK, dropout_seed(self, self.config.dropout_rate)).swapaxes(1, 2)
         return self.out(mixed_BTHK.reshape(*x_BTE.shape[:2], -1)), (k_BHSK, v_BHSK)
 
 
@@ -150,14 +157,13 @@ class CrossAttention(_Attention):
 
     def __call__(self, x_BTE: jax.Array, encoded_BLE: jax.Array, mask_BL: jax.Array) -> jax.Array:
         batch, length, width = x_BTE.shape
-        q_BTHE = einsum("bthk,ehk->bthe", self._heads(self.query(x_BTE)), self._heads(self.key.matrix()))
-        q_BQE = q_BTHE.reshape(batch, -1, width)
+        q_NHE = self.key.back_by_head(self._heads(self.query(x_BTE.reshape(-1, width))))
+        q_BQE = q_NHE.reshape(batch, -1, width)
         if self.config.ragged_decoding:
             attended_BQE = _attend_ragged(q_BQE, encoded_BLE, mask_BL)
         else:
             logits_BQL = einsum("bqe,ble->bql", q_BQE, encoded_BLE, jnp.float32)
             logits_BQL += jnp.where(mask_BL, 0.0, MASKED)[:, None, :]
-            attended_BQE = self._mix(logits_BQL, encoded_BLE, dropout_key(self))
-        attended_BTHE = attended_BQE.reshape(q_BTHE.shape)
-        mixed_BTHK = einsum("bthe,ehk->bthk", attended_BTHE, self._heads(self.value.matrix()))
-        return self.out(mixed_BTHK.reshape(batch, length, -1))
+            attended_BQE = self._mix(logits_BQL, encoded_BLE, dropout_seed(self, self.config.dropout_rate))
+        mixed_NHK = self.value.by_head(attended_BQE.reshape(q_NHE.shape))
+        return self.out(mixed_NHK.reshape(batch, length, -1))

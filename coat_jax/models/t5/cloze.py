@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from coat_jax.devices.layout import Params
 from coat_jax.models.cloze import CLASS_HEAD, ClozeFamily, head_tensors, is_classifier, take_head
 from coat_jax.models.config import device_dtype
-from coat_jax.models.layers import Key, einsum, log_prob_of
+from coat_jax.models.layers import Key, log_prob_of
+from coat_jax.models.products import einsum
 from coat_jax.models.slots import Arrays, Query, SlotBatch, padded_batches
 from coat_jax.models.t5.family import T5Architecture
 from coat_jax.models.t5.network import T5, apply

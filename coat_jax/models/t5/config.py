@@ -81,6 +81,7 @@ class T5Config(Config):
             dropout_rate=0.0,
             remat=False,
             attention="heads" if platform == "cpu" else "blocks",
+            fine_padding=self.gains_by_fine_padding(platform),
         )
 
     def query_block(self, length: int) -> int:

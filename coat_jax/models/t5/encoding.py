@@ -58,7 +58,7 @@ def joined(parts: Sequence[Part]) -> Part:
 
 class PromptEncoder:
     def __init__(self, module: T5, layout: RowLayout) -> None:
-        self._layout = layout
+        self._layout, self._shortest = layout, 64 if module.config.fine_padding else 128
         self._encode = layout.map_rows(encoder_program(module))
 
     def calls(
@@ -87,7 +87,8 @@ class PromptEncoder:
         self, params: Params, batches: Sequence[Sequence[np.ndarray]], rows: int, at_once: int
     ) -> Iterator[list[Part]]:
         def encode(prompts: Sequence[np.ndarray]) -> Part:
-            shape, put = (rows, fine_length(len(prompts[0]), self._layout.platform)), self._layout.put_rows
+            shape = rows, fine_length(len(prompts[0]), self._layout.platform, self._shortest)
+            put = self._layout.put_rows
             part: Part = self._encode(params, put(pad_rows(prompts, *shape)), put(real_mask(prompts, *shape)))
             return part if at_once == 1 else jax.block_until_ready(part)
 

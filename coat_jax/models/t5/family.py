@@ -7,7 +7,7 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 
-from coat_jax.devices.buckets import length_bucket, pad_rows, real_mask, target_bucket
+from coat_jax.devices.buckets import length_bucket, pad_rows, real_mask, round_up, target_bucket
 from coat_jax.devices.layout import Params, RowLayout
 from coat_jax.models.family import Architecture, Batch, Family, FamilyAnswerer, Request
 from coat_jax.models.layers import Key, log_prob_of
@@ -51,6 +51,10 @@ class T5Family(T5Architecture, Family):
         """`remat` saves memory within attention too."""
         return super().for_training(dtype, dropout_rate, remat).with_config(attention="blocks" if remat else "whole")
 
+    def tuned_for(self, platform: str) -> Self:
+        tuned = super().tuned_for(platform)
+        return tuned.with_config(attention="heads") if platform == "cpu" and not self.config.remat else tuned
+
     def matrices(self) -> dict[str, Place]:
         return hf_names.matrices(self.config)
 
@@ -68,8 +72,12 @@ class T5Family(T5Architecture, Family):
 
     def batch(self, requests: Sequence[Request], rows: int) -> Batch:
         prompts, targets = [one.prompt for one in requests], [one.targets[0] for one in requests]
+        long, short = max(map(len, prompts)), max(map(len, targets))
         # A step takes far longer to compile than the scorer and far less of the run, so it has fewer buckets.
-        long, short = length_bucket(max(map(len, prompts)), per_doubling=2), target_bucket(max(map(len, targets)), 16)
+        if self.config.fine_padding:
+            long, short = round_up(length_bucket(long, per_doubling=4, shortest=96), 32), target_bucket(short, 8)
+        else:
+            long, short = length_bucket(long, per_doubling=2), target_bucket(short, 16)
         prompts_BL, targets_BT = pad_rows(prompts, rows, long), pad_rows(targets, rows, short)
         return Batch(prompts_BL, real_mask(prompts, rows, long), targets_BT, real_mask(targets, rows, short))
 

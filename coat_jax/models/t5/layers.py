@@ -14,25 +14,7 @@ from flax.linen import partitioning
 
 from coat_jax.models.layers import ACTIVATIONS, Dense
 from coat_jax.models.t5.config import T5Config
-
-
-def dropout_key(module: nn.Module) -> jax.Array | None:
-    """A key only when `apply` was given a `dropout` key, so no caller can score with dropout by accident."""
-    return module.make_rng("dropout") if module.has_rng("dropout") else None
-
-
-def drop(x: jax.Array, rate: float, key: jax.Array | None) -> jax.Array:
-    """Each random word decides for two elements: on a CPU, drawing the masks costs more than attention's products."""
-    if rate == 0 or key is None:
-        return x
-    words = jax.random.bits(key, (*x.shape[:-1], (x.shape[-1] + 1) // 2), jnp.uint32)
-    threshold = round(rate * 2**16)
-    keep = jnp.concatenate([words >> 16 >= threshold, words & 0xFFFF >= threshold], axis=-1)[..., : x.shape[-1]]
-    return jnp.where(keep, x / (1 - rate), 0)
-
-
-def dropout(module: nn.Module, x: jax.Array, rate: float) -> jax.Array:
-    return drop(x, rate, dropout_key(module))
+from coat_jax.models.t5.dropout import dropout
 
 
 class Embedder(nn.Module):

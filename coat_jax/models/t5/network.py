@@ -13,10 +13,12 @@ from flax import linen as nn
 from flax.linen import partitioning
 
 from coat_jax.devices.layout import Params
-from coat_jax.models.layers import Dense, dropout_rngs, einsum
+from coat_jax.models.layers import Dense, dropout_rngs
+from coat_jax.models.products import einsum
 from coat_jax.models.t5.attention import MASKED, CrossAttention, DecoderAttention, EncoderAttention, LayerCache
 from coat_jax.models.t5.config import T5Config
-from coat_jax.models.t5.layers import Embedder, Mlp, RelativePositionBias, RMSNorm, bias_band, dropout
+from coat_jax.models.t5.dropout import dropout
+from coat_jax.models.t5.layers import Embedder, Mlp, RelativePositionBias, RMSNorm, bias_band
 
 
 def _residual(layer: nn.Module, x_BLE: jax.Array, update_BLE: jax.Array, rate: float) -> jax.Array:
