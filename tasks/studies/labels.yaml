@@ -8,14 +8,24 @@ stages:
   short:
     gin_files: gin/label_learner.gin
     # Validated at the end alone, so that every arm is judged after the same updates.
-    settings: {train_steps: 40, decay_steps: 40, warmup_steps: 5, eval_period: 40, save_period: 10, validation_prompts: 7}
+    # Prompts are shorter than the learner's, because picking reads each one many times.
+    settings:
+      train_steps: 64
+      decay_steps: 64
+      warmup_steps: 5
+      eval_period: 64
+      save_period: 2  # A save also keeps its prompts, which benchmarks/label_picks.py reads.
+      validation_prompts: 7
+      k_max: 6
+      classes_max: 3
+      max_prompt_tokens: 384
 untrained: true
 arms:
   real: {strategy: info, settings: {label_shares: {real: 1}}}
   fresh: {strategy: info, settings: {label_shares: {fresh: 1}}}
   picked: {strategy: coat, settings: {label_shares: {fresh: 1}, candidates: 16}}
   picked_among_fewer: {strategy: coat, settings: {label_shares: {fresh: 1}, candidates: 8}}
-  picked_after_warm_up: {strategy: coat, settings: {label_shares: {fresh: 1}, candidates: 16, pick_after: 20}}
+  picked_after_warm_up: {strategy: coat, settings: {label_shares: {fresh: 1}, candidates: 16, pick_after: 32}}
 contrasts:
   - [real, untrained]
   - [fresh, untrained]
@@ -25,5 +35,5 @@ contrasts:
   - [picked_after_warm_up, fresh]
 evaluation:
   tasks: new_labels
-  limit: 60
+  limit: 36
   max_target_tokens: 16
