@@ -114,7 +114,7 @@ def _backward(rate: float, saved: _Saved, grad_HBLK: jax.Array) -> tuple[Operand
             )
             return sums, einsum("bcl,blk->bck", logits_grad_BCL.astype(dtype), k_BLK, jnp.float32)
 
-        zeros = jnp.zeros(k_BKL.shape), jnp.zeros(v_BKL.shape), jnp.zeros(band_CW.shape)
+        zeros = tuple(jnp.zeros(x.shape) for x in (k_BKL, v_BKL, band_CW))
         sums, q_grad_NBCK = jax.lax.scan(add_tile, zeros, by_tile)
         return q_grad_NBCK, *sums
 
@@ -125,8 +125,8 @@ def _backward(rate: float, saved: _Saved, grad_HBLK: jax.Array) -> tuple[Operand
     q_grad_HNBCK, k_grad_HBKL, v_grad_HBKL, band_grad_HCW = jax.lax.map(
         of_head, (k_HBLK, k_HBLK.mT, v_HBLK.mT, band_HCW, *by_tile)
     )
-    grads = (x.astype(dtype) for x in (_joined(q_grad_HNBCK), k_grad_HBKL.mT, v_grad_HBKL.mT))
-    return Operands(*grads, band_grad_HCW, jnp.zeros_like(padding_B1L)), None
+    q_grad, k_grad, v_grad = (x.astype(dtype) for x in (_joined(q_grad_HNBCK), k_grad_HBKL.mT, v_grad_HBKL.mT))
+    return Operands(q_grad, k_grad, v_grad, band_grad_HCW, jnp.zeros_like(padding_B1L)), None
 
 
 tiled_attention.defvjp(_forward, _backward)
