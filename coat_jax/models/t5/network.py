@@ -4,6 +4,7 @@ Prompts and targets are padded on the right, and id 0 starts the decoder. Dropou
 `dropout` key.
 """
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ from flax import linen as nn
 from flax.linen import partitioning
 
 from coat_jax.devices.layout import Params
-from coat_jax.models.layers import Dense, dropout_rngs
+from coat_jax.models.layers import Dense, Key, dropout_rngs
 from coat_jax.models.products import einsum
 from coat_jax.models.t5.attention import MASKED, CrossAttention, DecoderAttention, EncoderAttention, LayerCache
 from coat_jax.models.t5.config import T5Config
@@ -62,13 +63,28 @@ class DecoderLayer(nn.Module):
         return _residual(self, y_BTE, Mlp(cfg, name="mlp")(normed_BTE), cfg.dropout_rate), cache
 
 
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _layer_program(layer: EncoderLayer | DecoderLayer, axis_rules: Any, params: Params, key: Key, *args: Any) -> Any:
+    run = functools.partial(layer.apply, rngs=dropout_rngs(key))
+    with nn.logical_axis_rules(axis_rules):
+        return (jax.checkpoint(run) if layer.config.remat else run)({"params": params}, *args)
+
+
+def _through(layer: EncoderLayer | DecoderLayer, *args: Any) -> Any:
+    """Calls a layer through a program that its whole stack shares, so that JAX traces one layer and not each."""
+    if layer.is_initializing():
+        return layer(*args)
+    key = layer.make_rng("dropout") if layer.has_rng("dropout") else None
+    unbound, variables = layer.unbind()
+    return _layer_program(unbound, tuple(nn.get_logical_axis_rules()), variables["params"], key, *args)
+
+
 class Encoder(nn.Module):
     config: T5Config
 
     @nn.compact
     def __call__(self, x_BLE: jax.Array, mask_BL: jax.Array) -> jax.Array:
         cfg = self.config
-        layer = nn.remat(EncoderLayer) if cfg.remat else EncoderLayer
         length = x_BLE.shape[1]
         bias = RelativePositionBias(cfg, bidirectional=True, name="relpos_bias")(length)
         # All layers share one band, unless memory is short: a band's gradient can be held for every layer.
@@ -76,7 +92,7 @@ class Encoder(nn.Module):
             bias = bias_band(bias.astype(cfg.dtype) if cfg.fused else bias, cfg.query_block(length))
         x_BLE = dropout(self, x_BLE, cfg.dropout_rate)
         for i in range(cfg.num_layers):
-            x_BLE = layer(cfg, name=f"layers_{i}")(x_BLE, bias, mask_BL)
+            x_BLE = _through(EncoderLayer(cfg, name=f"layers_{i}"), x_BLE, bias, mask_BL)
         return dropout(self, RMSNorm(cfg, name="encoder_norm")(x_BLE), cfg.dropout_rate)
 
 
@@ -85,9 +101,8 @@ class Decoder(nn.Module):
 
     def setup(self) -> None:
         cfg = self.config
-        layer = nn.remat(DecoderLayer) if cfg.remat else DecoderLayer
         self.relpos_bias = RelativePositionBias(cfg, bidirectional=False)
-        self.layers = [layer(cfg) for _ in range(cfg.num_decoder_layers)]
+        self.layers = [DecoderLayer(cfg) for _ in range(cfg.num_decoder_layers)]
         self.decoder_norm = RMSNorm(cfg)
         if not cfg.tied_output:
             self.logits_dense = Dense((cfg.d_model, cfg.vocab_size), ("embed", "vocab"))
@@ -106,7 +121,8 @@ class Decoder(nn.Module):
         y_BTE = dropout(self, y_BTE, self.config.dropout_rate)
         new_cache = []
         for i, layer in enumerate(self.layers):
-            y_BTE, entry = layer(y_BTE, encoded_BLE, bias_HTS, mask_BL, None if cache is None else cache[i], position)
+            entry = None if cache is None else cache[i]
+            y_BTE, entry = _through(layer, y_BTE, encoded_BLE, bias_HTS, mask_BL, entry, position)
             new_cache.append(entry)
         return dropout(self, self.decoder_norm(y_BTE), self.config.dropout_rate), new_cache
 
