@@ -49,7 +49,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         add, predicts = command.add_argument, action == "predict"
         if predicts:
             add("inputs", nargs="*", metavar="INPUTS", help="data files, .txt files with a text a line, or texts")
-        kinds = "RoBERTa, XLM-R, T5 or mT5: a Hugging Face name or folder, or a CoAT run"
+        kinds = "RoBERTa, XLM-R, BERT, DistilBERT, ModernBERT, T5 or mT5: a Hugging Face name or folder, or a CoAT run"
         add(
             "--task",
             required=not predicts,

@@ -10,18 +10,17 @@ from typing import Any, Self
 
 import jax
 import numpy as np
+from flax import linen as nn
 
 from coat_jax.devices.layout import Params
-from coat_jax.errors import CoatError
 from coat_jax.models.family import Architecture
-from coat_jax.models.layers import INIT_SCALE, Key
+from coat_jax.models.layers import INIT_SCALE, ClassHead, Key
 from coat_jax.models.slots import Arrays, Query, SlotBatch
-from coat_jax.models.tensors import Tensors
-from coat_jax.text.tokenizer import Ids
+from coat_jax.text.tokenizer import ClozeTokenizer, Ids
 
-# A classifier has these weights, which are a `ClassHead`'s, in place of those that predict words.
+# A classifier has these weights, which are its `class_head`'s, in place of those that predict words.
 CLASS_HEAD = "class_head"
-_HEAD_LAYERS = ("dense", "out_proj")
+HEAD_LAYERS = ("dense", "out_proj")
 
 
 class ClozeFamily(Architecture):
@@ -31,13 +30,13 @@ class ClozeFamily(Architecture):
     def max_length(self) -> int | None:
         return None
 
-    @property
-    def head_dropout(self) -> float:
-        return 0.0
-
     @abc.abstractmethod
     def for_cloze(self, platform: str, dtype: str) -> Self:
         """How to run. `dtype` may be "auto", or "fastest" for bfloat16 on a CPU too where that gains."""
+
+    def reading(self, tokenizer: ClozeTokenizer) -> Self:
+        """With whatever the network must know of its tokenizer."""
+        return self
 
     @abc.abstractmethod
     def batches(self, queries: Sequence[Query], batch_tokens: int) -> Iterator[SlotBatch]: ...
@@ -65,34 +64,22 @@ class ClozeFamily(Architecture):
     @abc.abstractmethod
     def without_word_head(self, params: Params) -> tuple[Self, Params]: ...
 
+    def as_classifier(self, params: Params, classes: int, rng: np.random.Generator) -> tuple[Self, Params]:
+        """With a new, random head in place of the one that predicts words."""
+        (family, body), width = self.without_word_head(params), self.config.width
+        head = {
+            name: {"kernel": rng.normal(0, INIT_SCALE, (width, size)).astype("f"), "bias": np.zeros(size, "f")}
+            for name, size in zip(HEAD_LAYERS, (width, classes), strict=True)
+        }
+        return family, {**body, CLASS_HEAD: head}
+
+    def class_head(self, classes: int) -> nn.Module:
+        return ClassHead(classes)
+
+    def summaries(self, params: Params, arrays: Arrays, key: Key) -> jax.Array:
+        """`[N, E]`: what the `class_head` takes, for queries made by `at_summary`."""
+        return self.states(params, arrays, key)
+
 
 def is_classifier(raw: Mapping[str, Any]) -> bool:
     return any(kind.endswith("ForSequenceClassification") for kind in raw.get("architectures") or ())
-
-
-def new_head(width: int, labels: int, rng: np.random.Generator) -> Params:
-    return {
-        name: {"kernel": rng.normal(0, INIT_SCALE, (width, size)).astype("f"), "bias": np.zeros(size, "f")}
-        for name, size in zip(_HEAD_LAYERS, (width, labels), strict=True)
-    }
-
-
-def take_head(tensors: Tensors, scope: str, source: str) -> Params:
-    """Moves a classifier's head out of Hugging Face's tensors, where its names start with `scope`."""
-    try:
-        head = {
-            layer: {"kernel": tensors.pop(f"{scope}.{layer}.weight").T, "bias": tensors.pop(f"{scope}.{layer}.bias")}
-            for layer in _HEAD_LAYERS
-        }
-    except KeyError as error:
-        raise CoatError(f"{source} lacks the tensor {error.args[0]}.") from error
-    return {CLASS_HEAD: jax.tree.map(lambda tensor: np.ascontiguousarray(tensor, np.float32), head)}
-
-
-def head_tensors(params: Params, scope: str) -> Tensors:
-    """The reverse of `take_head`; none for a model that isn't a classifier."""
-    tensors = {}
-    for layer, weights in params.get(CLASS_HEAD, {}).items():
-        tensors[f"{scope}.{layer}.weight"] = np.ascontiguousarray(weights["kernel"].T)
-        tensors[f"{scope}.{layer}.bias"] = np.asarray(weights["bias"])
-    return tensors

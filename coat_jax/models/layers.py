@@ -49,6 +49,12 @@ def in_pieces(piece_from: Callable[[jax.Array | int], jax.Array], total: int, si
     return jax.lax.collapse(jnp.moveaxis(jax.lax.map(piece_from, jnp.arange(0, total, size)), 0, axis), axis, axis + 2)
 
 
+def rotated(x_BQHK: jax.Array, rotation: tuple[jax.Array, jax.Array]) -> jax.Array:
+    """Rotary positions (Su et al., 2021), from the cosines and the sines of their angles."""
+    (first, second), (cos, sin) = jnp.split(x_BQHK, 2, axis=-1), rotation
+    return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1).astype(x_BQHK.dtype)
+
+
 def _in_heads(matrix_IO: jax.Array, heads: int) -> jax.Array:
     return matrix_IO.reshape(len(matrix_IO), heads, -1)
 
@@ -123,14 +129,15 @@ def plain_dropout(module: nn.Module, x: jax.Array, rate: float) -> jax.Array:
 
 
 class ClassHead(nn.Module):
-    """The head of Transformers' sequence classifiers, RoBERTa's and T5's alike."""
+    """The head of Transformers' sequence classifiers, BERT's and T5's alike."""
 
     classes: int
     dropout_rate: float = 0.0
+    activation: Callable[[jax.Array], jax.Array] = jnp.tanh
 
     @nn.compact
     def __call__(self, states_SE: jax.Array) -> jax.Array:
         """The logits, `[S, C]`."""
         states_SE = plain_dropout(self, states_SE.astype(jnp.float32), self.dropout_rate)
-        hidden_SE = jnp.tanh(BiasedDense(states_SE.shape[1], name="dense")(states_SE))
+        hidden_SE = self.activation(BiasedDense(states_SE.shape[1], name="dense")(states_SE))
         return BiasedDense(self.classes, name="out_proj")(plain_dropout(self, hidden_SE, self.dropout_rate))

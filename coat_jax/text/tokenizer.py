@@ -85,7 +85,8 @@ class Tokenizer(abc.ABC):
 class ClozeTokenizer(Tokenizer):
     """What PET needs beside that. `between` separates a pattern's segments, and `pair_between` a classifier's texts.
 
-    Where there are `sentinels`, the `mask` is the first of them, and stands for a span of any length.
+    Where there are `sentinels`, the `mask` is the first of them, and stands for a span of any length. The tokens
+    that follow `second_type_after` are marked as a second text's.
     """
 
     mask: int
@@ -93,6 +94,7 @@ class ClozeTokenizer(Tokenizer):
     between: Ids
     pair_between: Ids
     sentinels: Ids = ()
+    second_type_after: int | None = None
 
     def piece(self, text: str) -> Ids:
         """The ids of a part of a pattern."""

@@ -206,7 +206,7 @@ def test_a_saved_classifier_is_the_same_in_pytorch_and_when_read_back(tmp_path, 
         ({"lm_head.bias": np.zeros(7, "f")}, {}, r"lm_head.bias has shape \(7,\)"),
         ({"lm_head.decoder.weight": np.zeros((400, 24), "f")}, {}, "RoBERTa ties them"),
         ({}, {"hidden_act": "relu"}, "hidden_act 'relu'"),
-        ({}, {"model_type": "bert"}, "isn't a RoBERTa, XLM-R, T5 or mT5 model"),
+        ({}, {"model_type": "albert"}, "isn't a RoBERTa, XLM-R, BERT, DistilBERT, ModernBERT, T5 or mT5 model"),
     ],
 )
 def test_a_model_that_would_be_misread_is_refused(tmp_path, tensors, config, message):

@@ -16,8 +16,8 @@ from flax.linen import partitioning
 from coat_jax.devices.layout import Params
 from coat_jax.models.decoder.attention import Seen, attend
 from coat_jax.models.decoder.config import DecoderConfig
-from coat_jax.models.decoder.rotary import Rotation, rotated, rotation_at
-from coat_jax.models.layers import ACTIVATIONS, INIT_SCALE, Dense, Key, dropout_rngs, plain_dropout
+from coat_jax.models.decoder.rotary import Rotation, rotation_at
+from coat_jax.models.layers import ACTIVATIONS, INIT_SCALE, Dense, Key, dropout_rngs, plain_dropout, rotated
 from coat_jax.models.products import einsum
 
 

@@ -30,8 +30,3 @@ def rotation_at(config: DecoderConfig, positions_BQ: jax.Array) -> Rotation:
     """In float32, whatever the model's dtype: bfloat16 can't tell positions beyond 256 apart."""
     angles_BQ1R = positions_BQ[:, :, None, None].astype(jnp.float32) * _frequencies(config).astype(np.float32)
     return jnp.cos(angles_BQ1R), jnp.sin(angles_BQ1R)
-
-
-def rotated(x_BQHK: jax.Array, rotation: Rotation) -> jax.Array:
-    (first, second), (cos, sin) = jnp.split(x_BQHK, 2, axis=-1), rotation
-    return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1).astype(x_BQHK.dtype)

@@ -1,9 +1,14 @@
-"""RoBERTa and XLM-R, and the sentence embedders on those or on BERT."""
+"""RoBERTa, XLM-R, BERT, DistilBERT and ModernBERT, and the sentence embedders on the first three."""
 
-from coat_jax.models.encoder.family import RobertaFamily
-from coat_jax.models.encoder.hf_names import ARCHITECTURES
+from coat_jax.models.encoder.family import BertFamily, EncoderFamily, ModernBertFamily, RobertaFamily
 from coat_jax.models.encoder.sentence import load_sentence_model
 
 __all__ = ["CLOZE_FAMILIES", "load_sentence_model"]
 
-CLOZE_FAMILIES = dict.fromkeys(ARCHITECTURES, RobertaFamily)
+CLOZE_FAMILIES: dict[str, type[EncoderFamily]] = {
+    "roberta": RobertaFamily,
+    "xlm-roberta": RobertaFamily,
+    "bert": BertFamily,
+    "distilbert": BertFamily,
+    "modernbert": ModernBertFamily,
+}

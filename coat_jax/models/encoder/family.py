@@ -1,26 +1,27 @@
-"""RoBERTa behind the `ClozeFamily` interface."""
+"""The encoders behind the `ClozeFamily` interface."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from flax import linen as nn
 
 from coat_jax.devices.layout import Params
-from coat_jax.models.cloze import CLASS_HEAD, ClozeFamily, head_tensors, is_classifier, take_head
+from coat_jax.models.cloze import CLASS_HEAD, ClozeFamily, is_classifier
 from coat_jax.models.config import device_dtype
-from coat_jax.models.encoder import hf_names
-from coat_jax.models.encoder.network import RobertaConfig, RobertaEncoder, WordHead
-from coat_jax.models.encoder.tokenizer import RobertaTokenizer
-from coat_jax.models.layers import Key, dropout_rngs
+from coat_jax.models.encoder import hf_config, hf_names
+from coat_jax.models.encoder.modern_network import ModernBertConfig, ModernBertEncoder, ModernClassHead, ModernWordHead
+from coat_jax.models.encoder.network import EncoderConfig, RobertaConfig, RobertaEncoder, WordHead, sequence_means
+from coat_jax.models.encoder.tokenizer import BertTokenizer, RobertaTokenizer
+from coat_jax.models.layers import ClassHead, Key, dropout_rngs
 from coat_jax.models.slots import Arrays, Query, SlotBatch, packed_batches
 from coat_jax.models.tensors import Tensors
 from coat_jax.storage.formats import Json
 from coat_jax.storage.identity import first_spelling
-from coat_jax.text.tokenizer import Ids, Tokenizer
-
-_HEAD_SCOPE = "classifier"
+from coat_jax.text.tokenizer import ClozeTokenizer, Ids, Tokenizer
 
 
 def _cpu_has_bfloat16() -> bool:
@@ -28,49 +29,36 @@ def _cpu_has_bfloat16() -> bool:
     return info.exists() and "avx512_bf16" in info.read_text()
 
 
-class RobertaFamily(ClozeFamily):
+class EncoderFamily(ClozeFamily):
     """Its weights are `encoder`, and `word_head` or a classifier's head."""
 
-    title, example = "RoBERTa, XLM-R", "FacebookAI/roberta-base"
-    config_class, tokenizer_class = RobertaConfig, RobertaTokenizer
-    config: RobertaConfig
-
-    @classmethod
-    def from_config(cls, raw: Mapping[str, Any], source: str) -> Self:
-        return cls(hf_names.config_from_hugging_face(raw, source))
+    encoder_class: ClassVar[Callable[..., nn.Module]]
+    word_head_class: ClassVar[Callable[..., nn.Module]]
+    config: EncoderConfig
 
     @classmethod
     def from_hugging_face(cls, raw: Mapping[str, Any], tensors: Tensors, source: str) -> tuple[Self, Params]:
         family = cls.from_config(raw, source)
-        head = take_head(tensors, _HEAD_SCOPE, source) if is_classifier(raw) else {}
-        shapes = family.without_word_head(family.param_shapes)[1] if head else family.param_shapes
-        return family, {**hf_names.params_from_hugging_face(family.config, shapes, tensors, source), **head}
+        shapes = family.param_shapes
+        if is_classifier(raw):
+            (bias,) = hf_names.their_names(family.config, f"{CLASS_HEAD}/out_proj/bias")
+            _, shapes = family.as_classifier(shapes, len(tensors.get(bias, ())), np.random.default_rng(0))
+        return family, hf_names.params_from_hugging_face(family.config, shapes, tensors, source)
 
     def to_hugging_face(self, params: Params) -> tuple[Tensors, Json]:
-        body = {name: part for name, part in params.items() if name != CLASS_HEAD}
-        tensors = hf_names.params_to_hugging_face(self.config, body) | head_tensors(params, _HEAD_SCOPE)
         head = "SequenceClassification" if CLASS_HEAD in params else "MaskedLM"
-        return tensors, hf_names.config_to_hugging_face(self.config, head)
+        return hf_names.params_to_hugging_face(self.config, params), hf_config.to_hugging_face(self.config, head)
 
     def init(self, key: jax.Array) -> Mapping[str, Any]:
         tokens_BL = jnp.ones((1, 2), jnp.int32)
-        encoder = RobertaEncoder(self.config).init(key, tokens_BL, tokens_BL, tokens_BL, tokens_BL[0])["params"]
+        encoder = self.encoder_class(self.config).init(key, tokens_BL, tokens_BL, tokens_BL, tokens_BL[0])["params"]
         table_VE = encoder["words"]["embedding"]
-        word_head = WordHead(self.config).init(key, table_VE[:1], table_VE)["params"]
+        word_head = self.word_head_class(self.config).init(key, table_VE[:1], table_VE)["params"]
         return {"params": {"encoder": encoder, "word_head": word_head}}
-
-    def first_description(self, tokenizer: Tokenizer) -> bytes:
-        network = f"RobertaNetwork(config={first_spelling(self.config)})"
-        return network.encode() + tokenizer.files.get("tokenizer.json", b"")
 
     @property
     def max_length(self) -> int:
         return self.config.max_position_embeddings - self.config.first_position
-
-    @property
-    def head_dropout(self) -> float:
-        own = self.config.classifier_dropout
-        return self.config.hidden_dropout_prob if own is None else own
 
     def for_cloze(self, platform: str, dtype: str) -> Self:
         fastest = "bfloat16" if _cpu_has_bfloat16() else "auto"
@@ -85,14 +73,16 @@ class RobertaFamily(ClozeFamily):
     def at_summary(self, tokens: Ids) -> Query:
         return Query(tokens, (0,))
 
+    def _encode(self, params: Params, arrays: Arrays, slots_S: np.ndarray | None, key: Key) -> jax.Array:
+        encoder, inputs = self.encoder_class(self.config), (arrays.tokens_BL, arrays.positions_BL, arrays.segments_BL)
+        return jnp.asarray(encoder.apply({"params": params["encoder"]}, *inputs, slots_S, rngs=dropout_rngs(key)))
+
     def states(self, params: Params, arrays: Arrays, key: Key) -> jax.Array:
-        inputs = (arrays.tokens_BL, arrays.positions_BL, arrays.segments_BL, arrays.slots_S)
-        states_SE = RobertaEncoder(self.config).apply({"params": params["encoder"]}, *inputs, rngs=dropout_rngs(key))
-        return jnp.asarray(states_SE)
+        return self._encode(params, arrays, arrays.slots_S, key)
 
     def word_logits(self, params: Params, states_SE: jax.Array, words_W: jax.Array | None = None) -> jax.Array:
         table_VE = params["encoder"]["words"]["embedding"]
-        head = WordHead(self.config)
+        head = self.word_head_class(self.config)
         return jnp.asarray(head.apply({"params": params["word_head"]}, states_SE, table_VE, words_W))
 
     def label_log_probs(self, params: Params, arrays: Arrays, tokens_CK: jax.Array, key: Key) -> jax.Array:
@@ -100,3 +90,59 @@ class RobertaFamily(ClozeFamily):
         log_probs_SV = jax.nn.log_softmax(self.word_logits(params, self.states(params, arrays, key)))
         masks = tokens_CK.shape[1]
         return log_probs_SV.reshape(-1, masks, log_probs_SV.shape[1])[:, jnp.arange(masks), tokens_CK]
+
+
+class RobertaFamily(EncoderFamily):
+    title, example = "RoBERTa, XLM-R", "FacebookAI/roberta-base"
+    config_class = RobertaConfig
+    tokenizer_class: ClassVar[type[Tokenizer]] = RobertaTokenizer
+    encoder_class, word_head_class = RobertaEncoder, WordHead
+    config: RobertaConfig
+
+    @classmethod
+    def from_config(cls, raw: Mapping[str, Any], source: str) -> Self:
+        return cls(hf_config.roberta_config(raw, source))
+
+    def first_description(self, tokenizer: Tokenizer) -> bytes:
+        network = f"RobertaNetwork(config={first_spelling(self.config)})"
+        return network.encode() + tokenizer.files.get("tokenizer.json", b"")
+
+    def class_head(self, classes: int) -> nn.Module:
+        cfg = self.config
+        rate = cfg.hidden_dropout_prob if cfg.classifier_dropout is None else cfg.classifier_dropout
+        return ClassHead(classes, rate, jax.nn.relu if cfg.model_type == "distilbert" else jnp.tanh)
+
+
+class BertFamily(RobertaFamily):
+    title, example = "BERT, DistilBERT", "google-bert/bert-base-uncased"
+    tokenizer_class = BertTokenizer
+
+    def reading(self, tokenizer: ClozeTokenizer) -> Self:
+        return self.with_config(separator=tokenizer.second_type_after if self.config.type_vocab_size > 1 else None)
+
+
+class ModernBertFamily(EncoderFamily):
+    title, example = "ModernBERT", "answerdotai/ModernBERT-base"
+    config_class, tokenizer_class = ModernBertConfig, BertTokenizer
+    encoder_class, word_head_class = ModernBertEncoder, ModernWordHead
+    config: ModernBertConfig
+
+    @classmethod
+    def from_config(cls, raw: Mapping[str, Any], source: str) -> Self:
+        return cls(hf_config.modernbert_config(raw, source))
+
+    def as_classifier(self, params: Params, classes: int, rng: np.random.Generator) -> tuple[Self, Params]:
+        """As in Transformers, the new head keeps all of the old one but its output layer."""
+        family, new = super().as_classifier(params, classes, rng)
+        old = params.get("word_head") or params[CLASS_HEAD]
+        head = {"dense": old["dense"], "norm": old["norm"], "out_proj": new[CLASS_HEAD]["out_proj"]}
+        return family, {**new, CLASS_HEAD: head}
+
+    def class_head(self, classes: int) -> nn.Module:
+        return ModernClassHead(self.config, classes)
+
+    def summaries(self, params: Params, arrays: Arrays, key: Key) -> jax.Array:
+        if self.config.classifier_pooling == "cls":
+            return self.states(params, arrays, key)
+        states_NE = self._encode(params, arrays, None, key)
+        return sequence_means(states_NE, jnp.asarray(arrays.segments_BL), jnp.asarray(arrays.slots_S))

@@ -14,13 +14,13 @@ from coat_jax.devices.layout import Params
 from coat_jax.errors import CoatError
 from coat_jax.models.encoder import hf_names
 from coat_jax.models.encoder.family import RobertaFamily
-from coat_jax.models.encoder.network import RobertaConfig, RobertaEncoder
+from coat_jax.models.encoder.network import RobertaConfig, RobertaEncoder, sequence_means
 from coat_jax.models.hf_files import Repository, read_json
 from coat_jax.models.hf_settings import unsupported
 from coat_jax.models.slots import Arrays, SlotBatch
 from coat_jax.text.hf_tokenizer import FAST_FILE, SETTINGS_FILES, TransformersTokenizer
 
-MODEL_TYPES = ("bert", *hf_names.ARCHITECTURES)
+MODEL_TYPES = ("bert", "roberta", "xlm-roberta")
 _MODULES, _SETTINGS, _PROMPTS = "modules.json", "sentence_bert_config.json", "config_sentence_transformers.json"
 # Before its version 6, sentence-transformers had a flag for each kind of pooling.
 _POOLING_FLAGS = {"pooling_mode_mean_tokens": "mean", "pooling_mode_cls_token": "cls"}
@@ -65,10 +65,7 @@ def _pooled(config: RobertaConfig, pooling: str, count: int, params: Params, arr
     firsts_S = arrays.slots_S[:count]
     if pooling == "cls":
         return states_NE[firsts_S]
-    rows, length = arrays.tokens_BL.shape
-    sequences_N = (arrays.segments_BL + (length + 1) * jnp.arange(rows)[:, None]).ravel()
-    own_SN = sequences_N[firsts_S, None] == sequences_N
-    return jnp.matmul(own_SN / own_SN.sum(axis=1, keepdims=True), states_NE, precision="highest")
+    return sequence_means(states_NE, jnp.asarray(arrays.segments_BL), jnp.asarray(firsts_S))
 
 
 def _pooling(repository: Repository, folder: str) -> str:
@@ -119,7 +116,7 @@ def load_sentence_model(name: str) -> SentenceModel:
     max_tokens = min(settings.get("max_seq_length") or tokenizer.auto.model_max_length, family.max_length)
     if (size := tokenizer.backend.get_vocab_size()) > family.config.vocab_size:
         raise CoatError(f"The tokenizer has {size} pieces, but {name} has only {family.config.vocab_size} embeddings.")
-    tensors = hf_names.of_the_encoder(read_tensors(repository, raw))
+    tensors = hf_names.of_the_encoder(family.config, read_tensors(repository, raw))
     shapes = {"encoder": family.param_shapes["encoder"]}
     params = hf_names.params_from_hugging_face(family.config, shapes, tensors, name)
     repository.warn_if_unreachable()

@@ -5,9 +5,11 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from coat_jax.devices.layout import Params
-from coat_jax.models.cloze import CLASS_HEAD, ClozeFamily, head_tensors, is_classifier, take_head
+from coat_jax.errors import CoatError
+from coat_jax.models.cloze import CLASS_HEAD, HEAD_LAYERS, ClozeFamily, is_classifier
 from coat_jax.models.config import device_dtype
 from coat_jax.models.layers import Key, log_prob_of
 from coat_jax.models.products import einsum
@@ -26,6 +28,30 @@ _FIRST_KEY_FILES = ("spiece.model", "tokenizer.json", "tokenizer_config.json", "
 _BODY_SCOPE, _HEAD_SCOPE = "transformer.", "classification_head"
 
 
+def _take_head(tensors: Tensors, source: str) -> Params:
+    """Moves a classifier's head out of Hugging Face's tensors."""
+    try:
+        head = {
+            layer: {
+                "kernel": tensors.pop(f"{_HEAD_SCOPE}.{layer}.weight").T,
+                "bias": tensors.pop(f"{_HEAD_SCOPE}.{layer}.bias"),
+            }
+            for layer in HEAD_LAYERS
+        }
+    except KeyError as error:
+        raise CoatError(f"{source} lacks the tensor {error.args[0]}.") from error
+    return {CLASS_HEAD: jax.tree.map(lambda tensor: np.ascontiguousarray(tensor, np.float32), head)}
+
+
+def _head_tensors(params: Params) -> Tensors:
+    """The reverse of `_take_head`; none for a model that isn't a classifier."""
+    tensors = {}
+    for layer, weights in params.get(CLASS_HEAD, {}).items():
+        tensors[f"{_HEAD_SCOPE}.{layer}.weight"] = np.ascontiguousarray(weights["kernel"].T)
+        tensors[f"{_HEAD_SCOPE}.{layer}.bias"] = np.asarray(weights["bias"])
+    return tensors
+
+
 class T5ClozeFamily(T5Architecture, ClozeFamily):
     tokenizer_class = T5ClozeTokenizer
 
@@ -33,7 +59,7 @@ class T5ClozeFamily(T5Architecture, ClozeFamily):
     def from_hugging_face(cls, raw: Mapping[str, Any], tensors: Tensors, source: str) -> tuple[Self, Params]:
         if not is_classifier(raw):
             return super().from_hugging_face(raw, tensors, source)
-        head = take_head(tensors, _HEAD_SCOPE, source)
+        head = _take_head(tensors, source)
         body = {name.removeprefix(_BODY_SCOPE): tensor for name, tensor in tensors.items()}
         family, params = super().from_hugging_face({**raw, "tie_word_embeddings": True}, body, source)
         return family, {**params, **head}
@@ -43,7 +69,7 @@ class T5ClozeFamily(T5Architecture, ClozeFamily):
         if CLASS_HEAD in params:
             raw["architectures"] = [f"{self.config.model_type.upper()}ForSequenceClassification"]
             tensors = {_BODY_SCOPE + name: tensor for name, tensor in tensors.items()}
-        return tensors | head_tensors(params, _HEAD_SCOPE), raw
+        return tensors | _head_tensors(params), raw
 
     def first_description(self, tokenizer: Any) -> bytes:
         network = f"T5Network(config={first_spelling(self.config)}, mask={tokenizer.mask}, head_dropout=0.0)"

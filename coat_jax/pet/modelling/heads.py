@@ -11,7 +11,7 @@ import jax.numpy as jnp
 
 from coat_jax.devices.layout import Params
 from coat_jax.models.cloze import CLASS_HEAD, ClozeFamily
-from coat_jax.models.layers import ClassHead, Key, dropout_rngs, log_prob_of
+from coat_jax.models.layers import Key, dropout_rngs, log_prob_of
 from coat_jax.models.slots import Arrays
 from coat_jax.text.tokenizer import NO_TOKEN
 
@@ -48,7 +48,7 @@ def target_log_probs(family: ClozeFamily, params: Params, arrays: Arrays, _: Non
 
 def class_logits(family: ClozeFamily, params: Params, arrays: Arrays, _: None, key: Key) -> jax.Array:
     """`[N, C]`, from a classifier's head."""
-    head = ClassHead(len(params[CLASS_HEAD]["out_proj"]["bias"]), family.head_dropout)
-    states_NE = family.states(params, arrays, key)
+    head = family.class_head(len(params[CLASS_HEAD]["out_proj"]["bias"]))
+    states_NE = family.summaries(params, arrays, key)
     rngs = dropout_rngs(None if key is None else jax.random.fold_in(key, 2))
     return jnp.asarray(head.apply({"params": params[CLASS_HEAD]}, states_NE, rngs=rngs))

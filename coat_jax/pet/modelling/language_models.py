@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from coat_jax.errors import CoatError
-from coat_jax.models.cloze import CLASS_HEAD, ClozeFamily, new_head
+from coat_jax.models.cloze import CLASS_HEAD, ClozeFamily
 from coat_jax.models.export import write_model
 from coat_jax.models.families import CLOZE_FAMILIES
 from coat_jax.models.loading import Model, ModelFiles, find_model
@@ -29,9 +29,8 @@ class LanguageModel(Model[ClozeFamily]):
 
     def as_classifier(self, labels: int, rng: np.random.Generator) -> Self:
         """The same model with a new, random head in place of the one that predicts words."""
-        family, body = self.family.without_word_head(self.params)
-        head = new_head(self.config.width, labels, rng)
-        return dataclasses.replace(self, family=family, params={**body, CLASS_HEAD: head})
+        family, params = self.family.as_classifier(self.params, labels, rng)
+        return dataclasses.replace(self, family=family, params=params)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,7 +40,7 @@ class LanguageModelFiles(ModelFiles[ClozeFamily]):
     def load(self, dtype: str = "auto", batch_tokens: int | None = None) -> LanguageModel:
         model, platform = super().load(), jax.default_backend()
         family, batch_tokens = (
-            model.family.for_cloze(platform, dtype),
+            model.family.for_cloze(platform, dtype).reading(self.tokenizer),
             batch_tokens or (2048 if platform == "cpu" else 8192),
         )
         return LanguageModel(family, model.params, self.tokenizer, self.prompt_format, batch_tokens)
