@@ -10,11 +10,11 @@ stages:
     # Validated at the end alone, so that every arm is judged after the same updates.
     # Prompts are shorter than the learner's, because picking reads each one many times.
     settings:
-      train_steps: 64
-      decay_steps: 64
+      train_steps: 128
+      decay_steps: 192
       warmup_steps: 5
-      eval_period: 64
-      save_period: 2  # A save also keeps its prompts, which benchmarks/label_picks.py reads.
+      eval_period: 128
+      save_period: 4  # A save also keeps its prompts, which benchmarks/label_picks.py reads.
       validation_prompts: 7
       k_max: 6
       classes_max: 3
@@ -25,7 +25,7 @@ arms:
   fresh: {strategy: info, settings: {label_shares: {fresh: 1}}}
   picked: {strategy: coat, settings: {label_shares: {fresh: 1}, candidates: 16}}
   picked_among_fewer: {strategy: coat, settings: {label_shares: {fresh: 1}, candidates: 8}}
-  picked_after_warm_up: {strategy: coat, settings: {label_shares: {fresh: 1}, candidates: 16, pick_after: 32}}
+  picked_after_warm_up: {strategy: coat, settings: {label_shares: {fresh: 1}, candidates: 16, pick_after: 64}}
 contrasts:
   - [real, untrained]
   - [fresh, untrained]
@@ -35,5 +35,5 @@ contrasts:
   - [picked_after_warm_up, fresh]
 evaluation:
   tasks: new_labels
-  limit: 36
+  limit: 48
   max_target_tokens: 16
