@@ -32,6 +32,11 @@ def turn_at(position: int, rates: Sequence[float]) -> tuple[int, int]:
         had[source] += 1
 
 
+def source_seed(seed: int, source: int) -> int:
+    """Under one seed, all sources would show the same labels in the same places, which a model can learn by heart."""
+    return seed + source * 2**32
+
+
 class Mixture:
     """An `EpisodeSet`. Its `parts` all have the same rules."""
 

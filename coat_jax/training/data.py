@@ -12,7 +12,7 @@ from coat_jax.data.store_builder import open_store
 from coat_jax.errors import CoatError
 from coat_jax.selection.interface import EpisodeSet
 from coat_jax.selection.kinds import episodes_of
-from coat_jax.selection.mixtures import Mixture
+from coat_jax.selection.mixtures import Mixture, source_seed
 from coat_jax.selection.rules import LabelRules
 from coat_jax.sources import members_of, open_source
 from coat_jax.storage.identity import json_key
@@ -125,10 +125,11 @@ class TrainingData:
 
     def episodes(self) -> EpisodeSet:
         recipe = self._recipe
+        seeds = [source_seed(recipe.random_seed, number) for number in range(len(self.sources))]
         return self._mixed(
             [
-                episodes_of(one.source, store, self._tokenizer, recipe.rules, recipe.labels, recipe.random_seed)
-                for one, store in zip(self.sources, self._stores["train"], strict=True)
+                episodes_of(one.source, store, self._tokenizer, recipe.rules, recipe.labels, seed)
+                for one, store, seed in zip(self.sources, self._stores["train"], seeds, strict=True)
             ]
         )
 
@@ -141,5 +142,6 @@ class TrainingData:
         rules, parts = dataclasses.replace(self._recipe.rules, strategy="info"), []
         for one, train, held_out in zip(self.sources, self._stores["train"], self._stores["validation"], strict=True):
             pool = None if isinstance(one.source, ClassHoldout) else train
-            parts.append(episodes_of(one.source, held_out, self._tokenizer, rules, self._recipe.labels, 0, pool))
+            seed = source_seed(0, len(parts))
+            parts.append(episodes_of(one.source, held_out, self._tokenizer, rules, self._recipe.labels, seed, pool))
         return self._mixed(parts)

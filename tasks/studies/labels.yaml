@@ -10,10 +10,10 @@ stages:
     # Validated at the end alone, so that every arm is judged after the same updates.
     # Prompts are shorter than the learner's, because picking reads each one many times.
     settings:
-      train_steps: 128
-      decay_steps: 192
+      train_steps: 80
+      decay_steps: 120
       warmup_steps: 5
-      eval_period: 128
+      eval_period: 80
       save_period: 4  # A save also keeps its prompts, which benchmarks/label_picks.py reads.
       validation_prompts: 7
       k_max: 6
@@ -25,7 +25,7 @@ arms:
   fresh: {strategy: info, settings: {label_shares: {fresh: 1}}}
   picked: {strategy: coat, settings: {label_shares: {fresh: 1}, candidates: 16}}
   picked_among_fewer: {strategy: coat, settings: {label_shares: {fresh: 1}, candidates: 8}}
-  picked_after_warm_up: {strategy: coat, settings: {label_shares: {fresh: 1}, candidates: 16, pick_after: 64}}
+  picked_after_warm_up: {strategy: coat, settings: {label_shares: {fresh: 1}, candidates: 16, pick_after: 40}}
 contrasts:
   - [real, untrained]
   - [fresh, untrained]
@@ -35,5 +35,5 @@ contrasts:
   - [picked_after_warm_up, fresh]
 evaluation:
   tasks: new_labels
-  limit: 48
+  limit: 36
   max_target_tokens: 16

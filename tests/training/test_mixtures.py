@@ -54,6 +54,14 @@ def test_episodes_follow_the_rates_and_keep_to_their_source(finished, tables):
         assert {row["id"], *row["demonstrations"]} <= {one["id"] for one in support.read_jsonl(row["source"])}
 
 
+def test_sources_draw_their_labels_and_places_apart(recipe, tmp_path):
+    job = prepare(recipe(tmp_path, rates=None, label_shares={"fresh": 1}))
+    for episodes in (job.episodes, job.validation_episodes):
+        batch = at_step(episodes, 0, 40)
+        assert len({episode.labels for episode in batch}) == 40
+        assert [(one.places, one.answer) for one in batch[::2]] != [(one.places, one.answer) for one in batch[1::2]]
+
+
 def test_each_source_is_validated(finished, tables):
     for row in support.read_jsonl(finished / "validation.jsonl"):
         first, second = (row["sources"][name] for name in tables)
