@@ -139,7 +139,7 @@ class TrainingData:
         Demonstrations come from the training split, so only trained concepts are validated. Held-out classes have no
         rows there, and are each other's demonstrations.
         """
-        rules, parts = dataclasses.replace(self._recipe.rules, strategy="info"), []
+        rules, parts = dataclasses.replace(self._recipe.rules, strategy="info"), list[EpisodeSet]()
         for one, train, held_out in zip(self.sources, self._stores["train"], self._stores["validation"], strict=True):
             pool = None if isinstance(one.source, ClassHoldout) else train
             seed = source_seed(0, len(parts))
