@@ -1,6 +1,6 @@
 """What picking does to episodes of labels, as a sentence embedder sees the prompts that runs have kept.
 
-    cd runs/labels/runs && python benchmarks/label_picks.py fresh-1/short picked-1/short
+    python benchmarks/label_picks.py runs/labels/runs/{fresh,picked}-1/short
 
 The runs must have the same episodes, as the arms of `coat study labels` do under one seed. Each is compared with the
 first. "Own" demonstrations are those of the sample's class.
@@ -35,7 +35,7 @@ def measures(record: dict, embedder: SentenceEmbedder) -> dict[str, float]:
 
 
 def points(interval: Sequence[float]) -> list[float]:
-    return [round(100 * number, 1) for number in interval]
+    return [round(100 * float(number), 1) for number in interval]
 
 
 def main() -> None:
@@ -53,7 +53,7 @@ def main() -> None:
         for name in own[0]:
             values_N, first_N = ([row[name] for row in some] for some in (own, rows[args.runs[0]]))
             change = statistics.paired_difference(values_N, first_N, bounded=name == "nearest_is_own")
-            figures = {"measure": name, "mean": round(100 * np.mean(values_N), 1), "change": points(change)}
+            figures = {"measure": name, "mean": round(100 * float(np.mean(values_N)), 1), "change": points(change)}
             print(json.dumps({"run": run, "episodes": len(own), **figures}))
 
 
