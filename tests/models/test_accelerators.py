@@ -19,7 +19,7 @@ from coat_jax.models.families import KNOWN_MODELS
 from coat_jax.models.fused import ATTENTION_TOLERANCE
 from coat_jax.models.t5 import attention, dropout, kernels
 from coat_jax.models.t5.encoding import encoder_program
-from coat_jax.models.t5.network import T5, apply
+from coat_jax.models.t5.network import T5, _layer_program, apply
 from coat_jax.models.t5.scoring import decoder_program
 from coat_jax.planning import memory
 from coat_jax.training.gin_files import load_recipe
@@ -48,8 +48,10 @@ def kernel(monkeypatch):
         monkeypatch.setattr(attention, "fused_attention", lambda *arguments: real(*change(*arguments[:5]), "xla"))
 
     kernels._passes.cache_clear()
+    _layer_program.clear_cache()
     yield use
     kernels._passes.cache_clear()
+    _layer_program.clear_cache()
 
 
 @pytest.mark.parametrize("platform", ["tpu", "gpu"])

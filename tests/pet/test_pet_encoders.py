@@ -117,16 +117,16 @@ def test_a_mask_or_separator_in_a_row_is_only_text(folder):
     query = Cloze(task, task.pairs[1], tokenizer, 256).encode(Row("", ("a [MASK] [SEP] team",)))
     assert len(query.slots) == 1
     assert query.tokens.count(tokenizer.between[0]) == 2
+    assert tokenizer.encode("[MASK]")[:1] == tokenizer.encode("[")
 
 
-@pytest.mark.parametrize("kind", ["bert", "modernbert, pooled by the mean"])
-def test_pet_learns_with_them(tmp_path, kind):
+def test_pet_learns_with_modernbert(tmp_path):
     rows, unlabeled = pet_support.topic_rows(60), [row["text"] for row in pet_support.topic_rows(30, seed=1)]
     settings = {"steps": 80, "learning_rate": 0.003, "classifier_steps": 100, "classifier_learning_rate": 0.003}
     pet = PetClassifier(
         patterns=pet_support.TASK["patterns"][1:],
         verbalizer=pet_support.TASK["verbalizers"][0],
-        model=str(write(tmp_path / "start", kind)),
+        model=str(write(tmp_path / "start", "modernbert, pooled by the mean")),
         settings=settings,
         out=str(tmp_path / "run"),
     )

@@ -61,7 +61,7 @@ def _rotation(config: ModernBertConfig, is_global: jax.Array, positions_BL: jax.
     return jnp.cos(angles_BL1R), jnp.sin(angles_BL1R)
 
 
-class Layer(nn.Module):
+class ModernLayer(nn.Module):
     """It takes and gives the states, plain and normed. Each has the next layer's norm, as the first layer has none."""
 
     config: ModernBertConfig
@@ -107,9 +107,11 @@ class ModernBertEncoder(nn.Module):
         words = nn.Embed(cfg.vocab_size, cfg.hidden_size, name="words")
         x_NE = plain_dropout(self, _norm(cfg, "embedding_norm")(words(tokens_BL.ravel())), cfg.embedding_dropout)
         is_global_Y = jnp.arange(cfg.num_hidden_layers) % cfg.global_attn_every_n_layers == 0
-        stack = stacked(Layer, cfg.num_hidden_layers - 1, (0, nn.broadcast, nn.broadcast, nn.broadcast))
+        stack = stacked(ModernLayer, cfg.num_hidden_layers - 1, (0, nn.broadcast, nn.broadcast, nn.broadcast))
         states, _ = stack(cfg, name="layers")((x_NE, x_NE), is_global_Y[:-1], positions_BL, segments_BL, None)
-        (_, normed_SE), _ = Layer(cfg, name="last_layer")(states, is_global_Y[-1], positions_BL, segments_BL, slots_S)
+        (_, normed_SE), _ = ModernLayer(cfg, name="last_layer")(
+            states, is_global_Y[-1], positions_BL, segments_BL, slots_S
+        )
         return normed_SE
 
 

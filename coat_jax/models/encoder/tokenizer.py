@@ -29,6 +29,8 @@ class EncoderTokenizer(TransformersTokenizer, ClozeTokenizer):
         self.start, self.between, self.prompt_end = self.frame()
         self.pair_between, self.size = self.between, self.backend.get_vocab_size()
         self.special = frozenset({self.mask, self.unknown, self._padding, *self.start, *self.between, *self.prompt_end})
+        # First, because a call of `auto` resets how the pipeline treats special tokens.
+        self._marks_second_text = any(self.auto("a", "b").get("token_type_ids", ()))
         self._for_text = self._without_own_specials()
         self._byte_level = "ByteLevel" in str(self.backend.pre_tokenizer)
         self._ids = functools.lru_cache(_CACHED_TEXTS)(self._plain_ids)
@@ -83,7 +85,7 @@ class RobertaTokenizer(EncoderTokenizer):
                 f"{source} has pad_token_id {config['pad_token_id']} in its config.json, but its tokenizer's pad_token "
                 f"is id {self._padding}. RoBERTa numbers its positions by that id, so they must be the same."
             )
-        if any(self.auto("a", "b").get("token_type_ids", ())):
+        if self._marks_second_text:
             raise CoatError(
                 f"The tokenizer of {source} has token_type_ids among its model_input_names, and its post_processor "
                 "gives a second text a type of its own. That isn't supported."
@@ -115,5 +117,5 @@ class BertTokenizer(EncoderTokenizer):
     def __init__(self, files: dict[str, bytes], source: str = "the model", config: Mapping[str, Any] = {}) -> None:
         super().__init__(files, source, config)
         self.fingerprint = self.fingerprint_of(None)
-        if any(self.auto("a", "b").get("token_type_ids", ())):
+        if self._marks_second_text:
             self.second_type_after = self.between[-1]
