@@ -17,7 +17,7 @@ from coat_jax.storage.paths import data_dir
 _SCRATCH = tempfile.TemporaryDirectory()
 
 
-def _questions(folder: str | None) -> Iterator[tuple[str, str, str, str, int]]:
+def questions(folder: str | None) -> Iterator[tuple[str, str, str, str, int]]:
     """Each question's id, text, context, answer and its place, from Hugging Face's export or the official file."""
     export, official = (data_dir(folder) / "adversarial_qa" / name for name in ("train.jsonl", "combined/train.json"))
     if export.exists():
@@ -38,7 +38,7 @@ def _questions(folder: str | None) -> Iterator[tuple[str, str, str, str, int]]:
 def open_episodes(model: Model, folder: str | None, context_chars: int | None = None, seed: int = 0) -> Episodes:
     """Stage 2's episodes. `context_chars` cuts each context to about that many characters around its answer."""
     rows = []
-    for row_id, question, context, answer, start in _questions(folder):
+    for row_id, question, context, answer, start in questions(folder):
         if len(context) >= 2000:
             continue
         if context_chars:

@@ -36,6 +36,7 @@ from coat_jax.training.objective import microbatches
 from coat_jax.training.optimizer import OptaxLearner
 from coat_jax.training.schedule import Schedule
 from coat_jax.training.step import take_step
+from coat_jax.training.workload import Workload
 
 NEAR_TIE = 1e-5
 
@@ -83,10 +84,10 @@ def choose_episodes(episodes: Episodes, ks: list[int]) -> list[Episode]:
     return [dataclasses.replace(next(episode for episode in stream if roomy(episode, k)), k=k) for k in ks]
 
 
-def time_step(meter: Meter, model: Model, dtype: str, requests: Sequence[Request]) -> None:
+def gradient_step(model: Model, dtype: str, requests: Sequence[Request]) -> Callable[[], Any]:
     """The gradient, with dropout, and AdamW's update."""
     layout = MeshLayout.data_parallel(tuple(jax.local_devices()))
-    family = model.family.for_training(dtype, dropout_rate=0.1, remat=layout.platform != "cpu")
+    family = Workload(dtype=dtype).for_training(model.family, layout.platform)
     schedule = Schedule(learning_rate=5e-5, warmup_steps=0, decay_steps=1000, weight_decay=0.0, clip_norm=1.0)
     learner = OptaxLearner(layout, schedule, family.param_shapes)
     learner.start(model.params)
@@ -94,8 +95,7 @@ def time_step(meter: Meter, model: Model, dtype: str, requests: Sequence[Request
     def step() -> Any:
         return take_step(learner, microbatches(family, requests, layout.shards, 0, 0), "Use a smaller model.")
 
-    for name in ("step_cold", "step_warm"):
-        meter.run(name, step)
+    return step
 
 
 def agreement(ours: Sequence[Picks], theirs: Sequence[tuple[list[int], list[float]]]) -> tuple[int, float]:
@@ -152,7 +152,9 @@ def main() -> int:
         theirs |= {episode: meter.run("pytorch", baseline.pick, episodes, episode) for episode in batch[::2]}
     requests, config = [to_request(episodes, picks) for picks in exact], scorer.of_family.module.config
     dtype = config.dtype
-    time_step(meter, model, dtype, requests)
+    step = gradient_step(model, dtype, requests)
+    for name in ("step_cold", "step_warm"):
+        meter.run(name, step)
 
     devices_rate = max(rates) * (1 if layout.platform == "cpu" else layout.shards) / 1e9
     report: dict[str, Any] = {
