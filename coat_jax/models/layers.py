@@ -110,15 +110,18 @@ class Dense(nn.Module):
         return y_NO.reshape(*x.shape[:-1], self.shape[1])
 
 
-class BiasedDense(nn.Module):
+class PlainDense(nn.Module):
+    """Unlike `Dense`, it has no logical axes and no adapter, and its result is always float32."""
+
     features: int
     dtype: str = "float32"
+    biased: bool = True
 
     @nn.compact
     def __call__(self, x_NI: jax.Array) -> jax.Array:
         kernel_IO = self.param("kernel", nn.initializers.normal(INIT_SCALE), (x_NI.shape[1], self.features))
-        bias_O = self.param("bias", nn.initializers.zeros, (self.features,))
-        return product(self.dtype, jnp.float32, x_NI, kernel_IO) + bias_O
+        y_NO = product(self.dtype, jnp.float32, x_NI, kernel_IO)
+        return y_NO + self.param("bias", nn.initializers.zeros, (self.features,)) if self.biased else y_NO
 
 
 def plain_dropout(module: nn.Module, x: jax.Array, rate: float) -> jax.Array:
@@ -139,5 +142,5 @@ class ClassHead(nn.Module):
     def __call__(self, states_SE: jax.Array) -> jax.Array:
         """The logits, `[S, C]`."""
         states_SE = plain_dropout(self, states_SE.astype(jnp.float32), self.dropout_rate)
-        hidden_SE = self.activation(BiasedDense(states_SE.shape[1], name="dense")(states_SE))
-        return BiasedDense(self.classes, name="out_proj")(plain_dropout(self, hidden_SE, self.dropout_rate))
+        hidden_SE = self.activation(PlainDense(states_SE.shape[1], name="dense")(states_SE))
+        return PlainDense(self.classes, name="out_proj")(plain_dropout(self, hidden_SE, self.dropout_rate))

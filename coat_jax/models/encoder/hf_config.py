@@ -51,12 +51,12 @@ def _values(kind: type[EncoderConfig], theirs: Any, given: Mapping[str, Any]) ->
 
 def roberta_config(raw: Mapping[str, Any], source: str) -> RobertaConfig:
     theirs = _checked(raw, source, _FIXED)
-    built_in = _BUILT_INTO_DISTILBERT if theirs.model_type == "distilbert" else {}
-    if not built_in:
-        check_sizes(theirs, ("type_vocab_size",), source)
-        if theirs.classifier_dropout == theirs.hidden_dropout_prob:
-            theirs.classifier_dropout = None
-    return RobertaConfig(**_values(RobertaConfig, theirs, built_in))
+    if theirs.model_type == "distilbert":
+        return RobertaConfig(**_values(RobertaConfig, theirs, _BUILT_INTO_DISTILBERT))
+    check_sizes(theirs, ("type_vocab_size",), source)
+    if theirs.classifier_dropout == theirs.hidden_dropout_prob:
+        theirs.classifier_dropout = None
+    return RobertaConfig(**_values(RobertaConfig, theirs, {}))
 
 
 def modernbert_config(raw: Mapping[str, Any], source: str) -> ModernBertConfig:

@@ -4,6 +4,7 @@ Rows are packed as in `network`, which lists the shape suffixes. R is half of a 
 """
 
 import dataclasses
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +12,7 @@ import numpy as np
 from flax import linen as nn
 
 from coat_jax.models.encoder.network import MASKED, EncoderConfig, attend, gelu, same_sequence, stacked, word_logits
-from coat_jax.models.layers import INIT_SCALE, BiasedDense, plain_dropout, rotated
-from coat_jax.models.products import product
+from coat_jax.models.layers import PlainDense, plain_dropout, rotated
 from coat_jax.storage.identity import recorded
 
 
@@ -38,14 +38,7 @@ class ModernBertConfig(EncoderConfig):
     classifier_pooling: str
 
 
-class _Linear(nn.Module):
-    features: int
-    dtype: str = "float32"
-
-    @nn.compact
-    def __call__(self, x_NI: jax.Array) -> jax.Array:
-        kernel_IO = self.param("kernel", nn.initializers.normal(INIT_SCALE), (x_NI.shape[1], self.features))
-        return product(self.dtype, jnp.float32, x_NI, kernel_IO)
+_unbiased = functools.partial(PlainDense, biased=False)
 
 
 def _norm(config: ModernBertConfig, name: str) -> nn.LayerNorm:
@@ -77,7 +70,7 @@ class ModernLayer(nn.Module):
     ) -> tuple[tuple[jax.Array, jax.Array], None]:
         """With slots, only their states go on past the attention."""
         cfg, (x_NE, normed_NE) = self.config, states
-        joined_NF = _Linear(3 * cfg.hidden_size, cfg.dtype, name="attention_in")(normed_NE)
+        joined_NF = _unbiased(3 * cfg.hidden_size, cfg.dtype, name="attention_in")(normed_NE)
         q_BLHK, k_BLHK, v_BLHK = jnp.unstack(joined_NF.reshape(*positions_BL.shape, 3, cfg.heads, -1), axis=2)
         rotation = _rotation(cfg, is_global, positions_BL)
         near_BLL = jnp.abs(positions_BL[:, :, None] - positions_BL[:, None, :]) <= cfg.local_attention // 2
@@ -86,12 +79,12 @@ class ModernLayer(nn.Module):
         mixed_NE = attend(self, q_BLHK, k_BLHK, v_BLHK, bias_BLL, cfg.attention_dropout)
         if slots_S is not None:
             x_NE, mixed_NE = x_NE[slots_S], mixed_NE[slots_S]
-        attended_NE = _Linear(cfg.hidden_size, cfg.dtype, name="attention_out")(mixed_NE)
+        attended_NE = _unbiased(cfg.hidden_size, cfg.dtype, name="attention_out")(mixed_NE)
         x_NE += plain_dropout(self, attended_NE, cfg.attention_dropout)
-        widened_NF = _Linear(2 * cfg.intermediate_size, cfg.dtype, name="mlp_in")(_norm(cfg, "mlp_norm")(x_NE))
+        widened_NF = _unbiased(2 * cfg.intermediate_size, cfg.dtype, name="mlp_in")(_norm(cfg, "mlp_norm")(x_NE))
         hidden_NF, gate_NF = jnp.split(widened_NF, 2, axis=1)
         hidden_NF = plain_dropout(self, gelu(hidden_NF) * gate_NF, cfg.mlp_dropout)
-        x_NE += _Linear(cfg.hidden_size, cfg.dtype, name="mlp_out")(hidden_NF)
+        x_NE += _unbiased(cfg.hidden_size, cfg.dtype, name="mlp_out")(hidden_NF)
         return (x_NE, _norm(cfg, "next_norm")(x_NE)), None
 
 
@@ -117,7 +110,7 @@ class ModernBertEncoder(nn.Module):
 
 def _transformed(config: ModernBertConfig, states_SE: jax.Array) -> jax.Array:
     """The start of both heads."""
-    return _norm(config, "norm")(gelu(_Linear(config.hidden_size, name="dense")(states_SE)))
+    return _norm(config, "norm")(gelu(_unbiased(config.hidden_size, name="dense")(states_SE)))
 
 
 class ModernWordHead(nn.Module):
@@ -138,4 +131,4 @@ class ModernClassHead(nn.Module):
     def __call__(self, states_SE: jax.Array) -> jax.Array:
         """The logits, `[S, C]`."""
         hidden_SE = plain_dropout(self, _transformed(self.config, states_SE), self.config.classifier_dropout)
-        return BiasedDense(self.classes, name="out_proj")(hidden_SE)
+        return PlainDense(self.classes, name="out_proj")(hidden_SE)

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 from flax import linen as nn
 
 from coat_jax.models.config import Config
-from coat_jax.models.layers import INIT_SCALE, BiasedDense, plain_dropout
+from coat_jax.models.layers import INIT_SCALE, PlainDense, plain_dropout
 from coat_jax.models.products import einsum
 from coat_jax.storage.identity import recorded
 
@@ -123,7 +123,7 @@ class Layer(nn.Module):
     def __call__(self, x_NE: jax.Array, bias_BLL: jax.Array, slots_S: jax.Array | None) -> tuple[jax.Array, None]:
         """With slots, only their states go on past the attention: the last layer needs no others."""
         cfg = self.config
-        dense = functools.partial(BiasedDense, cfg.hidden_size, cfg.dtype)
+        dense = functools.partial(PlainDense, cfg.hidden_size, cfg.dtype)
         q_BLHK, k_BLHK, v_BLHK = (
             dense(name=name)(x_NE).reshape(*bias_BLL.shape[:2], cfg.heads, -1) for name in ("query", "key", "value")
         )
@@ -132,7 +132,7 @@ class Layer(nn.Module):
             x_NE, mixed_NE = x_NE[slots_S], mixed_NE[slots_S]
         x_NE += plain_dropout(self, dense(name="attention_out")(mixed_NE), cfg.hidden_dropout_prob)
         x_NE = _norm(cfg, "attention_norm")(x_NE)
-        hidden_NF = gelu(BiasedDense(cfg.intermediate_size, cfg.dtype, name="mlp_in")(x_NE))
+        hidden_NF = gelu(PlainDense(cfg.intermediate_size, cfg.dtype, name="mlp_in")(x_NE))
         x_NE += plain_dropout(self, dense(name="mlp_out")(hidden_NF), cfg.hidden_dropout_prob)
         return _norm(cfg, "mlp_norm")(x_NE), None
 
@@ -181,5 +181,5 @@ class WordHead(nn.Module):
     @nn.compact
     def __call__(self, states_SE: jax.Array, table_VE: jax.Array, words_W: jax.Array | None = None) -> jax.Array:
         cfg = self.config
-        hidden_SE = _norm(cfg, "norm")(gelu(BiasedDense(cfg.hidden_size, name="dense")(states_SE)))
+        hidden_SE = _norm(cfg, "norm")(gelu(PlainDense(cfg.hidden_size, name="dense")(states_SE)))
         return word_logits(self, hidden_SE, table_VE, words_W)
