@@ -5,6 +5,7 @@ import sys
 import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,13 @@ import transformers
 from turns import CORES, timed
 
 from coat_jax.models.family import Request
+
+
+def import_openvino() -> ModuleType:
+    sys.modules["openvino_telemetry"] = None  # OpenVINO would report its import over the network.
+    import openvino
+
+    return openvino
 
 
 class Peer(abc.ABC):
@@ -98,10 +106,7 @@ class OpenVino(Peer):
 
     def __init__(self, name: str, dtype: str) -> None:
         super().__init__(name, dtype)
-        sys.modules["openvino_telemetry"] = None  # OpenVINO would report its import over the network.
-        import openvino
-
-        self._openvino = openvino
+        self._openvino = import_openvino()
 
     def convert(self, setting: dict[str, Any]) -> None:
         example = tuple(torch.ones((1, length), dtype=torch.long) for length in (20, 4, 4))

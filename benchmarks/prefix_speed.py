@@ -1,6 +1,6 @@
-"""Times a decoder-only model's exact selection with and without the shared prefix, and beside PyTorch with its cache.
+"""Times a decoder-only model's exact selection with and without the shared prefix, and beside peers with their caches.
 
-    COAT_DATA_DIR=... python benchmarks/prefix_speed.py [--samples 1] [--model HuggingFaceTB/SmolLM2-135M]
+    COAT_DATA_DIR=... python benchmarks/prefix_speed.py [--samples 1] [--beside whole_prompts pytorch openvino]
 
 Each sample of AdversarialQA gets eight rounds, from 20 candidates. A pick of k demonstrations is the first k of those
 rounds, so they give the mean time for k from 2 to 8. The contenders take turns, round by round, so that a drift in the
@@ -9,7 +9,6 @@ machine's speed hits all. Compiling is left out. The exit status is 1 if float32
 
 import argparse
 import collections
-import importlib.util
 import json
 import os
 import sys
@@ -22,6 +21,7 @@ import numpy as np
 from adversarial_qa import open_episodes
 from selection_speed import NEAR_TIE, choose_episodes
 
+from coat_jax import runtime
 from coat_jax.inference.scoring import scorer_of
 from coat_jax.models.decoder.scoring import row_length
 from coat_jax.models.family import Request
@@ -29,6 +29,7 @@ from coat_jax.models.loading import Model, load_model
 from coat_jax.selection.picking import likelihood
 
 KS = range(2, 9)
+OTHERS = ["whole_prompts", "pytorch", "openvino"]
 
 
 class WarmClock:
@@ -71,28 +72,34 @@ class WarmClock:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M")
+    parser.add_argument("--beside", nargs="*", choices=OTHERS, default=OTHERS)
     parser.add_argument("--samples", type=int, default=1)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--data-dir")
     args = parser.parse_args()
+    runtime.configure()
 
     model = load_model(args.model)
     episodes, shared, whole = open_episodes(model, args.data_dir, seed=args.seed), WarmClock(model), WarmClock(model)
     batch = choose_episodes(episodes, [max(KS)] * args.samples)
-    contenders = {
-        "shared_prefix": shared.likelihoods,
-        "whole_prompts": lambda requests: whole.likelihoods([Request.whole(r.prompt, *r.targets) for r in requests]),
-    }
+    contenders = {"shared_prefix": shared.likelihoods}
+    if "whole_prompts" in args.beside:
+        contenders["whole_prompts"] = lambda some: whole.likelihoods([Request.whole(r.prompt, *r.targets) for r in some])
     report: dict[str, Any] = {
         "device": f"{jax.devices()[0].device_kind} x {jax.device_count()}, {os.cpu_count()} cores"
     }
-    if importlib.util.find_spec("torch"):
+    sample, candidates = batch[0].sample, batch[0].candidates
+    trial = [episodes.request(sample, [*candidates[:2], rival]) for rival in candidates[2:]]
+    if "pytorch" in args.beside:
         from pytorch_decoder import PyTorchDecoder
 
-        sample, candidates = batch[0].sample, batch[0].candidates
-        trial = [episodes.request(sample, [*candidates[:2], rival]) for rival in candidates[2:]]
-        baseline = PyTorchDecoder(args.model, trial)
-        contenders["pytorch"], report["pytorch"] = baseline.likelihoods, baseline.describe()
+        pytorch = PyTorchDecoder(args.model, trial)
+        contenders["pytorch"], report["pytorch"] = pytorch.likelihoods, pytorch.describe()
+    if "openvino" in args.beside:
+        from openvino_decoder import OpenVinoDecoder
+
+        openvino = OpenVinoDecoder(args.model, trial)
+        contenders["openvino"], report["openvino"] = openvino.likelihoods, openvino.describe()
 
     seconds = {name: np.zeros((len(batch), max(KS))) for name in contenders}
     gaps, same = dict.fromkeys(contenders, 0.0), dict.fromkeys(contenders, 0)

@@ -14,6 +14,7 @@ from coat_jax.data.prompt import PromptFormat
 from coat_jax.devices.inventory import log_devices
 from coat_jax.devices.layout import Params
 from coat_jax.errors import CoatError
+from coat_jax.models.config import device_dtype
 from coat_jax.models.family import Family
 from coat_jax.models.loading import ModelFiles, open_model
 from coat_jax.selection.interface import EpisodeSet
@@ -68,6 +69,13 @@ def _reading(sources: Sequence[RatedSource], recipe: Recipe) -> Json:
     }
 
 
+def _dtype(recipe: Recipe, earlier: Json) -> str:
+    """With "auto", a run resumes in the type that it began in, on whatever device. Some manifests name only that."""
+    if not earlier or not recipe.dtype == earlier["recipe"]["dtype"] == "auto":
+        return recipe.dtype
+    return str(earlier.get("dtype") or device_dtype("auto", earlier["devices"][0]))
+
+
 def prepare(recipe: Recipe) -> Job:
     """Checks the recipe against its data, its model and its folder, and records it there. Hold its lock meanwhile."""
     folder, sources = RunFolder(recipe.model_dir), training_sources(recipe)
@@ -101,7 +109,8 @@ def prepare(recipe: Recipe) -> Job:
     else:
         weights = start.fresh(recipe, files)
 
-    family = workload_of(recipe).for_training(weights.family, jax.default_backend())
+    workload = dataclasses.replace(workload_of(recipe), dtype=_dtype(recipe, earlier))
+    family = workload.for_training(weights.family, jax.default_backend())
     if family.config.lora:
         logger.info("LoRA trains %s of %s parameters.", f"{family.trained_count:,}", f"{family.parameter_count:,}")
     if jax.process_index() == 0:
@@ -117,6 +126,7 @@ def prepare(recipe: Recipe) -> Job:
             "data": data.digests,
             "left_out": episodes.left_out,
             "held_out_concepts": data.held_out_concepts,
+            "dtype": family.config.dtype,
             "devices": [device.device_kind for device in jax.devices()],
             "versions": {"coat_jax": coat_jax.__version__}
             | {n: importlib.metadata.version(n) for n in ("jax", "flax")},

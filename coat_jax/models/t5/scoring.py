@@ -42,6 +42,15 @@ def decoder_program(module: T5) -> RowFunction:
     return decode
 
 
+@jax.jit
+def _with_bfloat16_matrices(params: Params) -> Params:
+    """As every product would round them. An accelerator has no memory to spare for the copy, so it is for a CPU."""
+    rounded: Params = jax.tree.map_with_path(
+        lambda path, x: x.astype(jnp.bfloat16) if path[-1].key == "kernel" else x, params
+    )
+    return rounded
+
+
 class T5Scorer:
     """A `FamilyScorer`."""
 
@@ -108,6 +117,8 @@ class T5Scorer:
         return int(at_once * encoder.temp_size_in_bytes + held + decoder.temp_size_in_bytes)
 
     def log_probs(self, params: Params, requests: Sequence[Request]) -> list[list[np.ndarray]]:
+        if self.module.config.dtype == "bfloat16" and self.layout.platform == "cpu":
+            params = _with_bfloat16_matrices(params)
         found: list[list[np.ndarray]] = [[] for _ in requests]
         for index, row_T in self._encoder.results(self._calls(params, requests)):
             found[index].append(row_T)
