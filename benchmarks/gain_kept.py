@@ -1,9 +1,9 @@
-"""How much of exact selection's effect a shortlist keeps, on AdversarialQA with k from 2 to 8 and 20 candidates.
+"""How much of exact selection's effect each fast mode keeps, on AdversarialQA with k from 2 to 8 and 20 candidates.
 
-    COAT_DATA_DIR=... python benchmarks/gain_kept.py --out gain.jsonl [--samples 100] [--model google/flan-t5-small]
+    COAT_DATA_DIR=... python benchmarks/gain_kept.py --out gain.jsonl [--samples 60] [--model google/flan-t5-small]
 
-Gain kept is (info - variant) / (info - exact), on the mean likelihood of the target after the final prompt. Contexts
-are cut to a window around the answer, to make the run affordable. The same command resumes it.
+Gain kept is (info - variant) / (info - exact), on the mean likelihood of the target after the final prompt. The same
+command resumes the run. `--context-chars 160` cuts contexts to a window around the answer, for a shorter run.
 """
 
 import argparse
@@ -23,17 +23,22 @@ from coat_jax.inference.scoring import LogProbs, scorer_of
 from coat_jax.models.family import Request
 from coat_jax.models.loading import load_model
 from coat_jax.selection.episodes import Episode, Episodes
-from coat_jax.selection.picking import likelihoods, pick_hardest, pick_in_order
+from coat_jax.selection.picking import (
+    Picks,
+    final_likelihoods,
+    likelihoods,
+    pick_hardest,
+    pick_in_one_round,
+    pick_in_order,
+)
 from coat_jax.storage.journal import Journal
 
-# The candidates that round 1 scores, and the shortlist after so many rounds.
-VARIANTS: dict[str, tuple[int, Callable[[int], int | None]]] = {
-    "exact": (20, lambda rounds: None),
-    "shortlist_3": (20, lambda rounds: 3),
-    "shortlist_2": (20, lambda rounds: 2),
-    "shortlist_1": (20, lambda rounds: 1),
-    "narrowing_4_to_1": (20, lambda rounds: max(5 - rounds, 1)),
-    "screen_10_shortlist_3": (10, lambda rounds: 3),
+VARIANTS: dict[str, Callable[[Episodes, Sequence[Episode], LogProbs], list[Picks]]] = {
+    "exact": pick_hardest,
+    "shortlist_3": functools.partial(pick_hardest, shortlist_after=lambda rounds: 3),
+    "shortlist_2": functools.partial(pick_hardest, shortlist_after=lambda rounds: 2),
+    "shortlist_1": functools.partial(pick_hardest, shortlist_after=lambda rounds: 1),
+    "one_round": pick_in_one_round,
 }
 INFO_DRAWS = 3
 
@@ -51,10 +56,8 @@ def measure(episodes: Episodes, episode: Episode, variants: Sequence[str], log_p
 
     final = {}
     for variant in variants:
-        screened, shortlist_after = VARIANTS[variant]
-        some = dataclasses.replace(episode, candidates=episode.candidates[:screened])
-        (picks,) = pick_hardest(episodes, [some], functools.partial(remembered, variant), shortlist_after)
-        final[variant] = picks.scores[-1]
+        all_picks = VARIANTS[variant](episodes, [episode], functools.partial(remembered, variant))
+        (final[variant],) = final_likelihoods(episodes, all_picks, functools.partial(remembered, variant))
     rng = np.random.default_rng(episode.sample)
     shuffled = [
         dataclasses.replace(episode, candidates=tuple(rng.permutation(episode.candidates))) for _ in range(INFO_DRAWS)
@@ -81,8 +84,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--out", type=Path, required=True, help="a line for each sample")
     parser.add_argument("--model", default="google/flan-t5-small")
-    parser.add_argument("--samples", type=int, default=100)
-    parser.add_argument("--context-chars", type=int, default=160)
+    parser.add_argument("--samples", type=int, default=60)
+    parser.add_argument("--context-chars", type=int)
     parser.add_argument("--variants", nargs="+", choices=list(VARIANTS)[1:], default=list(VARIANTS)[1:])
     parser.add_argument("--data-dir")
     args = parser.parse_args()

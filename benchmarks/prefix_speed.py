@@ -84,7 +84,9 @@ def main() -> int:
     batch = choose_episodes(episodes, [max(KS)] * args.samples)
     contenders = {"shared_prefix": shared.likelihoods}
     if "whole_prompts" in args.beside:
-        contenders["whole_prompts"] = lambda some: whole.likelihoods([Request.whole(r.prompt, *r.targets) for r in some])
+        contenders["whole_prompts"] = lambda some: whole.likelihoods(
+            [Request.whole(r.prompt, *r.targets) for r in some]
+        )
     report: dict[str, Any] = {
         "device": f"{jax.devices()[0].device_kind} x {jax.device_count()}, {os.cpu_count()} cores"
     }

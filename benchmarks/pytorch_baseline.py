@@ -2,11 +2,13 @@
 
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 import transformers
+from turns import timed
 
+from coat_jax.models.family import Request
 from coat_jax.selection.episodes import Episode, Episodes
 
 
@@ -68,3 +70,25 @@ class PyTorchBaseline:
             texts = self.tokenizer.batch_decode(tokens_BT, skip_special_tokens=True, clean_up_tokenization_spaces=False)
             answers |= dict(zip(some, texts, strict=True))
         return [answers[i] for i in range(len(prompts))]
+
+
+def pytorch_step(name: str, dtype: str, requests: Sequence[Request]) -> Callable[[], None]:
+    def add_gradient(model: torch.nn.Module, request: Request) -> None:
+        prompt_1L, target_1T = (torch.tensor(ids[None], dtype=torch.long) for ids in (request.prompt, *request.targets))
+        with torch.autocast("cpu", torch.bfloat16, enabled=dtype == "bfloat16"):
+            loss = model(input_ids=prompt_1L, labels=target_1T, use_cache=False).loss
+        (loss / len(requests)).backward()
+
+    load = transformers.AutoModelForSeq2SeqLM.from_pretrained
+    models = [load(name, attn_implementation=attention, dropout_rate=0.1).train() for attention in ("sdpa", "eager")]
+    model = min(models, key=lambda one: min(timed(add_gradient, one, requests[0])[1] for _ in ("cold", "warm")))
+    optimizer = torch.optim.AdamW(model.parameters(), 5e-5, weight_decay=0.0, fused=True)
+
+    def step() -> None:
+        optimizer.zero_grad()
+        for request in requests:
+            add_gradient(model, request)
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+
+    return step

@@ -10,41 +10,18 @@ out.
 import argparse
 import json
 import sys
-from collections.abc import Callable, Sequence
 
 import jax
 import numpy as np
 import torch
 import transformers
 from adversarial_qa import open_episodes
+from pytorch_baseline import pytorch_step
 from selection_speed import choose_episodes, gradient_step
 from turns import CORES, beside_ours, timed
 
 from coat_jax import runtime
-from coat_jax.models.family import Request
 from coat_jax.models.loading import load_model
-
-
-def pytorch_step(name: str, dtype: str, requests: Sequence[Request]) -> Callable[[], None]:
-    def add_gradient(model: torch.nn.Module, request: Request) -> None:
-        prompt_1L, target_1T = (torch.tensor(ids[None], dtype=torch.long) for ids in (request.prompt, *request.targets))
-        with torch.autocast("cpu", torch.bfloat16, enabled=dtype == "bfloat16"):
-            loss = model(input_ids=prompt_1L, labels=target_1T, use_cache=False).loss
-        (loss / len(requests)).backward()
-
-    load = transformers.AutoModelForSeq2SeqLM.from_pretrained
-    models = [load(name, attn_implementation=attention, dropout_rate=0.1).train() for attention in ("sdpa", "eager")]
-    model = min(models, key=lambda one: min(timed(add_gradient, one, requests[0])[1] for _ in ("cold", "warm")))
-    optimizer = torch.optim.AdamW(model.parameters(), 5e-5, weight_decay=0.0, fused=True)
-
-    def step() -> None:
-        optimizer.zero_grad()
-        for request in requests:
-            add_gradient(model, request)
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        optimizer.step()
-
-    return step
 
 
 def main() -> None:

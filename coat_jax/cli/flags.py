@@ -71,6 +71,7 @@ def add_selection(parser: argparse.ArgumentParser, *, picking: bool = True) -> N
     if picking:
         add("--strategy", choices=STRATEGIES, help=f"(default: {Rules.strategy})")
         add("--shortlist", type=positive, metavar="N", help="after round 1, score only the N lowest (default: all)")
+        add("--one-round", action="store_const", const=True, help="score each candidate only once; the fastest mode")
         add("--allow-unknown", action="store_const", const=True, help="go on when over 10%% of the tokens are unknown")
         shares = ",".join(f"{kind}={share:g}" for kind, share in LabelRules().label_shares.items())
         add("--labels", metavar="SHARES", help=f"label-mapping's kinds of labels (default: {shares})")

@@ -23,6 +23,7 @@ logger = logging.getLogger(__name__)
 
 DEFAULT_SAMPLES = 200
 _IDS_NAMED = 3
+_OF_PICKING = ("strategy", "shortlist", "one_round")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,7 +98,7 @@ class Survey:
         findings: dict[str, Any] = {
             "data": store.description,
             "examples": len(store),
-            "rules": {key: value for key, value in vars(self.rules).items() if key not in ("strategy", "shortlist")},
+            "rules": {key: value for key, value in vars(self.rules).items() if key not in _OF_PICKING},
             "concepts": {store.concept_names[c]: int(sizes_C[c]) for c in np.argsort(-sizes_C, kind="stable")},
             "alone": int(store.alone.sum()),
             "unit": self.unit,

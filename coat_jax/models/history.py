@@ -15,8 +15,9 @@ logger = logging.getLogger(__name__)
 # The key in an exported `config.json`.
 HISTORY_KEY = "coat_training"
 
-_RECIPE = "strategy concept k_min k_max candidates shortlist likelihood max_prompt_tokens max_target_tokens batch_size"
-_RECIPE += " learning_rate warmup_steps decay_steps weight_decay dropout_rate lora_rank lora_alpha random_seed rates"
+_RECIPE = "strategy concept k_min k_max candidates shortlist one_round likelihood max_prompt_tokens max_target_tokens"
+_RECIPE += " batch_size learning_rate warmup_steps decay_steps weight_decay dropout_rate lora_rank lora_alpha"
+_RECIPE += " random_seed rates"
 _OF_LABELS = "label_shares classes_min classes_max"
 
 

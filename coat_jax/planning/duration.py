@@ -40,9 +40,11 @@ def sample_flops(workload: Workload, family: Family, example_tokens: float) -> t
     if rules.strategy != "coat":
         return 0.0, step
     picking, exact = (float(np.mean([selection(k, size) for k in ks])) for size in (rules.shortlist, None))
-    if rules.shortlist and workload.audit_period:
-        picking += exact * min(workload.audit_episodes / workload.batch_size, 1) / workload.audit_period
     control = float(np.mean([family.flops(tokens(k), TARGET_TOKENS) for k in ks]))
+    if rules.one_round:  # The whole prompt is scored once, for the log.
+        picking = round_flops(0, rules.candidates) + control
+    if not rules.is_exact and workload.audit_period:
+        picking += exact * min(workload.audit_episodes / workload.batch_size, 1) / workload.audit_period
     return picking + control, step
 
 

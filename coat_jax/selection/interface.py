@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
@@ -19,6 +19,9 @@ class Episode:
 
     `source` is its source's place in a mixture.
     """
+
+    # Whether any candidate may stand at any place of the prompt.
+    reorderable: ClassVar[bool] = True
 
     sample: int
     k: int

@@ -32,6 +32,8 @@ _MADE_UP_TOKENS = label_words.LONGEST + 2
 class LabelEpisode(Episode):
     """The class numbers of `answer` and `places` index `classes` and `labels`. `rows` has each place's candidates."""
 
+    reorderable = False
+
     kind: str
     classes: tuple[str, ...]
     labels: tuple[str, ...]

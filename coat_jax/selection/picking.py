@@ -19,10 +19,13 @@ class Picks:
     episode: Episode
     demonstrations: list[int] = dataclasses.field(default_factory=list)
     rounds: list[dict[int, float]] = dataclasses.field(default_factory=list)
+    in_one_round: bool = False
 
     @property
     def scores(self) -> list[float]:
-        """The target's likelihood after each pick."""
+        """The target's likelihood after each pick, or `in_one_round` after that pick alone."""
+        if self.in_one_round:
+            return [self.rounds[0][pick] for pick in self.demonstrations]
         return [scores[pick] for pick, scores in zip(self.demonstrations, self.rounds, strict=False)]
 
 
@@ -81,12 +84,40 @@ def _shortlisted(episodes: EpisodeSet, picks: Picks, size: int | None) -> list[i
     return [candidate for candidate in candidates if candidate in lowest]
 
 
+def pick_in_one_round(episodes: EpisodeSet, batch: Sequence[Episode], log_probs: LogProbs) -> list[Picks]:
+    """Scores each candidate alone, and shows the hardest. The very hardest goes last, where it has the most effect."""
+    contests = [(episode, episodes.rivals(episode, [])) for episode in batch]
+    scores = iter(likelihoods(episodes, [(episode, [c]) for episode, rivals in contests for c in rivals], log_probs))
+    all_picks = []
+    for episode, rivals in contests:
+        alone, picked = {candidate: next(scores) for candidate in rivals}, list[int]()
+        while fitting := episodes.rivals(episode, picked):
+            picked.append(min(fitting, key=alone.__getitem__))
+        all_picks.append(Picks(episode, picked[::-1], [alone], in_one_round=True))
+    return all_picks
+
+
+def _pick_by_model(episodes: EpisodeSet, batch: Sequence[Episode], log_probs: LogProbs) -> list[Picks]:
+    if not episodes.rules.one_round:
+        return pick_hardest(episodes, batch, log_probs)
+    at_once = iter(pick_in_one_round(episodes, [one for one in batch if one.reorderable], log_probs))
+    greedy = iter(pick_hardest(episodes, [one for one in batch if not one.reorderable], log_probs))
+    return [next(at_once if one.reorderable else greedy) for one in batch]
+
+
+def final_likelihoods(episodes: EpisodeSet, all_picks: Sequence[Picks], log_probs: LogProbs) -> list[float]:
+    """After each whole prompt. The greedy pick has scored that already."""
+    unscored = [(picks.episode, picks.demonstrations) for picks in all_picks if picks.in_one_round]
+    scores = iter(likelihoods(episodes, unscored, log_probs) if unscored else ())
+    return [next(scores) if picks.in_one_round else picks.scores[-1] for picks in all_picks]
+
+
 def select(
     episodes: EpisodeSet, batch: Sequence[Episode], log_probs: LogProbs, *, always_score: bool = False
 ) -> list[Picks]:
     """The picks of the rules' strategy. Any but `coat` calls the model only with `always_score`."""
     if episodes.rules.strategy == "coat":
-        return pick_hardest(episodes, batch, log_probs)
+        return _pick_by_model(episodes, batch, log_probs)
     all_picks = [pick_in_order(episodes, episode) for episode in batch]
     if always_score:
         prefixes = [
@@ -122,7 +153,7 @@ def audit(
     """How far the given picks, and exact ones of the same episodes, lower the likelihood below `info`'s."""
     exact = pick_hardest(episodes, [picks.episode for picks in fast], log_probs, lambda rounds: None)
     return {
-        name: float(np.mean(info_likelihoods) - np.mean([picks.scores[-1] for picks in all_picks]))
+        name: float(np.mean(info_likelihoods) - np.mean(final_likelihoods(episodes, all_picks, log_probs)))
         for name, all_picks in (("audit_gain", fast), ("audit_exact_gain", exact))
     }
 

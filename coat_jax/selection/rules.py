@@ -30,6 +30,7 @@ class Rules:
     k_max: int = 8
     candidates: int = 20
     shortlist: int | None = None
+    one_round: bool = False
     likelihood: str = "mean"
     max_prompt_tokens: int = 3072
     max_target_tokens: int = limits.DEFAULT_TARGET_TOKENS
@@ -48,6 +49,10 @@ class Rules:
             raise CoatError(f"shortlist must be at least 1, not {self.shortlist}.")
         limits.check_tokens("max_prompt_tokens", self.max_prompt_tokens, limits.PROMPT_TOKENS)
         limits.check_tokens("max_target_tokens", self.max_target_tokens, limits.TARGET_TOKENS)
+
+    @property
+    def is_exact(self) -> bool:
+        return not (self.shortlist or self.one_round)
 
     def within(self, config: "Config") -> Self:
         """With prompts no longer than a model's positions allow."""

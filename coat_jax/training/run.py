@@ -142,16 +142,16 @@ class Run:
         controls = [(p.episode, episodes.unpicked(p.episode)) for p in all_picks]
         info = picking.likelihoods(episodes, controls, self._log_probs)
         figures = {
-            "likelihood": float(np.mean([p.scores[-1] for p in all_picks])),
+            "likelihood": float(np.mean(picking.final_likelihoods(episodes, all_picks, self._log_probs))),
             "info_likelihood": float(np.mean(info)),
         }
-        if recipe.rules.shortlist and recipe.audit_period and self._engine.step % recipe.audit_period == 0:
+        if not recipe.rules.is_exact and recipe.audit_period and self._engine.step % recipe.audit_period == 0:
             count = recipe.audit_episodes
             self._audits.append(audit(episodes, all_picks[:count], info[:count], self._log_probs))
             figures |= self._audits[-1]
             if (kept := gain_kept(self._audits[-_AUDITS_POOLED:])) is not None:
                 figures["gain_kept"] = kept
-                logger.info("The shortlist kept %.0f%% of exact selection's gain in the latest audits.", 100 * kept)
+                logger.info("The fast picks kept %.0f%% of exact selection's gain in the latest audits.", 100 * kept)
         return figures
 
     def _memory_advice(self) -> str:

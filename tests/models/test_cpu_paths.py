@@ -81,3 +81,10 @@ def test_only_a_cpu_s_products_all_give_float32_and_keep_their_transposition(pla
     products = re.findall(r"dot_general.*\(tensor<\S+xbf16>, tensor<\S+xbf16>\) -> tensor<\S+x(\w+)>", text)
     assert sorted(products) == ["bf16"] * rounded + ["f32"] * (3 - rounded)
     assert ("optimization_barrier" in text) == (platform == "cpu")
+
+
+def test_rounding_the_matrices_before_scoring_changes_no_score(tiny, monkeypatch):
+    family, pairs = tiny.family.for_inference("cpu", "bfloat16"), pairs_of(40, 90)
+    once = scored(family, tiny.params, pairs)
+    monkeypatch.setattr("coat_jax.models.t5.scoring._with_bfloat16_matrices", lambda params: params)
+    np.testing.assert_array_equal(once, scored(family, tiny.params, pairs))

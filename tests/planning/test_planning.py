@@ -53,6 +53,9 @@ def test_selection_costs_what_its_rounds_add_up_to():
     assert sample_flops(recipe_of(k_min=3, k_max=3, shortlist=2, audit_period=0), family, 100)[0] == (
         20 * two + 2 * three + (2 + 1) * four
     )
+    assert (
+        sample_flops(recipe_of(k_min=3, k_max=3, one_round=True, audit_period=0), family, 100)[0] == 20 * two + 2 * four
+    )
     assert sample_flops(recipe_of(strategy="info"), family, 100)[0] == 0
 
 

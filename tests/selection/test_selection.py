@@ -90,6 +90,17 @@ def test_a_shortlist_scores_again_only_those_that_last_scored_lowest(tiny, store
         assert set(picks.rounds[1]) == set(sorted(picks.rounds[0], key=picks.rounds[0].get)[1:3])
 
 
+def test_one_round_shows_those_that_are_hardest_alone_with_the_hardest_last(tiny, store):
+    episodes = Episodes(store, dataclasses.replace(RULES, one_round=True))
+    for picks, greedy in zip(picked(tiny, episodes), picked(tiny, Episodes(store, RULES)), strict=True):
+        alone = greedy.rounds[0]
+        assert picks.demonstrations == sorted(alone, key=alone.get, reverse=True)[-picks.episode.k :]
+        assert picks.rounds == [alone]
+        assert picks.scores == [alone[pick] for pick in picks.demonstrations]
+        by_length = picking.final_likelihoods(episodes, [picks], lambda some: [np.log([some[0].length])])
+        assert by_length == pytest.approx([picking.to_request(episodes, picks).length])
+
+
 def test_episodes_are_a_function_of_seed_and_position(store):
     def samples(episodes, batch_size):
         return [episode for step in range(120 // batch_size) for episode in episodes.at_step(step, batch_size)]

@@ -273,3 +273,16 @@ def test_a_fast_run_audits_its_shortlist_against_exact_picks(tiny_dir, qa_file, 
     resumed = metrics("fast", 3, shortlist=1)
     pooled = [resumed[0][name] + resumed[2][name] for name in ("audit_gain", "audit_exact_gain")]
     assert resumed[2]["gain_kept"] == pytest.approx(pooled[0] / pooled[1])
+    (once,) = metrics("once", 1, one_round=True)
+    assert once["gain_kept"] == pytest.approx((once["info_likelihood"] - once["likelihood"]) / exact_gain, rel=1e-3)
+
+
+def test_a_run_resumes_in_the_type_that_it_began_in(tiny_dir, qa_file, tmp_path):
+    settings = support.small_run(tiny_dir, qa_file) | {"model_dir": str(tmp_path), "strategy": "info"}
+    train(Recipe.from_settings(settings | {"train_steps": 1}))
+    manifest = json.loads((tmp_path / "run.json").read_text())
+    assert manifest.pop("dtype") == "float32"
+    (tmp_path / "run.json").write_text(json.dumps(manifest | {"devices": ["NVIDIA A100"]}))
+    for _ in ("by its device", "by what the first resumption wrote"):
+        assert prepare(Recipe.from_settings(settings)).family.config.dtype == "bfloat16"
+    assert prepare(Recipe.from_settings(settings | {"dtype": "float32"})).family.config.dtype == "float32"
