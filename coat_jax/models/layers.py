@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import linen as nn
 from flax.linen import partitioning
 
@@ -53,6 +54,19 @@ def rotated(x_BQHK: jax.Array, rotation: tuple[jax.Array, jax.Array]) -> jax.Arr
     """Rotary positions (Su et al., 2021), from the cosines and the sines of their angles."""
     (first, second), (cos, sin) = jnp.split(x_BQHK, 2, axis=-1), rotation
     return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1).astype(x_BQHK.dtype)
+
+
+def relative_buckets(offsets: np.ndarray, *, bidirectional: bool, buckets: int, max_distance: int) -> np.ndarray:
+    """The bucket of each offset (key position minus query position): exact when near, logarithmic when far."""
+    if bidirectional:
+        buckets //= 2
+        side, distance = np.where(offsets > 0, buckets, 0), np.abs(offsets)
+    else:
+        side, distance = np.zeros_like(offsets), np.maximum(-offsets, 0)
+    exact = buckets // 2
+    # The nudge keeps distances that lie exactly on a boundary, such as 16, from being rounded into the lower bucket.
+    far = np.log(np.maximum(distance, 1) / exact) / np.log(max_distance / exact) * (buckets - exact) + 1e-9
+    return side + np.where(distance < exact, distance, np.minimum(exact + far.astype(int), buckets - 1))
 
 
 def _in_heads(matrix_IO: jax.Array, heads: int) -> jax.Array:

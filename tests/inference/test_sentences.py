@@ -61,6 +61,17 @@ def test_a_small_roberta_s_vectors_equal_theirs(tmp_path, modules):
     np.testing.assert_allclose(SentenceEmbedder(folder).embed(TEXTS), theirs(folder, TEXTS), atol=1e-4)
 
 
+def test_a_small_mpnet_s_vectors_equal_theirs(tmp_path):
+    torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
+    pieces = ["<s>", "<pad>", "</s>", "[UNK]", "<mask>", "where", "is", "my", "card", "a", "sport", "and", "food"]
+    transformers.MPNetTokenizer({piece: i for i, piece in enumerate(pieces)}).save_pretrained(tmp_path)
+    sizes = {"hidden_size": 16, "intermediate_size": 24, "num_attention_heads": 2, "num_hidden_layers": 2}
+    torch.manual_seed(0)
+    config = transformers.MPNetConfig(vocab_size=20, max_position_embeddings=514, initializer_range=0.5, **sizes)
+    transformers.MPNetModel(config).save_pretrained(tmp_path)
+    np.testing.assert_allclose(SentenceEmbedder(tmp_path).embed(TEXTS), theirs(tmp_path, TEXTS), atol=1e-4)
+
+
 @pytest.mark.parametrize(("modules", "message"), [(("max_tokens",), "mean or cls"), (("cls_token", "Dense"), "Dense")])
 def test_what_would_be_misread_is_refused(tmp_path, modules, message):
     with pytest.raises(CoatError, match=message):

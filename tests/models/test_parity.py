@@ -169,7 +169,7 @@ def test_position_buckets(bidirectional):
     import torch
     from transformers.models.t5.modeling_t5 import T5Attention
 
-    from coat_jax.models.t5.layers import relative_buckets
+    from coat_jax.models.layers import relative_buckets
 
     offsets = np.arange(-4000, 4000)
     theirs = T5Attention._relative_position_bucket(torch.tensor(offsets), bidirectional, 32, 128)

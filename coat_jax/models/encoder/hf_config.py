@@ -23,8 +23,9 @@ _FIXED_IN_MODERNBERT = {
     **dict.fromkeys(["norm_bias", "attention_bias", "mlp_bias", "classifier_bias"], False),
     "decoder_bias": True,
 }
-# DistilBERT's config has no fields for these.
+# These models have them, whatever their configs say.
 _BUILT_INTO_DISTILBERT = {"type_vocab_size": 0, "layer_norm_eps": 1e-12}
+_BUILT_INTO_MPNET = {"type_vocab_size": 0, "classifier_dropout": None, "pad_token_id": 1}
 _GLOBAL, _LOCAL = "full_attention", "sliding_attention"
 
 
@@ -53,6 +54,8 @@ def roberta_config(raw: Mapping[str, Any], source: str) -> RobertaConfig:
     theirs = _checked(raw, source, _FIXED)
     if theirs.model_type == "distilbert":
         return RobertaConfig(**_values(RobertaConfig, theirs, _BUILT_INTO_DISTILBERT))
+    if theirs.model_type == "mpnet":
+        return RobertaConfig(**_values(RobertaConfig, theirs, _BUILT_INTO_MPNET))
     check_sizes(theirs, ("type_vocab_size",), source)
     if theirs.classifier_dropout == theirs.hidden_dropout_prob:
         theirs.classifier_dropout = None

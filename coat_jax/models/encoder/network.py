@@ -1,4 +1,4 @@
-"""The encoder of BERT (Devlin et al., 2019), which RoBERTa, XLM-R and DistilBERT share, with its masked-word head.
+"""The encoder of BERT (Devlin et al., 2019), which RoBERTa, XLM-R, DistilBERT and MPNet share, with its word head.
 
 A row may hold several sequences end to end: a token attends only to those with its own segment number. Dropout is on
 exactly when `apply` gets a `dropout` key.
@@ -13,14 +13,16 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import linen as nn
 
 from coat_jax.models.config import Config
-from coat_jax.models.layers import INIT_SCALE, PlainDense, plain_dropout
+from coat_jax.models.layers import INIT_SCALE, PlainDense, plain_dropout, relative_buckets
 from coat_jax.models.products import einsum
 from coat_jax.storage.identity import recorded
 
 MASKED = -1e10
+_BUCKETS = 32
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -71,8 +73,8 @@ class RobertaConfig(EncoderConfig):
 
     @property
     def first_position(self) -> int:
-        """RoBERTa numbers its positions from just after the padding id."""
-        return self.pad_token_id + 1 if self.model_type.endswith("roberta") else 0
+        """RoBERTa and MPNet number their positions from just after the padding id."""
+        return self.pad_token_id + 1 if self.model_type.endswith(("roberta", "mpnet")) else 0
 
 
 def same_sequence(segments_BL: jax.Array) -> jax.Array:
@@ -89,11 +91,11 @@ def sequence_means(states_NE: jax.Array, segments_BL: jax.Array, firsts_S: jax.A
 
 
 def attend(
-    layer: nn.Module, q_BLHK: jax.Array, k_BLHK: jax.Array, v_BLHK: jax.Array, bias_BLL: jax.Array, dropout_rate: float
+    layer: nn.Module, q_BLHK: jax.Array, k_BLHK: jax.Array, v_BLHK: jax.Array, bias_BHLL: jax.Array, dropout_rate: float
 ) -> jax.Array:
-    """`[N, E]`."""
+    """`[N, E]`. All heads may share one bias."""
     q_BHLK, k_BHLK, v_BHLK = (x.swapaxes(1, 2) for x in (q_BLHK, k_BLHK, v_BLHK))
-    logits_BHLL = einsum("bhqk,bhsk->bhqs", q_BHLK * q_BHLK.shape[-1] ** -0.5, k_BHLK) + bias_BLL[:, None]
+    logits_BHLL = einsum("bhqk,bhsk->bhqs", q_BHLK * q_BHLK.shape[-1] ** -0.5, k_BHLK) + bias_BHLL
     weights_BHLL = plain_dropout(layer, jax.nn.softmax(logits_BHLL), dropout_rate)
     mixed_BLHK = einsum("bhqs,bhsk->bhqk", weights_BHLL, v_BHLK).swapaxes(1, 2)
     return jax.lax.collapse(jax.lax.collapse(mixed_BLHK, 2), 0, 2)
@@ -120,14 +122,14 @@ class Layer(nn.Module):
     config: RobertaConfig
 
     @nn.compact
-    def __call__(self, x_NE: jax.Array, bias_BLL: jax.Array, slots_S: jax.Array | None) -> tuple[jax.Array, None]:
+    def __call__(self, x_NE: jax.Array, bias_BHLL: jax.Array, slots_S: jax.Array | None) -> tuple[jax.Array, None]:
         """With slots, only their states go on past the attention: the last layer needs no others."""
         cfg = self.config
         dense = functools.partial(PlainDense, cfg.hidden_size, cfg.dtype)
         q_BLHK, k_BLHK, v_BLHK = (
-            dense(name=name)(x_NE).reshape(*bias_BLL.shape[:2], cfg.heads, -1) for name in ("query", "key", "value")
+            dense(name=name)(x_NE).reshape(*bias_BHLL.shape[::2], cfg.heads, -1) for name in ("query", "key", "value")
         )
-        mixed_NE = attend(self, q_BLHK, k_BLHK, v_BLHK, bias_BLL, cfg.attention_probs_dropout_prob)
+        mixed_NE = attend(self, q_BLHK, k_BLHK, v_BLHK, bias_BHLL, cfg.attention_probs_dropout_prob)
         if slots_S is not None:
             x_NE, mixed_NE = x_NE[slots_S], mixed_NE[slots_S]
         x_NE += plain_dropout(self, dense(name="attention_out")(mixed_NE), cfg.hidden_dropout_prob)
@@ -150,6 +152,12 @@ def _types(tokens_BL: jax.Array, segments_BL: jax.Array, separator: int | None) 
     return (earlier_BLL & (tokens_BL == separator)[:, None, :]).any(axis=2).ravel().astype(jnp.int32)
 
 
+def _buckets(length: int) -> np.ndarray:
+    """`[L, L]`. MPNet (Song et al., 2020) adds a bias by offset, as T5 does."""
+    offsets_LL = np.arange(length) - np.arange(length)[:, None]
+    return relative_buckets(offsets_LL, bidirectional=True, buckets=_BUCKETS, max_distance=128)
+
+
 class RobertaEncoder(nn.Module):
     config: RobertaConfig
 
@@ -168,9 +176,13 @@ class RobertaEncoder(nn.Module):
         if cfg.type_vocab_size:
             x_NE += embed(cfg.type_vocab_size, name="types")(_types(tokens_BL, segments_BL, cfg.separator))
         x_NE = plain_dropout(self, _norm(cfg, "embedding_norm")(x_NE), cfg.hidden_dropout_prob)
-        bias_BLL = jnp.where(same_sequence(segments_BL), 0.0, MASKED)
-        x_NE, _ = stacked(Layer, cfg.num_hidden_layers - 1, nn.broadcast)(cfg, name="layers")(x_NE, bias_BLL, None)
-        return Layer(cfg, name="last_layer")(x_NE, bias_BLL, slots_S)[0]
+        bias_BHLL = jnp.where(same_sequence(segments_BL), 0.0, MASKED)[:, None]
+        if cfg.model_type == "mpnet":
+            bias_BHLL += embed(_BUCKETS, features=cfg.heads, name="offsets")(_buckets(tokens_BL.shape[1])).transpose(
+                2, 0, 1
+            )
+        x_NE, _ = stacked(Layer, cfg.num_hidden_layers - 1, nn.broadcast)(cfg, name="layers")(x_NE, bias_BHLL, None)
+        return Layer(cfg, name="last_layer")(x_NE, bias_BHLL, slots_S)[0]
 
 
 class WordHead(nn.Module):

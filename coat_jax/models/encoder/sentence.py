@@ -1,4 +1,4 @@
-"""A model of sentence-transformers on BERT, RoBERTa or XLM-R: its encoder, and how it pools its states."""
+"""A model of sentence-transformers on BERT, RoBERTa, XLM-R or MPNet: its encoder, and how it pools its states."""
 
 import dataclasses
 import functools
@@ -20,14 +20,14 @@ from coat_jax.models.hf_settings import unsupported
 from coat_jax.models.slots import Arrays, SlotBatch
 from coat_jax.text.hf_tokenizer import FAST_FILE, SETTINGS_FILES, TransformersTokenizer
 
-MODEL_TYPES = ("bert", "roberta", "xlm-roberta")
+MODEL_TYPES = ("bert", "roberta", "xlm-roberta", "mpnet")
 _MODULES, _SETTINGS, _PROMPTS = "modules.json", "sentence_bert_config.json", "config_sentence_transformers.json"
 # Before its version 6, sentence-transformers had a flag for each kind of pooling.
 _POOLING_FLAGS = {"pooling_mode_mean_tokens": "mean", "pooling_mode_cls_token": "cls"}
 
 
 class SentenceTokenizer(TransformersTokenizer):
-    model_type, usual_classes = "bert", ("BertTokenizer", "RobertaTokenizer", "XLMRobertaTokenizer")
+    model_type, usual_classes = "bert", ("BertTokenizer", "RobertaTokenizer", "XLMRobertaTokenizer", "MPNetTokenizer")
     vocabulary_files = (FAST_FILE, "vocab.txt", "vocab.json", "sentencepiece.bpe.model")
     file_names = (*vocabulary_files, "merges.txt", *SETTINGS_FILES)
 
@@ -105,8 +105,8 @@ def load_sentence_model(name: str) -> SentenceModel:
     raw = read_json(repository.require("config.json"))
     if raw.get("model_type") not in MODEL_TYPES:
         raise CoatError(
-            f"{name} has the model_type {raw.get('model_type')!r}, and an embedder must be a BERT, RoBERTa or XLM-R. "
-            "Use one such as sentence-transformers/all-MiniLM-L6-v2."
+            f"{name} has the model_type {raw.get('model_type')!r}, and an embedder must be a BERT, RoBERTa, XLM-R or "
+            "MPNet. Use one such as sentence-transformers/all-MiniLM-L6-v2."
         )
     if prompt := _optional_json(repository, _PROMPTS).get("default_prompt_name"):
         raise unsupported(name, "default_prompt_name", prompt, "null", _PROMPTS)

@@ -122,6 +122,23 @@ _DISTILBERT = Spelling(
         "classifier_dropout": "seq_classif_dropout",
     },
 )
+# Only as a sentence embedder, so without heads.
+_MPNET = Spelling(
+    title="MPNet",
+    architecture="MPNet",
+    scopes={**_embeddings("mpnet"), "encoder/offsets": "mpnet.encoder.relative_attention_bias"},
+    in_layer=_bert_layer("mpnet")
+    | _under(
+        "mpnet.encoder.layer.{i}.attention",
+        query="attn.q",
+        key="attn.k",
+        value="attn.v",
+        attention_out="attn.o",
+        attention_norm="LayerNorm",
+    ),
+    tied={},
+    unused=("mpnet.embeddings.position_ids",),
+)
 _MODERNBERT = Spelling(
     title="ModernBERT",
     architecture="ModernBert",
@@ -150,5 +167,6 @@ SPELLINGS = {
     "xlm-roberta": dataclasses.replace(_ROBERTA, architecture="XLMRoberta"),
     "bert": _BERT,
     "distilbert": _DISTILBERT,
+    "mpnet": _MPNET,
     "modernbert": _MODERNBERT,
 }

@@ -12,7 +12,7 @@ import numpy as np
 from flax import linen as nn
 from flax.linen import partitioning
 
-from coat_jax.models.layers import ACTIVATIONS, Dense
+from coat_jax.models.layers import ACTIVATIONS, Dense, relative_buckets
 from coat_jax.models.t5.config import T5Config
 from coat_jax.models.t5.dropout import dropout
 
@@ -55,19 +55,6 @@ class Mlp(nn.Module):
             hidden_BLF *= widen(name="wi_1")(x_BLE)
         hidden_BLF = dropout(self, hidden_BLF, cfg.dropout_rate)
         return Dense((cfg.d_ff, cfg.d_model), ("mlp", "embed"), lora=cfg.lora, name="wo")(hidden_BLF)
-
-
-def relative_buckets(offsets: np.ndarray, *, bidirectional: bool, buckets: int, max_distance: int) -> np.ndarray:
-    """The bucket of each offset (key position minus query position): exact when near, logarithmic when far."""
-    if bidirectional:
-        buckets //= 2
-        side, distance = np.where(offsets > 0, buckets, 0), np.abs(offsets)
-    else:
-        side, distance = np.zeros_like(offsets), np.maximum(-offsets, 0)
-    exact = buckets // 2
-    # The nudge keeps distances that lie exactly on a boundary, such as 16, from being rounded into the lower bucket.
-    far = np.log(np.maximum(distance, 1) / exact) / np.log(max_distance / exact) * (buckets - exact) + 1e-9
-    return side + np.where(distance < exact, distance, np.minimum(exact + far.astype(int), buckets - 1))
 
 
 class RelativePositionBias(nn.Module):
