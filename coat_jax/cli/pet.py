@@ -1,4 +1,4 @@
-"""Classify text from a few labels and a task description, with PET or iPET."""
+"""Classify text from a few labels, with PET or iPET."""
 
 import argparse
 import json
@@ -10,7 +10,7 @@ from coat_jax.cli import flags
 from coat_jax.cli.commands import Switch
 from coat_jax.cli.overwrites import in_out
 from coat_jax.errors import CoatError
-from coat_jax.pet.settings import PRESETS, PetSettings, default_preset, make_settings
+from coat_jax.pet.settings import DEFAULT_MODEL, MANY_LABELS, PRESETS, PetSettings, default_preset, make_settings
 from coat_jax.terminal import show
 
 if TYPE_CHECKING:
@@ -18,20 +18,21 @@ if TYPE_CHECKING:
     from coat_jax.pet.task import Task
 
 _ACTIONS = {
-    "check": "Show each pattern's tokens, the verbalizers' ids and how much text is cut. Reads no weights.",
+    "check": "Show each pattern's tokens, the verbalizers' ids and how much text is cut. Trains nothing.",
     "zero-shot": "Score the untrained patterns, and label rows with their ensemble.",
     "train": "Train a classifier with PET or iPET. The same command resumes after the last finished model.",
     "predict": "Label new rows with a trained run, as one JSON object a line.",
 }
-_RUNNING = ("max_length", "decoding", "dtype", "batch_tokens")
+_RUNNING = ("max_length", "decoding", "one_mask_from", "dtype", "batch_tokens")
 
 
 def _add_setting(group: Any, name: str) -> None:
     field = PetSettings.model_fields[name]
     values = {preset: changes.get(name, field.default) for preset, changes in PRESETS.items()}
+    values = {preset: " ".join(v) or "none" if isinstance(v, tuple) else v for preset, v in values.items()}
     usual = "; ".join(f"{preset}: {value}" for preset, value in values.items())
-    usual = usual if len(set(values.values())) > 1 else f"default: {field.default}"
-    options: dict[str, Any] = {"metavar": "X" if field.annotation is float else "N"}
+    usual = usual if len(set(values.values())) > 1 else f"default: {values['paper']}"
+    options: dict[str, Any] = {"metavar": "X" if field.annotation is float else "MODEL" if name == "embedder" else "N"}
     if field.annotation is bool:
         options = {"action": Switch}
     elif typing.get_origin(field.annotation) is typing.Literal:
@@ -50,13 +51,13 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         if predicts:
             add("inputs", nargs="*", metavar="INPUTS", help="data files, .txt files with a text a line, or texts")
         kinds = "RoBERTa, XLM-R, BERT, DistilBERT, ModernBERT, T5 or mT5: a Hugging Face name or folder, or a CoAT run"
-        add(
-            "--task",
-            required=not predicts,
-            metavar="NAME_OR_FILE",
-            help="ag_news, yelp, yahoo, mnli, xstance or a file",
-        )
-        add("--model", required=True, help=f"a PET run or its classifier; with --task, {kinds}" if predicts else kinds)
+        trains = action in ("train", "check")
+        tasks = "ag_news, yelp, yahoo, mnli, xstance or a file" + " (default: one made for --train)" * trains
+        add("--task", required=action == "zero-shot", metavar="NAME_OR_FILE", help=tasks)
+        if predicts:
+            add("--model", required=True, help=f"a PET run or its classifier; with --task, {kinds}")
+        else:
+            add("--model", default=DEFAULT_MODEL, help=f"{kinds} (default: {DEFAULT_MODEL})")
         if action != "check":
             add("--out", required=not predicts, metavar="DIR", help="for the results" + " (default: print)" * predicts)
         add("--train", metavar="F", help="labelled rows (default: the task's); only `train` learns from them")
@@ -66,10 +67,11 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         add("--data-dir", metavar="DIR", help="where tasks' files are (default: $COAT_DATA_DIR, or ./data)")
         add("--encoding", help=flags.ENCODING_HELP)
         flags.add_tokenizer(command)
-        trains = action in ("train", "check")
         if trains:
+            add("--text-field", action="append", metavar="FIELD", help="without --task; twice for a pair of texts")
+            add("--label-field", metavar="FIELD", help="without --task (default for both: a usual name)")
             add("--examples", type=flags.at_least(0), metavar="N", help="the first N labelled rows, evenly by label")
-            add("--preset", choices=PRESETS, help="(default: quick on a CPU, else paper)")
+            add("--preset", choices=PRESETS, help="(default: table without --task; else quick on a CPU, or paper)")
             add("--reuse", action="append", metavar="DIR", help="an earlier run, whose equal models are taken over")
         settings = command.add_argument_group("settings")
         for name in PetSettings.model_fields if trains else _RUNNING:
@@ -90,11 +92,13 @@ def _task_and_files(args: argparse.Namespace) -> tuple["Task | None", "Files"]:
 def _check(args: argparse.Namespace, task: "Task", data: "Data", settings: PetSettings) -> None:
     from coat_jax.pet.modelling.language_models import open_language_model
     from coat_jax.pet.stages.check import check_data, describe, make_clozes
-    from coat_jax.pet.stages.pipeline import Pipeline
+    from coat_jax.pet.stages.duration import describe_duration
+    from coat_jax.pet.stages.plan import RunPlan
 
     check_data(task, data, settings)
-    clozes = make_clozes(task, open_language_model(args.model, args.tokenizer), settings.max_length)
-    show(describe(clozes, data), Pipeline(clozes, data, settings).describe())
+    model = open_language_model(args.model, args.tokenizer)
+    plan = RunPlan(make_clozes(task, model, settings.max_length, settings.one_mask_from), data, settings)
+    show(describe(plan.clozes, data), plan.describe() + describe_duration(plan, model.family))
 
 
 def _train(args: argparse.Namespace, task: "Task", data: "Data", settings: PetSettings) -> None:
@@ -102,11 +106,12 @@ def _train(args: argparse.Namespace, task: "Task", data: "Data", settings: PetSe
     from coat_jax.pet.outputs.report import as_text
     from coat_jax.pet.run import run_pet
 
-    more = flags.given(args, ["tokenizer", "reuse"])
+    more = flags.given(args, ["tokenizer", "reuse"]) | {"write_task": not args.task}
     args.resumes = True
     with Progress("PET") as on_progress:
         results = run_pet(task, data, args.model, args.out, settings, on_progress=on_progress, **more)
     written = {"predictions.jsonl": data.test, "unlabeled.jsonl": data.unlabeled and results["patterns"]}
+    written["task.yaml"] = not args.task
     names = ", ".join(["results.json", "report.html", *(name for name, rows in written.items() if rows)])
     show(f"{as_text(results)}\nWrote {names} in {args.out}.")
     show(f"To label new text: coat pet predict --model {shlex.quote(args.out)} FILE_OR_TEXT")
@@ -131,21 +136,51 @@ def _predict(args: argparse.Namespace) -> None:
         show(*(json.dumps(prediction, ensure_ascii=False) for prediction in predictions))
 
 
+def _task_of_table(args: argparse.Namespace) -> tuple["Task", bool]:
+    """The task that an earlier start left in the run's folder, or else a new one, and whether it has its words."""
+    from coat_jax.data.readers.files import named_file
+    from coat_jax.pet.stages.folder import TASK, PetFolder
+    from coat_jax.pet.tables import task_of_table
+    from coat_jax.pet.task import load_task
+
+    if not args.train:
+        raise CoatError("Give --train, a table of texts and labels, or else --task.")
+    new = task_of_table(named_file(args.train), args.text_field or (), args.label_field, args.encoding)
+    if args.action == "train" and (folder := PetFolder(args.out)).exists() and (folder.path / TASK).exists():
+        earlier = load_task(folder.path / TASK)
+        if (earlier.label_names, earlier.texts, earlier.label) != (new.label_names, new.texts, new.label):
+            raise CoatError(f"{folder.path} holds a run with other labels or fields. Name a new folder.")
+        return earlier, True
+    return new, False
+
+
+def _settings(args: argparse.Namespace, task: "Task") -> PetSettings:
+    from coat_jax.cli.display import say
+
+    changes = flags.given(args, PetSettings.model_fields)
+    if args.action == "zero-shot":
+        return make_settings("paper", method="untrained", **{"one_mask_from": MANY_LABELS} | changes)
+    settings = make_settings(args.preset or task.preset, **changes)
+    if not (args.preset or task.preset):
+        say(f"Using --preset {default_preset()}, the default on this hardware.")
+    return settings
+
+
 def run(args: argparse.Namespace) -> None:
     if args.action == "predict":
         return _predict(args)
-    from coat_jax.cli.display import say
+    from coat_jax.pet.general_task import with_general_words
+    from coat_jax.pet.modelling.language_models import open_language_model
     from coat_jax.pet.splits import read_data
 
-    task, files = _task_and_files(args)
-    if task is None:
+    if args.task == "":
         raise CoatError("--task is empty. Name a task or a task file.")
-    task, changes = task.model_copy(update=flags.given(args, ["encoding"])), flags.given(args, PetSettings.model_fields)
-    if args.action == "zero-shot":
-        settings = make_settings("paper", method="untrained", **changes)
-    else:
-        settings = make_settings(args.preset, **changes)
-        if not args.preset:
-            say(f"Using --preset {default_preset()}, the default on this hardware.")
+    if args.task and flags.given(args, ["text_field", "label_field"]):
+        raise CoatError("A task names its own fields. Leave out --text-field and --label-field, or --task.")
+    given, files = _task_and_files(args)
+    task, has_words = (given, True) if given else _task_of_table(args)
+    task, settings = task.model_copy(update=flags.given(args, ["encoding"])), _settings(args, task)
     data = read_data(task, files, settings, **flags.given(args, ["examples", "limit"]))
+    if not has_words:
+        task = with_general_words(task, open_language_model(args.model, args.tokenizer), data.labeled, settings)
     return (_check if args.action == "check" else _train)(args, task, data, settings)

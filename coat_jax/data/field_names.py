@@ -32,7 +32,7 @@ USUAL_NAMES = {
     "target": (*_TARGETS, *_LABELS, "completion", "response"),
     "concept": ("concept", "concepts", "program_modules"),
 }
-_BOOKKEEPING = re.compile(r"(.*_)?(id|idx|index)|qid|uuid|unnamed:.*|__index_level_\d+__")
+BOOKKEEPING = re.compile(r"(.*_)?(id|idx|index)|qid|uuid|unnamed:.*|__index_level_\d+__")
 # What a model would need to see, though no role takes it.
 _PROMPT_PARTS = ("choices", "options", "history", "system")
 _OF_A_CHAT = {"input": "the user's message", "context": "the messages before it", "target": "the assistant's answer"}
@@ -138,7 +138,7 @@ def _unused(first: Record, names: Mapping[str, str]) -> list[str]:
     # A label's number and its name say the same.
     used |= {name for name in first.fields if name_field(first, name) in used}
     used |= {name_field(first, name) or name for name in used}
-    return [name for name in first.fields if name not in used and not _BOOKKEEPING.fullmatch(name)]
+    return [name for name in first.fields if name not in used and not BOOKKEEPING.fullmatch(name)]
 
 
 def _rivals(first: Record, role: str, names: Mapping[str, str], unused: Sequence[str]) -> list[str]:

@@ -38,6 +38,11 @@ class Arrays(NamedTuple):
     slots_S: np.ndarray
     targets_S: np.ndarray
 
+    def dealt(self, devices: int) -> tuple[tuple[np.ndarray, ...], tuple[np.ndarray, ...]]:
+        """The arrays of rows, with empty rows to give each device as many, and those of slots, which all need."""
+        *rows, slots_S, targets_S = self
+        return tuple(np.pad(x, ((0, -len(x) % devices), (0, 0))) for x in rows), (slots_S, targets_S)
+
 
 @dataclasses.dataclass(frozen=True)
 class SlotBatch:

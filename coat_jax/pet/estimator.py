@@ -11,10 +11,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from coat_jax.data.readers.records import Record
 from coat_jax.errors import CoatError
+from coat_jax.pet.general_task import with_general_words, wordless_task
+from coat_jax.pet.modelling.language_models import open_language_model
 from coat_jax.pet.predict import open_predictor
 from coat_jax.pet.rows import Row, label_index, to_row
 from coat_jax.pet.run import run_pet
-from coat_jax.pet.settings import make_settings
+from coat_jax.pet.settings import DEFAULT_MODEL, make_settings
 from coat_jax.pet.splits import Data, choose_unlabeled
 from coat_jax.pet.stages.ensemble import probabilities
 from coat_jax.pet.task import Task, label_key, load_task, make_task
@@ -26,12 +28,25 @@ def _is_missing(value: Any) -> bool:
     return not isinstance(value, str) and str(value) in ("None", "nan", "<NA>")
 
 
-def _rows(task: Task, items: Any, name: str) -> list[Row]:
-    if isinstance(items, str):
+def _items(given: Any, name: str) -> list[Any]:
+    if isinstance(given, str):
         raise CoatError(f"{name} must be a list of texts, not one text.")
+    return list(given.to_dict("records") if hasattr(given, "columns") else given)
+
+
+def _text_fields(items: Sequence[Any]) -> list[str]:
+    """Those of the first item."""
+    if not items or isinstance(items[0], str) or not isinstance(items[0], Iterable):
+        return ["text"]
+    return (
+        list(map(str, items[0])) if isinstance(items[0], Mapping) else [f"text{i + 1}" for i, _ in enumerate(items[0])]
+    )
+
+
+def _rows(task: Task, items: Any, name: str) -> list[Row]:
     fields = list(dict.fromkeys(field for fields in task.text_fields.values() for field in fields))
     rows = []
-    for i, item in enumerate(items.to_dict("records") if hasattr(items, "columns") else items):
+    for i, item in enumerate(_items(items, name)):
         if not isinstance(item, Mapping):
             texts = list(item) if isinstance(item, Iterable) and not isinstance(item, str) else [item]
             if len(texts) not in (1, len(fields)):
@@ -43,8 +58,9 @@ def _rows(task: Task, items: Any, name: str) -> list[Row]:
 
 
 class PetClassifier(ClassifierMixin, BaseEstimator):
-    """Give a `task` (a name or a file), or else `patterns` and a `verbalizer` from each label to its word.
+    """Give a `task` (a name or a file), or `patterns` and a `verbalizer` from each label to its word, or neither.
 
+    With neither, the patterns are general ones, the words are made from the labels, and the preset is `table`.
     An item of `X` is a text, a tuple of the task's texts, or a mapping from their names; a data frame will do.
     `settings` are changes to the preset. The run is kept in `out`, or else in a folder that goes with this object.
     """
@@ -55,7 +71,7 @@ class PetClassifier(ClassifierMixin, BaseEstimator):
         *,
         patterns: Sequence[str] | None = None,
         verbalizer: Mapping[Any, str | Sequence[str]] | None = None,
-        model: str | os.PathLike[str] = "FacebookAI/roberta-base",
+        model: str | os.PathLike[str] = DEFAULT_MODEL,
         preset: str | None = None,
         settings: Mapping[str, Any] | None = None,
         out: str | os.PathLike[str] | None = None,
@@ -68,11 +84,13 @@ class PetClassifier(ClassifierMixin, BaseEstimator):
         self.settings = settings
         self.out = out
 
-    def _task(self) -> Task:
+    def _task(self, items: Sequence[Any], labels: Sequence[Any]) -> Task:
+        if self.task is None and self.patterns is None and self.verbalizer is None:
+            return wordless_task("y", [str(label) for label in labels if not _is_missing(label)], _text_fields(items))
         if self.task is not None and self.patterns is None and self.verbalizer is None:
             return load_task(self.task)
         if self.task is not None or self.patterns is None or self.verbalizer is None:
-            raise CoatError("Give either a task, or both patterns and a verbalizer.")
+            raise CoatError("Give either a task, or both patterns and a verbalizer, or none of them.")
         words = {str(label): word for label, word in self.verbalizer.items()}
         return make_task({"name": "task", "patterns": self.patterns, "verbalizers": words})
 
@@ -90,9 +108,10 @@ class PetClassifier(ClassifierMixin, BaseEstimator):
         self, X: Any, y: Iterable[Any] | None = None, unlabeled: Any = (), on_progress: OnProgress | None = None
     ) -> Self:
         """Rows whose label is None or NaN count as unlabelled. With no label at all, training is zero-shot."""
-        task, settings = self._task(), make_settings(self.preset, **dict(self.settings or {}))
-        rows = _rows(task, X, "X")
-        labels = [None] * len(rows) if y is None else list(y)
+        items = _items(X, "X")
+        labels = [None] * len(items) if y is None else list(y)
+        task = self._task(items, labels)
+        settings, rows = make_settings(self.preset or task.preset, **dict(self.settings or {})), _rows(task, items, "X")
         if len(labels) != len(rows):
             raise CoatError(f"X has {len(rows)} rows, and y has {len(labels)}.")
         known = {
@@ -104,8 +123,11 @@ class PetClassifier(ClassifierMixin, BaseEstimator):
             raise CoatError("There are no rows to learn from.")
         scratch = None if self.out else tempfile.TemporaryDirectory(prefix="coat-pet-")
         out = scratch.name if scratch else os.fspath(self.out or "")
-        data = Data(labeled, choose_unlabeled(pool, task, settings))
-        self.results_, self._scratch = run_pet(task, data, self.model, out, settings, on_progress=on_progress), scratch
+        data = Data(labeled, choose_unlabeled(pool, task, settings, labeled))
+        if is_general := self.task is None and self.patterns is None:
+            task = with_general_words(task, open_language_model(self.model), labeled, settings)
+        self.results_ = run_pet(task, data, self.model, out, settings, on_progress=on_progress, write_task=is_general)
+        self._scratch = scratch
         self.predictor_ = open_predictor(os.path.abspath(os.path.expanduser(out)))
         self._set_classes(task, {label: labels[i] for i, label in known.items()})
         return self

@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from coat_jax.errors import CoatError
+from coat_jax.inference.sentences import SentenceEmbedder
 from coat_jax.models.cloze import is_classifier
 from coat_jax.pet.modelling.language_models import LanguageModel, LanguageModelFiles, open_language_model
+from coat_jax.pet.modelling.probe import Probe, features
 from coat_jax.pet.modelling.scoring import Tick, classifier_scores, no_tick, pattern_scores
 from coat_jax.pet.rows import Row
-from coat_jax.pet.settings import PetSettings, make_settings
+from coat_jax.pet.settings import MANY_LABELS, PetSettings, make_settings
 from coat_jax.pet.stages import folder as files
 from coat_jax.pet.stages.check import check_length, make_clozes
 from coat_jax.pet.stages.ensemble import Member, merge
@@ -22,47 +24,67 @@ from coat_jax.pet.task import Task, make_task
 
 # The key in `config.json` under which a saved model keeps its task and settings.
 NOTES_KEY = "coat_pet"
+_MOST_LOADED = 3
+
+_Loaded = list[SentenceEmbedder] | tuple[LanguageModelFiles, LanguageModel]
 
 
 @dataclasses.dataclass(frozen=True)
 class Voter:
-    """A model of the ensemble, or with no `pair` the classifier."""
+    """A model of the ensemble, or with no `pair` the classifier. For `embedders`, `model` is their probe's file."""
 
     model: str
     pair: int | None = None
     weight: float = 1.0
+    embedders: tuple[str, ...] = ()
 
 
 @dataclasses.dataclass
 class Predictor:
-    """It holds one model at a time: a classifier stays loaded, and an ensemble is read again for each call."""
+    """A few models stay loaded. Those of a larger ensemble are read again for each call."""
 
     task: Task
     settings: PetSettings
     voters: Sequence[Voter]
     tokenizer: str | None = None
     trained: bool = True
-    _loaded: tuple[LanguageModelFiles, LanguageModel] | None = dataclasses.field(default=None, init=False, repr=False)
+    _loaded: dict[str, _Loaded] | None = dataclasses.field(default=None, init=False, repr=False)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_loaded": None}
 
+    def _load(self, voter: Voter) -> _Loaded:
+        if voter.embedders:
+            return list(map(SentenceEmbedder, voter.embedders))
+        found = open_language_model(voter.model, self.tokenizer)
+        return found, found.load(self.settings.dtype, self.settings.batch_tokens).on_device()
+
+    def _model(self, voter: Voter) -> Any:
+        key = voter.model
+        if not self._loaded or (key not in self._loaded and len(self.voters) > _MOST_LOADED):
+            self._loaded = {}
+        if key not in self._loaded:
+            self._loaded[key] = self._load(voter)
+        return self._loaded[key]
+
     def _scores(self, voter: Voter, rows: Sequence[Row], tick: Tick) -> np.ndarray:
         settings = self.settings
-        if self._loaded is None or self._loaded[0].name != voter.model:
-            self._loaded, found = None, open_language_model(voter.model, self.tokenizer)
-            self._loaded = found, found.load(settings.dtype, settings.batch_tokens).on_device()
-        found, model = self._loaded
+        if not rows:
+            return np.zeros((0, len(self.task.label_names)), np.float32)
+        if voter.embedders:
+            with np.load(voter.model) as arrays:
+                return Probe(**arrays).scores(features(self._model(voter), [row.texts for row in rows], tick))
+        found, model = self._model(voter)
         if voter.pair is None:
             check_length(found, settings.max_length)
             return classifier_scores(model, rows, settings.max_length, tick)
-        cloze = make_clozes(self.task, found, settings.max_length)[voter.pair]
+        cloze = make_clozes(self.task, found, settings.max_length, settings.one_mask_from)[voter.pair]
         return pattern_scores(model, cloze, rows, settings.decoding, tick)
 
     def members(self, rows: Sequence[Row], tick: Tick = no_tick) -> list[Member]:
         """Each voter with its scores for the rows, as `test_NC`."""
         scored = [(voter, self._scores(voter, rows, tick)) for voter in self.voters]
-        return [Member(v.model, v.pair or 0, v.weight, scores_NC[:0], scores_NC) for v, scores_NC in scored]
+        return [Member(v.model, v.pair, v.weight, scores_NC[:0], scores_NC) for v, scores_NC in scored]
 
     def scores(self, rows: Sequence[Row], tick: Tick = no_tick) -> np.ndarray:
         """The labels' scores `[N, C]`, which a softmax turns into probabilities."""
@@ -94,6 +116,8 @@ def _of_run(folder: PetFolder, task: Task | None) -> Predictor:
         Voter(str(folder.path / each["folder"]) if each["folder"] else manifest["model"], each["pair"], each["weight"])
         for each in ensemble["members"]
     ]
+    if embedder := ensemble.get("embedder"):
+        voters.append(Voter(str(folder.path / files.PROBE), None, embedder["weight"], tuple(embedder["models"])))
     return dataclasses.replace(_saved(manifest, folder.path, voters, task), trained=ensemble["trained"])
 
 
@@ -112,5 +136,9 @@ def open_predictor(model: str | os.PathLike[str], task: Task | None = None, toke
     if task is None:
         raise CoatError(f"{name} is neither a PET run nor its classifier. To use it untrained, give --task.")
     return Predictor(
-        task, make_settings("paper"), [Voter(name, pair.id) for pair in task.pairs], tokenizer, trained=False
+        task,
+        make_settings("paper", one_mask_from=MANY_LABELS),
+        [Voter(name, pair.id) for pair in task.pairs],
+        tokenizer,
+        trained=False,
     )

@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import jax
+import numpy as np
 
 from coat_jax.devices.inventory import log_devices
 from coat_jax.errors import CoatError
+from coat_jax.pet.general_task import as_yaml
 from coat_jax.pet.modelling.language_models import LanguageModel, open_language_model, save_language_model
 from coat_jax.pet.outputs import report, results
 from coat_jax.pet.predict import NOTES_KEY
@@ -16,31 +18,45 @@ from coat_jax.pet.settings import PetSettings
 from coat_jax.pet.splits import Data
 from coat_jax.pet.stages import folder as files
 from coat_jax.pet.stages.check import check_data, describe, make_clozes
+from coat_jax.pet.stages.duration import describe_duration
 from coat_jax.pet.stages.ensemble import unlabeled_scores
 from coat_jax.pet.stages.folder import OUTPUT_FORMAT, PetFolder
 from coat_jax.pet.stages.pipeline import PetOutcome, Pipeline
 from coat_jax.pet.stages.runner import StageRunner
 from coat_jax.pet.task import Task
 from coat_jax.progress import OnProgress, as_progress
-from coat_jax.storage.files import write_whole
+from coat_jax.storage.files import replacing, write_whole
 from coat_jax.storage.formats import Json
 from coat_jax.storage.identity import Identity, first_key_of, record
 
 logger = logging.getLogger(__name__)
 
 
+def _lasting(model: str | os.PathLike[str]) -> str:
+    """A name that holds in any folder."""
+    return os.path.abspath(model) if os.path.exists(model) else os.fspath(model)
+
+
 def _write_outputs(folder: PetFolder, pipeline: Pipeline, outcome: PetOutcome, model: str) -> Json:
-    task, data = pipeline.clozes[0].task, pipeline.data
+    task, data = pipeline.task, pipeline.data
     last = outcome.generations[-1] if outcome.generations else None
     if last and data.unlabeled:
         folder.write_lines(files.UNLABELED, results.predictions(task, data.unlabeled, unlabeled_scores(last.members)))
-    if last and not outcome.classifiers:
+    if last and not pipeline.students:
         untrained = files.PRETRAINED if pipeline.pretraining else None
         members = [
             {"pair": member.pair, "weight": member.weight, "folder": stage.weights or untrained}
-            for member, (stage, _) in zip(last.members, pipeline.members[last.number], strict=True)
+            for member, (stage, _) in zip(last.members, pipeline.members[last.number], strict=False)
         ]
-        folder.write(files.ENSEMBLE, {"trained": last.trained, "members": members})
+        ensemble: Json = {"trained": last.trained, "members": [] if pipeline.distills else members}
+        if last.probe:
+            with replacing(folder.path / files.PROBE) as file:
+                np.savez(file, allow_pickle=False, **last.probe._asdict())
+            ensemble["embedder"] = {
+                "models": list(map(_lasting, pipeline.settings.embedder)),
+                "weight": last.members[-1].weight,
+            }
+        folder.write(files.ENSEMBLE, ensemble)
     if data.test:
         final = outcome.classifiers or ([results.ensemble_scores(last)] if last else outcome.baselines)
         folder.write_lines(files.PREDICTIONS, results.predictions(task, data.test, final[0]))
@@ -76,21 +92,30 @@ def run_pet(
     tokenizer: str | None = None,
     reuse: Sequence[str | os.PathLike[str]] = (),
     on_progress: OnProgress | None = None,
+    write_task: bool = False,
 ) -> Json:
-    """Checks everything, trains what isn't finished in `out` or in a folder of `reuse`, and gives the results."""
+    """Checks everything, trains what isn't finished in `out` or in a folder of `reuse`, and gives the results.
+
+    `write_task` leaves the task in `out`, as a file to edit.
+    """
     folder, reusable = PetFolder(out), [PetFolder(path) for path in reuse]
     folder.require_ours_or_free()
     if absent := [other.path for other in reusable if not other.exists()]:
         raise CoatError(f"{absent[0]} isn't the folder of a PET run, so nothing in it can be reused.")
+    earlier = folder.read_manifest() if folder.exists() else {}
+    settings = settings.resuming(earlier["settings"]) if earlier else settings
     check_data(task, data, settings)
     model_files = open_language_model(model, tokenizer)
-    pipeline = Pipeline(make_clozes(task, model_files, settings.max_length), data, settings)
-    logger.info("%s\n%s", describe(pipeline.clozes, data), pipeline.describe())
-    log_devices(jax.local_devices()[:1])
-    language_model = model_files.load(settings.dtype, settings.batch_tokens)
-    described = record(task, without={"splits", "obtain", "description", "examples", "encoding"})
+    pipeline = Pipeline(make_clozes(task, model_files, settings.max_length, settings.one_mask_from), data, settings)
+    duration = describe_duration(pipeline, model_files.family)
+    logger.info("%s\n%s%s", describe(pipeline.clozes, data), pipeline.describe(), duration)
+    log_devices(jax.local_devices())
+    # "auto" and "fastest" may mean another type on another machine.
+    same_choice = earlier and earlier["settings"]["dtype"] == settings.dtype
+    dtype = earlier.get("dtype", settings.dtype) if same_choice else settings.dtype
+    language_model = model_files.load(dtype, settings.batch_tokens)
+    described = record(task, without={"splits", "obtain", "description", "examples", "encoding", "preset"})
     inputs = _input_identities(language_model, task, described, data)
-    name = os.path.abspath(model) if os.path.exists(model) else os.fspath(model)
     notes = {"task": described, "settings": settings.model_dump(mode="json")}
 
     def save(trained: LanguageModel, path: Path) -> None:
@@ -99,7 +124,10 @@ def run_pet(
 
     common = {"model": inputs["model"], "texts": list(task.text_fields), "max_length": settings.max_length}
     identity = Identity("PET run", common, lambda: first_key_of(1, *common.values()))
-    with folder.opened({"model": name, "tokenizer": tokenizer, **notes}, inputs):
+    manifest = {"model": _lasting(model), "tokenizer": tokenizer, "dtype": language_model.config.dtype, **notes}
+    with folder.opened(manifest, inputs):
+        if write_task and not (folder.path / files.TASK).exists():
+            write_whole(folder.path / files.TASK, as_yaml(task).encode())
         report_progress = as_progress(on_progress, shorter=3)
         runner = StageRunner(folder, reusable, identity, settings.seed, save, report_progress, pipeline.cost)
         return _write_outputs(folder, pipeline, pipeline.run(language_model, runner), os.fspath(model))

@@ -1,5 +1,6 @@
 """How PET trains. The defaults are the paper's, and a preset changes some of them."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 import pydantic
@@ -14,25 +15,39 @@ _Share = Annotated[float, Field(ge=0, lt=1)]
 # With the auxiliary loss, each labelled example comes with this many unlabelled ones.
 UNLABELED_PER_LABELED = 3
 
-PRESETS: dict[str, dict[str, Any]] = {
-    "paper": {},
-    "quick": {
-        "best_patterns": 3,
-        "repetitions": 1,
-        "steps": 12,
-        "batch_size": 8,
-        "learning_rate": 2e-5,
-        "aux_loss": False,
-        "unlabeled_per_label": 100,
-        "classifier_runs": 1,
-        "classifier_steps": 50,
-        "classifier_learning_rate": 4e-5,
-        "warmup_share": 0.1,
-        "ipet_until": 50,
-        "pattern_test_rows": 200,
-        "dtype": "fastest",
-    },
+DEFAULT_MODEL = "FacebookAI/roberta-base"
+# The paper's tasks have up to ten labels.
+MANY_LABELS = 11
+
+# Never change a value here: the runs that were begun with it couldn't be resumed. New settings can be added.
+_QUICK = {
+    "best_patterns": 3,
+    "repetitions": 1,
+    "steps": 12,
+    "batch_size": 8,
+    "learning_rate": 2e-5,
+    "aux_loss": False,
+    "unlabeled_per_label": 100,
+    "classifier_runs": 1,
+    "classifier_steps": 50,
+    "classifier_learning_rate": 4e-5,
+    "warmup_share": 0.1,
+    "ipet_until": 50,
+    "pattern_test_rows": 200,
+    "dtype": "fastest",
+    "one_mask_from": MANY_LABELS,
 }
+_TABLE = {
+    "best_patterns": 2,
+    "steps": 80,
+    "epochs": 6,
+    "learning_rate": 3e-5,
+    "one_mask_from": 2,
+    "embedder": ("sentence-transformers/paraphrase-mpnet-base-v2", "sentence-transformers/all-MiniLM-L6-v2"),
+    "weighting": "cross-validated",
+    "distill": False,
+}
+PRESETS: dict[str, dict[str, Any]] = {"paper": {}, "quick": _QUICK, "table": _QUICK | _TABLE}
 
 
 class PetSettings(pydantic.BaseModel, extra="forbid", frozen=True):
@@ -46,6 +61,9 @@ class PetSettings(pydantic.BaseModel, extra="forbid", frozen=True):
     best_patterns: NonNegativeInt = Field(0, description="train only this many, the best untrained ones; 0 trains all")
     repetitions: PositiveInt = Field(3, description="models for each pattern")
     steps: PositiveInt = Field(250, description="updates of a pattern model (4x with the auxiliary loss) or baseline")
+    epochs: PositiveInt | None = Field(
+        None, description="end a pattern model sooner, after so many passes over its rows"
+    )
     batch_size: PositiveInt = Field(16, description="rows an update (a quarter labelled, with the auxiliary loss)")
     learning_rate: _Rate = Field(1e-5, description="of pattern models and in-domain pretraining")
     warmup_share: _Share = Field(0.0, description="the share of the updates in which the rate rises")
@@ -56,10 +74,19 @@ class PetSettings(pydantic.BaseModel, extra="forbid", frozen=True):
     decoding: Literal["most-confident", "left-to-right", "parallel"] = Field(
         "most-confident", description="the order in which several masks are filled"
     )
+    one_mask_from: PositiveInt | None = Field(
+        None, description="with this many labels or more, a phrase is read at one mask, as the mean of its tokens"
+    )
     pretrain_steps: NonNegativeInt = Field(0, description="updates of in-domain pretraining, before all else")
 
-    weighting: Literal["weighted", "uniform"] = Field("weighted", description="by accuracy before training, or not")
+    embedder: tuple[str, ...] = Field(
+        (), description="sentence embedders that join the ensemble as one teacher, or none"
+    )
+    weighting: Literal["weighted", "uniform", "cross-validated"] = Field(
+        "weighted", description="by accuracy before training, not at all, or the patterns against the embedder"
+    )
     distill: bool = Field(True, description="train a classifier on the soft labels; else keep the ensemble")
+    student: Literal["model", "embedder"] = Field("model", description="what that classifier is made from")
     temperature: _Rate = Field(2.0, description="of distillation")
     classifier_runs: PositiveInt = Field(3, description="classifiers and baselines to train; the first is kept")
     classifier_steps: PositiveInt = Field(5000, description="updates of the final classifier")
@@ -78,10 +105,28 @@ class PetSettings(pydantic.BaseModel, extra="forbid", frozen=True):
     dtype: Literal["auto", "fastest", "float32", "bfloat16"] = Field(
         "auto", description="auto is bfloat16 on an accelerator; fastest also on a CPU that has it, for RoBERTa"
     )
-    batch_tokens: PositiveInt | None = Field(None, description="tokens on the device at once; lower it to save memory")
+    batch_tokens: PositiveInt | None = Field(None, description="tokens on each device at once; lower it to save memory")
+
+    @pydantic.field_validator("embedder", mode="before")
+    @classmethod
+    def _one_or_none(cls, given: Any) -> Any:
+        names = given if isinstance(given, list | tuple) else [given]
+        return [str(name) for name in names if name and str(name).lower() != "none"]
+
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        """A classifier may have been pickled before a setting existed."""
+        defaults = {name: field.default for name, field in PetSettings.model_fields.items()}
+        super().__setstate__(state | {"__dict__": defaults | state["__dict__"]})
+
+    def resuming(self, earlier: Mapping[str, Any]) -> Self:
+        """Without what `quick` has gained since a run began with the `earlier` settings, which don't name it."""
+        gained = [name for name, value in _QUICK.items() if name not in earlier and getattr(self, name) == value]
+        return self.model_copy(update={name: PetSettings.model_fields[name].default for name in gained})
 
     @pydantic.model_validator(mode="after")
     def _consistent(self) -> Self:
+        if self.student == "embedder" and not (self.embedder and self.distill):
+            raise ValueError("an embedder as the student needs --embedder and --distill")
         if self.method != "ipet" and (self.generations or self.skip_generations):
             raise ValueError("generations belong to iPET: add --method ipet")
         if self.alpha > 0.5:
@@ -104,7 +149,7 @@ def make_settings(preset: str | None = None, **changes: Any) -> PetSettings:
     """
     preset = preset or default_preset()
     if preset not in PRESETS:
-        raise CoatError(f"There is no preset {preset!r}, only {' and '.join(PRESETS)}.")
+        raise CoatError(f"There is no preset {preset!r}, only {', '.join(PRESETS)}.")
     return validated(PetSettings, PRESETS[preset] | changes)
 
 

@@ -53,9 +53,14 @@ def sample_indices(total: int, count: int | None, seed: int) -> np.ndarray:
     return np.sort(np.random.default_rng(seed).permutation(total)[:count])
 
 
-def choose_unlabeled(rows: Sequence[Row], task: Task, settings: PetSettings) -> list[Row]:
-    """The first rows of each label where all have one, as in the paper, and else a sample. Labels are then hidden."""
-    labels = len(task.label_names)
+def choose_unlabeled(rows: Sequence[Row], task: Task, settings: PetSettings, labeled: Sequence[Row] = ()) -> list[Row]:
+    """The first rows of each label where all have one, as in the paper, and else a sample. Labels are then hidden.
+
+    As in the paper, they may be `labeled` rows too, except for an embedder, which learns from their true labels.
+    """
+    labels, known = len(task.label_names), {row.texts for row in labeled}
+    if settings.embedder and settings.method == "pet" and not settings.distill:
+        rows = [row for row in rows if row.texts not in known]
     if all(row.label is not None for row in rows):
         rows = first_of_each_label(rows, [settings.unlabeled_per_label] * labels)
     chosen = sample_indices(len(rows), settings.unlabeled_per_label * labels, settings.seed)
@@ -129,6 +134,6 @@ def read_data(
         required = not train or (own and "unlabeled" in task.splits)
         pool = files.read(task, "unlabeled", required=required, labels=False)
     source = files.find(task, "unlabeled" if pool else "train", required=True)
-    unlabeled = choose_unlabeled(pool or train, task, settings)
+    unlabeled = choose_unlabeled(pool or train, task, settings, labeled)
     logger.info("Unlabelled rows: %d of the %d in %s.", len(unlabeled), len(pool or train), source)
     return Data(labeled, unlabeled, files.read(task, "test", required=own and "test" in task.splits)[:limit])

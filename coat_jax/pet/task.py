@@ -76,6 +76,8 @@ class Task(Section):
     labels: dict[Text, Text] = {}
     verbalizers: Annotated[tuple[dict[Text, OneOrMore], ...], pydantic.Field(min_length=1), ONE_OR_MORE]
     patterns: OneOrMore
+    found_words: bool = False
+    preset: str | None = None
 
     @functools.cached_property
     def label_names(self) -> tuple[str, ...]:

@@ -5,6 +5,7 @@ Each function gives a trained copy of the model and its losses.
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -49,13 +50,18 @@ def _schedule(settings: PetSettings, steps: int, rate: float) -> Schedule:
     )
 
 
-def pattern_plan(settings: PetSettings, cloze: Cloze) -> UpdatePlan:
-    """The auxiliary loss takes three quarters of each batch, so there are four times as many updates."""
+def pattern_plan(settings: PetSettings, cloze: Cloze, rows: int = 0, share: float = 1.0) -> UpdatePlan:
+    """For a model that learns from a `share` of so many rows.
+
+    The auxiliary loss takes three quarters of each batch, so there are four times as many updates.
+    """
+    enough = settings.epochs * rows / settings.batch_size if settings.epochs and rows else math.inf
+    steps = math.ceil(share * min(settings.steps, enough))
     if not settings.aux_loss or cloze.several_tokens:
-        return UpdatePlan(_schedule(settings, settings.steps, settings.learning_rate), settings.batch_size)
+        return UpdatePlan(_schedule(settings, steps, settings.learning_rate), settings.batch_size)
     parts = 1 + UNLABELED_PER_LABELED
     labeled = max(settings.batch_size // parts, 1)
-    schedule = _schedule(settings, settings.steps * parts, settings.learning_rate)
+    schedule = _schedule(settings, steps * parts, settings.learning_rate)
     return UpdatePlan(schedule, labeled, labeled * UNLABELED_PER_LABELED, settings.alpha)
 
 

@@ -8,10 +8,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from coat_jax.devices.layout import MeshLayout, Params
+from coat_jax.devices.layout import Params
 from coat_jax.errors import TrainingDiverged
 from coat_jax.models.cloze import ClozeFamily
-from coat_jax.models.slots import Query
+from coat_jax.models.slots import Arrays, Query
 from coat_jax.pet.learning.snapshots import Snapshot
 from coat_jax.pet.modelling.heads import Head
 from coat_jax.pet.modelling.language_models import LanguageModel
@@ -49,15 +49,16 @@ UNWATCHED = Watch()
 
 @dataclasses.dataclass(frozen=True)
 class _TermLoss:
-    """An `Objective`. Slots index a whole batch, so none of its arrays can be dealt out by rows."""
+    """An `Objective`. Slots index a whole batch, so the compiler gathers their states from all devices."""
 
     family: ClozeFamily
     head: Head
     loss: Loss
 
-    def __call__(self, params: Params, _rows: None, shared: tuple[Any, ...]) -> jax.Array:
-        arrays, tokens_CK, targets_NC, weight, seed = shared
-        return weight * self.loss(self.head(self.family, params, arrays, tokens_CK, jax.random.key(seed)), targets_NC)
+    def __call__(self, params: Params, rows: tuple[Any, ...], shared: tuple[Any, ...]) -> jax.Array:
+        slots, tokens_CK, targets_NC, weight, seed = shared
+        scores = self.head(self.family, params, Arrays(*rows, *slots), tokens_CK, jax.random.key(seed))
+        return weight * self.loss(scores if targets_NC is None else scores[: len(targets_NC)], targets_NC)
 
 
 def _decayed(params: Params) -> Params:
@@ -66,25 +67,19 @@ def _decayed(params: Params) -> Params:
 
 def _microbatches(model: LanguageModel, terms: Sequence[Term], rng: np.random.Generator) -> Iterator[Microbatch]:
     for term in terms:
-        for batch in model.family.batches(term.queries, model.batch_tokens):
-            targets_NC = term.targets_NC
+        for batch in model.batches(term.queries):
+            (rows, slots), targets_NC = batch.arrays.dealt(model.layout.shards), term.targets_NC
             if targets_NC is not None:
                 targets_NC = np.pad(targets_NC[batch.members], ((0, batch.capacity - len(batch.members)), (0, 0)))
-            shared = (
-                batch.arrays,
-                term.tokens_CK,
-                targets_NC,
-                np.float32(term.weight),
-                rng.integers(2**31, dtype=np.int32),
-            )
-            yield Microbatch(_TermLoss(model.family, term.head, term.loss), None, shared)
+            shared = slots, term.tokens_CK, targets_NC, np.float32(term.weight), rng.integers(2**31, dtype=np.int32)
+            yield Microbatch(_TermLoss(model.family, term.head, term.loss), rows, shared)
 
 
 def run_updates(
     model: LanguageModel, schedule: Schedule, updates: Iterable[Sequence[Term]], rng: np.random.Generator, watch: Watch
 ) -> tuple[LanguageModel, np.ndarray]:
     """A trained copy of the model, and each update's loss. An update is made however many batches its terms take."""
-    layout, losses, snapshot = MeshLayout.data_parallel(tuple(jax.local_devices()[:1])), list[float](), watch.snapshot
+    layout, losses, snapshot = model.layout, list[float](), watch.snapshot
     learner = OptaxLearner(layout, schedule, model.params, _decayed)
     learner.start(model.params)
     if snapshot and (saved := snapshot.load((learner.params, learner.optimizer_state))):

@@ -23,12 +23,16 @@ def _shorten(segments: list[list[list[int]]], excess: int) -> None:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Cloze:
-    """A pattern and a verbalizer in a model's tokens. Making one checks that the model can use them."""
+    """A pattern and a verbalizer in a model's tokens. Making one checks that the model can use them.
+
+    With `one_mask`, all the tokens of a label's words are read at the same mask, so their order doesn't count.
+    """
 
     task: Task
     pair: Pair
     tokenizer: ClozeTokenizer
     max_length: int
+    one_mask: bool = False
 
     def __post_init__(self) -> None:
         spoken: dict[Ids, str] = {}
@@ -36,7 +40,7 @@ class Cloze:
             for word, ids in zip(words, tokens, strict=True):
                 if not ids or self.tokenizer.unknown in ids:
                     raise CoatError(f"The model's vocabulary can't spell {word!r}, for {name}. Choose another word.")
-                if spoken.setdefault(ids, name) != name:
+                if spoken.setdefault(tuple(sorted(ids)) if self.one_mask else ids, name) != name:
                     raise CoatError(f"{spoken[ids]} and {name} both have the tokens of {word!r}. Choose another word.")
             if len(words) > 1 and self.several_tokens:
                 raise CoatError(
@@ -58,7 +62,8 @@ class Cloze:
 
     @functools.cached_property
     def longest_word(self) -> int:
-        return max(len(ids) for words in self.word_ids for ids in words)
+        """In masks."""
+        return 1 if self.one_mask else max(len(ids) for words in self.word_ids for ids in words)
 
     @property
     def several_tokens(self) -> bool:
@@ -66,7 +71,7 @@ class Cloze:
 
     @functools.cached_property
     def label_tokens_CK(self) -> np.ndarray:
-        """A row of ids for each label, padded with `NO_TOKEN`: its word's tokens, or else its one-token words."""
+        """A row of ids for each label, padded with `NO_TOKEN`: the tokens of all its words."""
         rows = [sum(words, ()) for words in self.word_ids]
         return np.array([[*row, *[NO_TOKEN] * (max(map(len, rows)) - len(row))] for row in rows], np.int32)
 

@@ -19,7 +19,7 @@ Head = Callable[[ClozeFamily, Params, Arrays, Any, Key], jax.Array]
 
 
 def one_token_scores(family: ClozeFamily, params: Params, arrays: Arrays, tokens_CK: jax.Array, key: Key) -> jax.Array:
-    """`[N, C]`: the raw logit of each label's word at the mask, or the mean over its words."""
+    """`[N, C]`: the raw logit of each label's word at the mask, or the mean over the tokens of its words."""
     logits_NW = family.word_logits(params, family.states(params, arrays, key), jnp.maximum(tokens_CK, 0).ravel())
     return jnp.mean(logits_NW.reshape(-1, *tokens_CK.shape), axis=2, where=tokens_CK != NO_TOKEN)
 
@@ -36,8 +36,12 @@ def verbalizer_log_probs(
     family: ClozeFamily, params: Params, arrays: Arrays, tokens_CK: jax.Array, key: Key
 ) -> jax.Array:
     """`[S, C, K]`: the log-probability of every token of every label at each slot."""
-    log_probs_SV = jax.nn.log_softmax(family.word_logits(params, family.states(params, arrays, key)))
-    return log_probs_SV[:, jnp.maximum(tokens_CK, 0)]
+    return vocabulary_log_probs(family, params, arrays, None, key)[:, jnp.maximum(tokens_CK, 0)]
+
+
+def vocabulary_log_probs(family: ClozeFamily, params: Params, arrays: Arrays, _: None, key: Key) -> jax.Array:
+    """`[S, V]`."""
+    return jax.nn.log_softmax(family.word_logits(params, family.states(params, arrays, key)))
 
 
 def target_log_probs(family: ClozeFamily, params: Params, arrays: Arrays, _: None, key: Key) -> jax.Array:

@@ -1,31 +1,41 @@
 """A model as PET runs it: one that fills gaps, or the classifier made from one."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import jax
 import numpy as np
 
+from coat_jax.devices.layout import MeshLayout
 from coat_jax.errors import CoatError
 from coat_jax.models.cloze import CLASS_HEAD, ClozeFamily
 from coat_jax.models.export import write_model
 from coat_jax.models.families import CLOZE_FAMILIES
 from coat_jax.models.loading import Model, ModelFiles, find_model
+from coat_jax.models.slots import Query, SlotBatch
 from coat_jax.storage.files import DRAFT, StrPath
 from coat_jax.text.tokenizer import ClozeTokenizer
 
 
 @dataclasses.dataclass(frozen=True)
 class LanguageModel(Model[ClozeFamily]):
-    """`batch_tokens` bounds the tokens on the device at once."""
+    """`batch_tokens` bounds the tokens on each device at once."""
 
     tokenizer: ClozeTokenizer
     batch_tokens: int
 
+    @property
+    def layout(self) -> MeshLayout:
+        """All of this host's devices have the weights, and a share of each batch's rows."""
+        return MeshLayout.data_parallel(tuple(jax.local_devices()))
+
+    def batches(self, queries: Sequence[Query]) -> Iterator[SlotBatch]:
+        return self.family.batches(queries, self.batch_tokens * self.layout.shards)
+
     def on_device(self) -> Self:
-        return dataclasses.replace(self, params=jax.device_put(self.params))
+        return dataclasses.replace(self, params=self.layout.replicate(self.params))
 
     def as_classifier(self, labels: int, rng: np.random.Generator) -> Self:
         """The same model with a new, random head in place of the one that predicts words."""

@@ -2,14 +2,16 @@
 
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import PartitionSpec
 
-from coat_jax.devices.layout import one_ahead
+from coat_jax.devices.layout import MeshLayout, Params, one_ahead
 from coat_jax.errors import TrainingDiverged
-from coat_jax.models.cloze import CLASS_HEAD
-from coat_jax.models.slots import Query, SlotBatch
+from coat_jax.models.cloze import CLASS_HEAD, ClozeFamily
+from coat_jax.models.slots import Arrays, Query, SlotBatch
 from coat_jax.pet.modelling import heads
 from coat_jax.pet.modelling.cloze import Cloze, encode_plain
 from coat_jax.pet.modelling.language_models import LanguageModel
@@ -28,18 +30,22 @@ def no_tick(_rows: float) -> None:
 
 
 @functools.cache
-def _compiled(head: heads.Head) -> Callable[..., jax.Array]:
-    return jax.jit(head, static_argnums=0)
+def reading_program(family: ClozeFamily, head: heads.Head, layout: MeshLayout) -> Callable[..., jax.Array]:
+    def read(params: Params, rows: Any, slots: Any, tokens_CK: jax.Array | None) -> jax.Array:
+        return head(family, params, Arrays(*rows, *slots), tokens_CK, None)
+
+    whole = PartitionSpec()
+    return layout.partition(read, (whole, layout.row_spec, whole, whole), whole)
 
 
 def _read(
     model: LanguageModel, head: heads.Head, queries: Sequence[Query], tokens_CK: np.ndarray | None
 ) -> Iterator[tuple[SlotBatch, np.ndarray]]:
-    params, program = jax.device_put(model.params), _compiled(head)
-    batches = model.family.batches(queries, model.batch_tokens)
-    for batch, result in one_ahead(
-        (one, program(model.family, params, one.arrays, tokens_CK, None)) for one in batches
-    ):
+    params, program = model.on_device().params, reading_program(model.family, head, model.layout)
+    started = (
+        (one, program(params, *one.arrays.dealt(model.layout.shards), tokens_CK)) for one in model.batches(queries)
+    )
+    for batch, result in one_ahead(started):
         if not np.isfinite(result).all():
             raise TrainingDiverged("A model's scores aren't finite. If it was trained, lower the learning rate.")
         yield batch, np.asarray(result)
@@ -110,6 +116,12 @@ def pattern_scores(
         parts.append(_decode(model, cloze, rows[start : start + _DECODED_AT_ONCE], decoding))
         tick(len(parts[-1]))
     return np.concatenate(parts)
+
+
+def vocabulary_scores(model: LanguageModel, cloze: Cloze, rows: Sequence[Row]) -> np.ndarray:
+    """The log-probabilities `[N, V]` at a pattern's one mask."""
+    queries = [model.family.at_mask(cloze.encode(row)) for row in rows]
+    return _scores(model, heads.vocabulary_log_probs, queries, None, model.config.vocab_size, no_tick)
 
 
 def classifier_queries(model: LanguageModel, rows: Sequence[Row], max_length: int) -> list[Query]:

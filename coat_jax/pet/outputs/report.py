@@ -17,6 +17,7 @@ SYSTEMS = {
     "pattern_mean": "Mean of the pattern models",
     "pattern_best": "Best pattern",
     "pattern_ensemble": "Ensemble, without distillation",
+    "embedder": "Sentence embedder alone",
     "classifier": "Final classifier",
 }
 

@@ -63,12 +63,13 @@ def ensemble_scores(generation: Generation) -> np.ndarray:
 
 
 def _score_generation(task: Task, test: Sequence[Row], generation: Generation) -> tuple[list[Json], Json, Json]:
-    """Each pattern over its repetitions, all the models together, and their ensemble."""
+    """Each pattern over its repetitions, all the pattern models together, and the ensemble."""
     rows, members = [test[i] for i in generation.test_indices], generation.members
+    patterns = [member.test_NC for member in members if member.pair is not None]
     by_pair = [[member.test_NC for member in members if member.pair == pair.id] for pair in task.pairs]
     return (
         [score(rows, runs) if runs else {} for runs in by_pair],
-        score(rows, [member.test_NC for member in members]),
+        score(rows, patterns) if patterns else {},
         score(rows, [ensemble_scores(generation)]),
     )
 
@@ -113,6 +114,8 @@ def summarise(task: Task, test: Sequence[Row], outcome: PetOutcome) -> Json:
         if generation is outcome.generations[-1]:
             kind = "pattern" if generation.trained else "untrained"
             systems |= _comparisons(kind, each, mean, ensemble)
+            if embedders := [member.test_NC for member in generation.members if member.pair is None]:
+                systems["embedder"] = score([test[i] for i in generation.test_indices], embedders)
             patterns, final = _pattern_entries(task, outcome, each), f"{kind}_ensemble"
     if outcome.classifiers:
         systems["classifier"], final = score(test, outcome.classifiers), "classifier"
@@ -129,6 +132,9 @@ def summarise(task: Task, test: Sequence[Row], outcome: PetOutcome) -> Json:
         "macro_f1": systems[final].get("macro_f1"),
         "gain_over_supervised": gain,
         "patterns": patterns,
+        "embedder_weight": sum(
+            one.weight for last in outcome.generations[-1:] for one in last.members if one.pair is None
+        ),
         "systems": {name: system for name, system in systems.items() if system},
         "generations": generations,
     }

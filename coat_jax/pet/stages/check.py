@@ -9,7 +9,7 @@ from coat_jax.models.cloze import is_classifier
 from coat_jax.pet.modelling.cloze import Cloze
 from coat_jax.pet.modelling.language_models import LanguageModelFiles
 from coat_jax.pet.rows import Row
-from coat_jax.pet.settings import PetSettings
+from coat_jax.pet.settings import MANY_LABELS, PetSettings
 from coat_jax.pet.splits import Data, sample_indices
 from coat_jax.pet.task import Task
 
@@ -26,33 +26,42 @@ def check_length(files: LanguageModelFiles, max_length: int) -> None:
         raise CoatError(f"{files.name} takes {most} tokens at most, so max_length can't be {max_length}.")
 
 
-def make_clozes(task: Task, files: LanguageModelFiles, max_length: int) -> list[Cloze]:
+def make_clozes(
+    task: Task, files: LanguageModelFiles, max_length: int, one_mask_from: int | None = None
+) -> list[Cloze]:
     if is_classifier(files.hf_config):
         raise CoatError(f"{files.name} is a classifier. Patterns need a language model, such as its starting point.")
     check_length(files, max_length)
-    return [Cloze(task, pair, files.tokenizer, max_length) for pair in task.pairs]
+    one_mask = one_mask_from is not None and len(task.label_names) >= one_mask_from
+    return [Cloze(task, pair, files.tokenizer, max_length, one_mask) for pair in task.pairs]
 
 
 def check_data(task: Task, data: Data, settings: PetSettings) -> None:
     untrained = settings.method == "untrained"
     if (untrained or not data.labeled) and (settings.baseline or settings.method == "supervised"):
         raise CoatError("The supervised baseline needs labelled rows, and there are none.")
-    if not data.unlabeled and (settings.method in ("pet", "ipet") or settings.pretrain_steps):
+    learns_from_unlabeled = settings.method == "ipet" or (settings.method == "pet" and settings.distill)
+    if not data.unlabeled and (learns_from_unlabeled or settings.pretrain_steps or not (untrained or data.labeled)):
         raise CoatError("There are no unlabelled rows. Give some with --unlabeled.")
     if untrained and (data.labeled or not (data.test or data.unlabeled)):
         raise CoatError("Untrained patterns take rows to test or to label, and no labelled ones.")
-    learns_from_unlabeled = settings.method == "ipet" or (settings.method == "pet" and settings.distill)
-    if learns_from_unlabeled and len(data.unlabeled) < _FEW_UNLABELED_PER_LABEL * len(task.label_names):
+    if (
+        learns_from_unlabeled
+        and settings.distill
+        and len(data.unlabeled) < _FEW_UNLABELED_PER_LABEL * len(task.label_names)
+    ):
         logger.warning(
             "The classifier learns from the unlabelled rows alone, and there are only %d. Give more with --unlabeled, "
             "or keep the ensemble with --no-distill.",
             len(data.unlabeled),
         )
-    if not untrained and len(data.labeled) > (drawn := settings.steps * settings.batch_size):
+    if not (untrained or settings.embedder) and len(data.labeled) > (drawn := settings.steps * settings.batch_size):
         logger.warning("A model sees only %d of the %d labelled rows. Raise --steps.", drawn, len(data.labeled))
-    seen = {row.label for row in data.labeled}
+    seen = collections.Counter(row.label for row in data.labeled if row.label is not None)
     if seen and (absent := [name for label, name in enumerate(task.label_names) if label not in seen]):
         logger.warning("No labelled row is %s, so training will teach the models to avoid it.", " or ".join(absent))
+    if settings.weighting == "cross-validated" and (single := [task.label_names[c] for c in seen if seen[c] == 1]):
+        logger.warning("%s: one labelled row is little to learn from, and none to check on.", ", ".join(single[:10]))
     trained_on = {row.texts for row in data.labeled}
     if repeated := sum(row.texts in trained_on for row in data.test):
         logger.warning("%d test rows are also labelled training rows, so the scores are too high.", repeated)
@@ -66,8 +75,8 @@ def _describe_cloze(cloze: Cloze, rows: Sequence[Row]) -> list[str]:
     example = " ".join(token if shown[i] else "…" for i, token in enumerate(tokens) if shown[i] or shown[i - 1])
     words = "; ".join(
         f"{name}: " + " or ".join(" ".join(f"{tokenizer.spell(i)}={i}" for i in ids) for ids in alternatives)
-        for name, alternatives in zip(cloze.task.label_names, cloze.word_ids, strict=True)
-    )
+        for name, alternatives in zip(cloze.task.label_names[:MANY_LABELS], cloze.word_ids, strict=False)
+    ) + "; …" * (len(cloze.word_ids) > MANY_LABELS)
     whole = [cloze.encode(row, cut=False).tokens for row in rows]
     total, lost = sum(map(len, whole)), [max(len(ids) - cloze.max_length, 0) for ids in whole]
     if (unknown := sum(map(tokenizer.count_unknown, whole)) / total) > _MOSTLY_KNOWN:

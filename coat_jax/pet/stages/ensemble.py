@@ -6,13 +6,15 @@ from collections.abc import Sequence
 import numpy as np
 import scipy.special
 
+EMBEDDER = "embedder"
+
 
 @dataclasses.dataclass(frozen=True)
 class Member:
-    """A pattern model, as far as it is needed once its weights are gone. `pair` is its pattern's id."""
+    """A model, as far as it is needed once its weights are gone. `pair` is its pattern's id, if it has a pattern."""
 
     name: str
-    pair: int
+    pair: int | None
     weight: float
     unlabeled_NC: np.ndarray
     test_NC: np.ndarray

@@ -21,7 +21,7 @@ OUTPUT_FORMAT = Format()
 MANIFEST, RESULTS, REPORT = "pet.json", "results.json", "report.html"
 PREDICTIONS, UNLABELED = "predictions.jsonl", "unlabeled.jsonl"
 CLASSIFIER, PRETRAINED, ENSEMBLE = "classifier", "pretrained", "ensemble.json"
-SNAPSHOT = "snapshot.npz"
+SNAPSHOT, PROBE, TASK = "snapshot.npz", "probe.npz", "task.yaml"
 # What the stages that weigh the patterns are called. They take seconds, so they alone don't bind a folder.
 WEIGHING = "weight"
 

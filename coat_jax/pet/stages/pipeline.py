@@ -1,24 +1,29 @@
-"""PET's steps in their order: pretraining, the patterns' weights, the generations, and the classifiers."""
+"""PET's steps in their order: pretraining, the teachers' weights, the generations, and the classifiers."""
 
+import contextlib
 import dataclasses
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from coat_jax.inference.sentences import SentenceEmbedder
 from coat_jax.pet.learning import training
 from coat_jax.pet.learning.updates import Watch
 from coat_jax.pet.modelling import losses
 from coat_jax.pet.modelling.cloze import Cloze
 from coat_jax.pet.modelling.language_models import LanguageModel, open_language_model
+from coat_jax.pet.modelling.probe import Probe, features
 from coat_jax.pet.modelling.scoring import Tick, classifier_scores, pattern_scores
+from coat_jax.pet.modelling.verbalizers import found_words, with_words
 from coat_jax.pet.rows import Row
-from coat_jax.pet.settings import PetSettings
-from coat_jax.pet.splits import Data, sample_indices
 from coat_jax.pet.stages import ipet
+from coat_jax.pet.stages.embedding import Embedded, texts_to_embed
 from coat_jax.pet.stages.ensemble import Member, probabilities, unlabeled_scores
-from coat_jax.pet.stages.folder import CLASSIFIER, PRETRAINED, WEIGHING, Scores
+from coat_jax.pet.stages.folder import PRETRAINED, Scores
+from coat_jax.pet.stages.plan import RunPlan
 from coat_jax.pet.stages.runner import PetStage, StageRunner
+from coat_jax.pet.stages.weighing import patterns_share
 from coat_jax.storage.identity import Identity
 
 logger = logging.getLogger(__name__)
@@ -26,13 +31,17 @@ logger = logging.getLogger(__name__)
 
 @dataclasses.dataclass(frozen=True)
 class Generation:
-    """Its models were each trained on `examples` rows, and scored on the test rows with these indices."""
+    """Its models were each trained on `examples` rows, and scored on the test rows with these indices.
+
+    Where there is an embedder, it is the last member, with this `probe`.
+    """
 
     number: int
     examples: int
     test_indices: np.ndarray
     members: list[Member]
     trained: bool
+    probe: Probe | None = None
 
 
 @dataclasses.dataclass
@@ -46,104 +55,40 @@ class PetOutcome:
     baselines: list[np.ndarray] = dataclasses.field(default_factory=list)
 
 
-class Pipeline:
-    """Making one settles every stage, so that the whole run can be checked and measured before it starts."""
+def _joined(generation: Generation, embedded: Embedded, patterns_share: float) -> Generation:
+    """With the embedder, which first learns what the whole ensemble says of the unlabelled rows."""
+    total, indices = sum(member.weight for member in generation.members), generation.test_indices
+    weights = [member.weight / total if total else 1 / len(generation.members) for member in generation.members]
+    patterns = [
+        dataclasses.replace(m, weight=patterns_share * w) for m, w in zip(generation.members, weights, strict=True)
+    ]
+    probe = embedded.probe(teachers=[*patterns, embedded.member(embedded.probe(), 1 - patterns_share, indices)])
+    members = [*patterns, embedded.member(probe, 1 - patterns_share, indices)]
+    return dataclasses.replace(generation, members=members, probe=probe)
 
-    def __init__(self, clozes: Sequence[Cloze], data: Data, settings: PetSettings) -> None:
-        self.clozes, self.data, self.settings = clozes, data, settings
-        self.label_names = clozes[0].task.label_names
-        self.labeled_C = np.bincount(np.array([row.label for row in data.labeled], int), None, len(self.label_names))
-        has_patterns = settings.method != "supervised"
-        self.numbers = [0, *ipet.later_generations(self.labeled_C, settings)] if has_patterns else []
-        self.distills = settings.distill and settings.method in ("pet", "ipet")
-        patterns, untrained_rows = range(len(clozes)), len(self._test_indices(None))
-        self.pretraining, self.weighing, self.untrained, self.students, self.baselines = [], [], [], [], []
-        if settings.pretrain_steps:
-            self.pretraining = [PetStage("pretraining", training.pretraining_plan(settings), 0, PRETRAINED)]
-        if has_patterns and data.labeled:
-            self.weighing = [PetStage(f"{WEIGHING}-p{i}", None, len(data.labeled)) for i in patterns]
-        if settings.untrained and data.test and data.labeled:
-            self.untrained = [PetStage(f"untrained-p{i}", None, untrained_rows) for i in patterns]
-        if self.distills:
-            self.students = self._classifier_stages("classifier", training.student_plan(settings), True)
-        if not has_patterns or (settings.baseline and data.test):
-            self.baselines = self._classifier_stages("supervised", training.baseline_plan(settings), not has_patterns)
-        # Until the patterns have been weighed, the first ones stand in for the best.
-        self._plan_members([0.0] * len(clozes))
 
-    @property
-    def stages(self) -> list[PetStage]:
-        members = [stage for stages in self.members.values() for stage, _ in stages]
-        return [*self.pretraining, *self.weighing, *self.untrained, *members, *self.students, *self.baselines]
-
-    @property
-    def cost(self) -> int:
-        return sum(stage.cost for stage in self.stages)
-
-    def describe(self) -> str:
-        plans = [stage.plan for stage in self.stages if stage.plan]
-        return (
-            f"In all: {len(plans)} models to train, {sum(plan.steps for plan in plans)} updates, and "
-            f"{sum(stage.rows for stage in self.stages)} rows to score."
-        )
-
-    def _is_final(self, number: int | None) -> bool:
-        """Whether this generation's ensemble is the run's product."""
-        return not self.distills and [number] == self.numbers[-1:]
-
-    def _test_indices(self, number: int | None) -> np.ndarray:
-        return sample_indices(
-            len(self.data.test), None if self._is_final(number) else self.settings.pattern_test_rows, 0
-        )
-
-    def _plan_members(self, accuracies: Sequence[float]) -> None:
-        """Of patterns that are equally good on the labelled rows, the earlier is kept. Without such rows, all are."""
-        count = (self.data.labeled and self.settings.best_patterns) or None
-        best = [self.clozes[i] for i in sorted(np.argsort(-np.array(accuracies), kind="stable")[:count])]
-        self.members = {number: self._member_stages(number, best) for number in self.numbers}
-
-    def _member_stages(self, number: int, clozes: Sequence[Cloze]) -> list[tuple[PetStage, Cloze]]:
-        rows = len(self.data.unlabeled) + len(self._test_indices(number))
-        if number == 0 and not self.data.labeled:
-            return [(PetStage(f"untrained-p{cloze.pair.id}", None, rows), cloze) for cloze in clozes]
-        stages = []
-        for cloze in clozes:
-            for repetition in range(self.settings.repetitions):
-                name = f"g{number}-p{cloze.pair.id}-r{repetition}"
-                weights = f"models/{name}" if self._is_final(number) else None
-                stages.append((PetStage(name, training.pattern_plan(self.settings, cloze), rows, weights), cloze))
-        return stages
-
-    def _classifier_stages(self, kind: str, plan: training.UpdatePlan, is_final: bool) -> list[PetStage]:
-        # Further seeds only measure the spread, which takes test rows.
-        return [
-            PetStage(f"{kind}-r{i}", plan, len(self.data.test), CLASSIFIER if is_final and i == 0 else None)
-            for i in range(self.settings.classifier_runs if self.data.test else 1)
-        ]
-
+class Pipeline(RunPlan):
     def run(self, model: LanguageModel, runner: StageRunner) -> PetOutcome:
         outcome, settings, labeled = PetOutcome(), self.settings, self.data.labeled
+        embedded = self._embed(model, runner) if self.embedding else None
         for stage in self.pretraining:
             model = self._pretrain(model, runner, stage)
         model = model.on_device()
-        for stage, cloze in zip(self.weighing, self.clozes, strict=False):
-            scores_NC = self._pattern_model(model, runner, stage, cloze, (), {"labeled": labeled})["labeled"]
-            outcome.accuracies_before.append(float(np.mean(scores_NC.argmax(axis=1) == [row.label for row in labeled])))
-        if outcome.accuracies_before:
-            runner.total -= self.cost
-            self._plan_members(outcome.accuracies_before)
-            runner.total += self.cost
-            logger.info("Accuracy before training: %s.", ", ".join(f"{a:.0%}" for a in outcome.accuracies_before))
+        outcome.accuracies_before = self._choose_patterns(model, runner)
         weights = outcome.accuracies_before if settings.weighting == "weighted" else []
         if weights and not any(weights):
             logger.warning("No pattern gets a labelled row right before training, so all count alike.")
         weights = weights if any(weights) else [1.0] * len(self.clozes)
         if self.untrained:
             outcome.untrained = self._untrained(model, runner)
+        share = self._cross_validate(model, runner, embedded) if embedded and self.folds else 0.5
         for number in self.numbers:
-            outcome.generations.append(self._generation(model, runner, number, weights, outcome.generations))
+            generation = self._generation(model, runner, number, weights, outcome.generations)
+            outcome.generations.append(_joined(generation, embedded, share) if embedded else generation)
         if self.numbers and not labeled:
             outcome.untrained = outcome.generations[0]
+        if embedded and settings.student == "embedder" and (probe := outcome.generations[-1].probe):
+            outcome.classifiers.append(probe.scores(embedded.test_NF))
         for stage in self.students:
             soft_NC = probabilities(unlabeled_scores(outcome.generations[-1].members), settings.temperature)
             loss = losses.Distillation(settings.temperature)
@@ -152,6 +97,59 @@ class Pipeline:
             targets_NC = training.one_hot(labeled, len(self.label_names))
             outcome.baselines.append(self._classifier(model, runner, stage, labeled, targets_NC, losses.cross_entropy))
         return outcome
+
+    @contextlib.contextmanager
+    def _replanning(self, runner: StageRunner) -> Iterator[None]:
+        runner.total -= self.cost
+        yield
+        runner.total += self.cost
+
+    def _embed(self, model: LanguageModel, runner: StageRunner) -> Embedded:
+        names, texts = self.settings.embedder, texts_to_embed(self.task, self.data)
+
+        def work(_: Watch, on_rows: Tick) -> tuple[LanguageModel, Scores]:
+            return model, {"features": features(list(map(SentenceEmbedder, names)), texts, on_rows)}
+
+        found = runner.run(self.embedding[0], {"embedders": names, "texts": texts}, work)
+        return Embedded(self.task, self.data, found["features"])
+
+    def _choose_patterns(self, model: LanguageModel, runner: StageRunner) -> list[float]:
+        """Gives each one's accuracy on the labelled rows before training."""
+        labeled, accuracies = self.data.labeled, []
+        for stage, cloze in zip(self.weighing, self.clozes, strict=False):
+            scores_NC = self._pattern_model(model, runner, stage, cloze, (), {"labeled": labeled})["labeled"]
+            if self.settings.weighting == "cross-validated":  # Training soon undoes a liking for one of the words.
+                scores_NC = scores_NC - scores_NC.mean(axis=0)
+            accuracies.append(float(np.mean(scores_NC.argmax(axis=1) == [row.label for row in labeled])))
+        if accuracies:
+            with self._replanning(runner):
+                self._plan_members(accuracies)
+            logger.info("Accuracy before training: %s.", ", ".join(f"{a:.0%}" for a in accuracies))
+        return accuracies
+
+    def _cross_validate(self, model: LanguageModel, runner: StageRunner, embedded: Embedded) -> float:
+        """The patterns' share of the vote. If they get none, no more of their models are trained."""
+        of_patterns, of_embedder, labels = [], [], []
+        for fold, (stage, cloze) in enumerate(self.folds):
+            out_N = self.folds_N == fold
+            kept, held_out = ([self.data.labeled[i] for i in np.flatnonzero(some_N)] for some_N in (~out_N, out_N))
+            if self.task.found_words:
+                cloze = with_words(cloze, found_words(model, [cloze], kept))
+            of_patterns.append(
+                self._pattern_model(model, runner, stage, cloze, kept, {"held out": held_out})["held out"]
+            )
+            of_embedder.append(embedded.probe(~out_N).scores(embedded.labeled_NF[out_N]))
+            labels += [row.label for row in held_out]
+        scores = np.vstack(of_patterns), np.vstack(of_embedder)
+        share, accuracies = patterns_share(*scores, np.array(labels)), [np.mean(x.argmax(1) == labels) for x in scores]
+        message = (
+            "Held-out rows: patterns get %.0f%% right and the embedder %.0f%%, so patterns have %.0f%% of the vote."
+        )
+        logger.info(message, *(100 * figure for figure in (*accuracies, share)))
+        if not share:
+            with self._replanning(runner):
+                self.members = {number: [] for number in self.members}
+        return share
 
     def _pretrain(self, model: LanguageModel, runner: StageRunner, stage: PetStage) -> LanguageModel:
         def work(watch: Watch, _: Tick) -> tuple[LanguageModel, Scores]:
@@ -197,9 +195,10 @@ class Pipeline:
 
     def _pseudo_labeled(self, number: int, own: int, previous: Generation, rng: np.random.Generator) -> list[Row]:
         # An untrained pattern stands for each of its repetitions, which would all be the same model.
-        copies = len(self.members[number]) // len(previous.members)
-        models = [member for member in previous.members for _ in range(copies)]
+        patterns = [member for member in previous.members if member.pair is not None]
+        models = [member for member in patterns for _ in range(len(self.members[number]) // len(patterns))]
         annotators = [models[i] for i in ipet.choose_annotators(len(models), own, self.settings.annotator_share, rng)]
+        annotators += previous.members[len(patterns) :]
         drawn, unpredicted = ipet.draw_pseudo_labels(
             probabilities(unlabeled_scores(annotators)),
             ipet.pseudo_label_counts(self.labeled_C, number, self.settings.growth).tolist(),
@@ -248,6 +247,6 @@ class Pipeline:
             return trained, {"losses": history, "test": classifier_scores(trained, self.data.test, max_length, on_rows)}
 
         # The task is saved with a classifier, and a loss that is a function can't be part of a key.
-        task, temperature = self.clozes[0].task, getattr(loss, "temperature", None)
+        task, temperature = self.task, getattr(loss, "temperature", None)
         parts = {"task": task, "temperature": temperature, "rows": rows, "targets": targets_NC.tobytes()}
         return runner.run(stage, parts | {"test": self.data.test}, work)["test"]

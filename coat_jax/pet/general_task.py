@@ -1,0 +1,67 @@
+"""The task of a table that comes without one: general patterns, and words for its labels."""
+
+import logging
+from collections.abc import Iterable, Sequence
+
+import yaml
+
+from coat_jax.errors import CoatError
+from coat_jax.pet.modelling.language_models import LanguageModelFiles
+from coat_jax.pet.modelling.verbalizers import found_words, named_words
+from coat_jax.pet.rows import Row
+from coat_jax.pet.settings import PetSettings
+from coat_jax.pet.stages.check import make_clozes
+from coat_jax.pet.task import Task, label_key, make_task
+
+logger = logging.getLogger(__name__)
+
+# For a tone, a topic, and a label of any kind. Those of pairs also ask how the two texts relate.
+_OF_A_TEXT = ("{text} It was {mask}.", "{text} This is about {mask}.", "[ Category: {mask} ] {text}", "{mask}: {text}")
+_OF_A_PAIR = (
+    "{a}? || {mask}, {b}",
+    '"{a}"? || {mask}. "{b}"',
+    "[ Category: {mask} ] {a} {b}",
+    "{a} {b} It was {mask}.",
+)
+_HEADING = "# Edit the patterns and the words, and give this file to `coat pet train --task`, with a new --out.\n"
+
+
+def wordless_task(name: str, labels: Iterable[str], text_fields: Sequence[str], label_field: str = "label") -> Task:
+    """It is enough to read rows with. Until `with_general_words`, a label's word is its number."""
+    spellings: dict[str, str] = {}
+    for label in labels:
+        spellings.setdefault(label_key(label), label.strip())
+    if len(spellings) < 2:
+        found = f"only the label {next(iter(spellings.values()))!r}" if spellings else "no label"
+        raise CoatError(f"{name} has {found} in {label_field!r}, and a classifier needs two or more.")
+    if len(text_fields) > 2:
+        raise CoatError(f"A row may have one text or two, not {', '.join(text_fields)}. For more, write a task file.")
+    names = [spellings[key] for key in sorted(spellings, key=lambda key: (key.isdecimal() and len(key), key))]
+    places, patterns = (["text"], _OF_A_TEXT) if len(text_fields) == 1 else (["a", "b"], _OF_A_PAIR)
+    settings = {"name": name, "texts": dict(zip(places, text_fields, strict=True)), "label": label_field}
+    verbalizer = {label: str(number) for number, label in enumerate(names)}
+    return make_task(settings | {"verbalizers": verbalizer, "patterns": patterns, "preset": "table"}, name)
+
+
+def _with_verbalizer(task: Task, words: Iterable[Sequence[str]], *, found: bool) -> Task:
+    verbalizer = dict(zip(task.label_names, words, strict=True))
+    return make_task(task.model_dump() | {"verbalizers": verbalizer, "found_words": found}, task.name)
+
+
+def with_general_words(task: Task, files: LanguageModelFiles, labeled: Sequence[Row], settings: PetSettings) -> Task:
+    """The labels' names where they are words. Otherwise the model is loaded, and finds words in the labelled rows."""
+    if words := named_words(task.label_names, files.tokenizer):
+        return _with_verbalizer(task, words, found=False)
+    if not labeled:
+        raise CoatError("The labels' names aren't words that the model knows, so it needs labelled rows to find some.")
+    logger.info("The labels' names aren't words that the model knows, so it finds some in the labelled rows.")
+    # Any distinct words will do for asking about the whole vocabulary.
+    stand_ins = [[" ".join(["a"] * number)] for number in range(1, len(task.label_names) + 1)]
+    clozes = make_clozes(_with_verbalizer(task, stand_ins, found=False), files, settings.max_length, one_mask_from=2)
+    model = files.load(settings.dtype, settings.batch_tokens).on_device()
+    return _with_verbalizer(task, found_words(model, clozes, labeled), found=True)
+
+
+def as_yaml(task: Task) -> str:
+    settings = {"version": task.version, **task.model_dump(mode="json", exclude_defaults=True)}
+    return _HEADING + yaml.safe_dump(settings, sort_keys=False, allow_unicode=True, default_flow_style=None)

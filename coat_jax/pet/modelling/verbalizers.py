@@ -1,0 +1,76 @@
+"""Words for labels: their own names, or those that the labelled rows suggest (Schick, Schmid and Schütze, 2020)."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from coat_jax.errors import CoatError
+from coat_jax.pet.modelling.cloze import Cloze
+from coat_jax.pet.modelling.language_models import LanguageModel
+from coat_jax.pet.modelling.scoring import vocabulary_scores
+from coat_jax.pet.rows import Row
+from coat_jax.text.tokenizer import ClozeTokenizer
+
+Words = tuple[tuple[str, ...], ...]
+
+_WORDS_A_LABEL, _CANDIDATES, _ROWS_A_LABEL = 10, 1000, 16
+_MOSTLY_KNOWN = 0.75
+
+
+def spoken(name: str) -> str:
+    """
+    >>> [spoken(name) for name in ("card_arrival", "Sci/Tech", "PlayMusic", "NOT-SPAM")]
+    ['card arrival', 'Sci Tech', 'Play Music', 'not spam']
+    """
+    parts = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
+    return " ".join(part.lower() if part.isupper() and len(part) > 1 else part for part in parts)
+
+
+def named_words(names: Sequence[str], tokenizer: ClozeTokenizer) -> Words | None:
+    """None unless the names are words: they differ in more than digits or order, and the model knows most of them."""
+    phrases = [spoken(name) for name in names]
+    letters = [sorted(word for word in re.findall(r"[^\W\d]+", one.lower()) if len(word) > 1) for one in phrases]
+    tokens = [sorted(tokenizer.piece(phrase)) for phrase in phrases]
+    for parts in (letters, tokens):
+        if not all(parts) or len(set(map(tuple, parts))) < len(names):
+            return None
+    known = np.mean([len(tokenizer.piece(word)) == 1 for words in letters for word in words])
+    if known < _MOSTLY_KNOWN or any(tokenizer.unknown in ids for ids in tokens):
+        return None
+    return tuple((phrase,) for phrase in phrases)
+
+
+def _word(tokenizer: ClozeTokenizer, token: int) -> str | None:
+    """The token as a task file would have it, if it is a whole word."""
+    word = tokenizer.spell(token).lstrip("Ġ▁") if token < tokenizer.size else ""
+    return word if len(word) > 1 and word.isalpha() and tokenizer.piece(word) == (token,) else None
+
+
+def _ranked_tokens(log_probs_NV: np.ndarray, own_N: np.ndarray) -> np.ndarray:
+    """The tokens that are likely in a label's rows, by how much likelier they are there than in the other rows."""
+    own_V = log_probs_NV[own_N].mean(axis=0) if own_N.any() else log_probs_NV.mean(axis=0)
+    others_V = log_probs_NV[~own_N].mean(axis=0) if not own_N.all() else log_probs_NV.mean(axis=0)
+    likely_W = np.argsort(-own_V, kind="stable")[:_CANDIDATES]
+    return np.asarray(likely_W[np.argsort((others_V - own_V)[likely_W], kind="stable")])
+
+
+def found_words(model: LanguageModel, clozes: Sequence[Cloze], labeled: Sequence[Row]) -> Words:
+    """The labels take turns to choose a word that is still free. All the patterns count alike."""
+    labels = range(len(clozes[0].task.label_names))
+    rows = [row for label in labels for row in [one for one in labeled if one.label == label][:_ROWS_A_LABEL]]
+    log_probs_NV = sum(vocabulary_scores(model, dataclasses.replace(one, one_mask=True), rows) for one in clozes)
+    labels_N, chosen = np.array([row.label for row in rows]), dict[str, int]()
+    wishes = [iter(_ranked_tokens(np.asarray(log_probs_NV), labels_N == label).tolist()) for label in labels]
+    for label in [*labels] * _WORDS_A_LABEL:
+        words = (_word(model.tokenizer, token) for token in wishes[label])
+        if word := next((word for word in words if word and word not in chosen), None):
+            chosen[word] = label
+    if len(set(chosen.values())) < len(labels):
+        raise CoatError("The model knows too few words to give each label one. Write a task file with `verbalizers`.")
+    return tuple(tuple(word for word, owner in chosen.items() if owner == label) for label in labels)
+
+
+def with_words(cloze: Cloze, words: Words) -> Cloze:
+    return dataclasses.replace(cloze, pair=dataclasses.replace(cloze.pair, words=words))

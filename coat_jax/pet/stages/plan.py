@@ -1,0 +1,110 @@
+"""Which models a run trains, and what each of them scores."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from coat_jax.pet.learning import training
+from coat_jax.pet.modelling.cloze import Cloze
+from coat_jax.pet.settings import PetSettings
+from coat_jax.pet.splits import Data, sample_indices
+from coat_jax.pet.stages import ipet
+from coat_jax.pet.stages.embedding import texts_to_embed
+from coat_jax.pet.stages.ensemble import EMBEDDER
+from coat_jax.pet.stages.folder import CLASSIFIER, PRETRAINED, WEIGHING
+from coat_jax.pet.stages.runner import PetStage
+from coat_jax.pet.stages.weighing import FOLDS, fold_numbers
+
+
+class RunPlan:
+    """Making one settles every stage, so that the whole run can be checked and measured before it starts."""
+
+    def __init__(self, clozes: Sequence[Cloze], data: Data, settings: PetSettings) -> None:
+        self.clozes, self.data, self.settings = clozes, data, settings
+        self.task, self.label_names = clozes[0].task, clozes[0].task.label_names
+        self.labeled_C = np.bincount(np.array([row.label for row in data.labeled], int), None, len(self.label_names))
+        has_patterns = settings.method != "supervised"
+        self.numbers = [0, *ipet.later_generations(self.labeled_C, settings)] if has_patterns else []
+        self.distills = settings.distill and settings.method in ("pet", "ipet")
+        patterns, untrained_rows = range(len(clozes)), len(self._test_indices(None))
+        self.pretraining, self.weighing, self.untrained, self.students, self.baselines = [], [], [], [], []
+        if settings.pretrain_steps:
+            self.pretraining = [PetStage("pretraining", training.pretraining_plan(settings), 0, PRETRAINED)]
+        if has_patterns and data.labeled:
+            self.weighing = [PetStage(f"{WEIGHING}-p{i}", None, len(data.labeled)) for i in patterns]
+        if settings.untrained and data.test and data.labeled:
+            self.untrained = [PetStage(f"untrained-p{i}", None, untrained_rows) for i in patterns]
+        self.embedding = []
+        if settings.embedder and settings.method in ("pet", "ipet"):
+            self.embedding = [PetStage(EMBEDDER, None, len(texts_to_embed(self.task, data)))]
+        self.folds_N = np.zeros(0, int)
+        if self.embedding and data.labeled and settings.weighting == "cross-validated":
+            self.folds_N = fold_numbers(data.labeled, settings.seed)
+        if self.distills and settings.student == "model":
+            self.students = self._classifier_stages("classifier", training.student_plan(settings), True)
+        if not has_patterns or (settings.baseline and data.test):
+            self.baselines = self._classifier_stages("supervised", training.baseline_plan(settings), not has_patterns)
+        # Until the patterns have been weighed, the first ones stand in for the best.
+        self._plan_members([0.0] * len(clozes))
+
+    @property
+    def stages(self) -> list[PetStage]:
+        first = [*self.pretraining, *self.weighing, *self.untrained, *self.embedding]
+        return [*first, *(stage for stage, _ in self.pattern_models), *self.students, *self.baselines]
+
+    @property
+    def pattern_models(self) -> list[tuple[PetStage, Cloze]]:
+        return [*self.folds, *(one for stages in self.members.values() for one in stages)]
+
+    @property
+    def cost(self) -> int:
+        return sum(stage.cost for stage in self.stages)
+
+    def describe(self) -> str:
+        plans = [stage.plan for stage in self.stages if stage.plan]
+        return (
+            f"In all: {len(plans)} models to train, {sum(plan.steps for plan in plans)} updates, and "
+            f"{sum(stage.rows for stage in self.stages)} rows to score."
+        )
+
+    def _is_final(self, number: int | None) -> bool:
+        """Whether this generation's ensemble is the run's product."""
+        return not self.distills and [number] == self.numbers[-1:]
+
+    def _test_indices(self, number: int | None) -> np.ndarray:
+        return sample_indices(
+            len(self.data.test), None if self._is_final(number) else self.settings.pattern_test_rows, 0
+        )
+
+    def _plan_members(self, accuracies: Sequence[float]) -> None:
+        """Of patterns that are equally good on the labelled rows, the earlier is kept. Without such rows, all are."""
+        count = (self.data.labeled and self.settings.best_patterns) or None
+        best = [self.clozes[i] for i in sorted(np.argsort(-np.array(accuracies), kind="stable")[:count])]
+        self.members = {number: self._member_stages(number, best) for number in self.numbers}
+        self.folds = [self._fold_stage(int(i), best[i % len(best)]) for i in np.unique(self.folds_N[self.folds_N >= 0])]
+
+    def _fold_stage(self, fold: int, cloze: Cloze) -> tuple[PetStage, Cloze]:
+        plan = training.pattern_plan(self.settings, cloze, len(self.data.labeled), share=1 - 1 / FOLDS)
+        return PetStage(f"fold-{fold}", plan, int(np.sum(self.folds_N == fold))), cloze
+
+    def _member_stages(self, number: int, clozes: Sequence[Cloze]) -> list[tuple[PetStage, Cloze]]:
+        rows = len(self.data.unlabeled) + len(self._test_indices(number))
+        if number == 0 and not self.data.labeled:
+            return [(PetStage(f"untrained-p{cloze.pair.id}", None, rows), cloze) for cloze in clozes]
+        drawn_C = ipet.pseudo_label_counts(self.labeled_C, number, self.settings.growth) if number else 0
+        stages, examples = [], int(np.sum(self.labeled_C + drawn_C))
+        for cloze in clozes:
+            for repetition in range(self.settings.repetitions):
+                name = f"g{number}-p{cloze.pair.id}-r{repetition}"
+                weights = f"models/{name}" if self._is_final(number) else None
+                stages.append(
+                    (PetStage(name, training.pattern_plan(self.settings, cloze, examples), rows, weights), cloze)
+                )
+        return stages
+
+    def _classifier_stages(self, kind: str, plan: training.UpdatePlan, is_final: bool) -> list[PetStage]:
+        # Further seeds only measure the spread, which takes test rows.
+        return [
+            PetStage(f"{kind}-r{i}", plan, len(self.data.test), CLASSIFIER if is_final and i == 0 else None)
+            for i in range(self.settings.classifier_runs if self.data.test else 1)
+        ]
