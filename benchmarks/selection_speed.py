@@ -26,10 +26,10 @@ import numpy as np
 from adversarial_qa import open_episodes
 
 from coat_jax.devices.layout import MeshLayout, PmapLayout
+from coat_jax.devices.rate import matmul_rate
 from coat_jax.inference.scoring import Scorer
 from coat_jax.models.family import Request
 from coat_jax.models.loading import Model, load_model
-from coat_jax.planning.devices import matmul_rate
 from coat_jax.selection.episodes import Episode, Episodes
 from coat_jax.selection.picking import Picks, pick_hardest, to_request
 from coat_jax.training.objective import microbatches

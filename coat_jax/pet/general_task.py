@@ -1,6 +1,5 @@
 """The task of a table that comes without one: general patterns, and words for its labels."""
 
-import logging
 from collections.abc import Iterable, Sequence
 
 import yaml
@@ -9,11 +8,9 @@ from coat_jax.errors import CoatError
 from coat_jax.pet.modelling.language_models import LanguageModelFiles
 from coat_jax.pet.modelling.verbalizers import found_words, named_words
 from coat_jax.pet.rows import Row
-from coat_jax.pet.settings import PetSettings
+from coat_jax.pet.settings import MANY_LABELS, PetSettings
 from coat_jax.pet.stages.check import make_clozes
 from coat_jax.pet.task import Task, label_key, make_task
-
-logger = logging.getLogger(__name__)
 
 # For a tone, a topic, and a label of any kind. Those of pairs also ask how the two texts relate.
 _OF_A_TEXT = ("{text} It was {mask}.", "{text} This is about {mask}.", "[ Category: {mask} ] {text}", "{mask}: {text}")
@@ -23,7 +20,12 @@ _OF_A_PAIR = (
     "[ Category: {mask} ] {a} {b}",
     "{a} {b} It was {mask}.",
 )
+# How many words are found for a label.
+_BESIDE_A_NAME, _WITHOUT_A_NAME = 3, 10
 _HEADING = "# Edit the patterns and the words, and give this file to `coat pet train --task`, with a new --out.\n"
+_HEADING += (
+    "# `found_words` counts the last words of each label, which came from the rows. Remove it if you change those.\n"
+)
 
 
 def wordless_task(name: str, labels: Iterable[str], text_fields: Sequence[str], label_field: str = "label") -> Task:
@@ -43,23 +45,28 @@ def wordless_task(name: str, labels: Iterable[str], text_fields: Sequence[str], 
     return make_task(settings | {"verbalizers": verbalizer, "patterns": patterns, "preset": "table"}, name)
 
 
-def _with_verbalizer(task: Task, words: Iterable[Sequence[str]], *, found: bool) -> Task:
+def _with_verbalizer(task: Task, words: Iterable[Sequence[str]], found: int = 0) -> Task:
     verbalizer = dict(zip(task.label_names, words, strict=True))
     return make_task(task.model_dump() | {"verbalizers": verbalizer, "found_words": found}, task.name)
 
 
 def with_general_words(task: Task, files: LanguageModelFiles, labeled: Sequence[Row], settings: PetSettings) -> Task:
-    """The labels' names where they are words. Otherwise the model is loaded, and finds words in the labelled rows."""
-    if words := named_words(task.label_names, files.tokenizer):
-        return _with_verbalizer(task, words, found=False)
+    """The labels' names where they are words, and words that the model finds in the labelled rows.
+
+    Names alone can't tell `negative` from `very negative` well. They have to do where the labels are many, or where a
+    phrase takes several masks.
+    """
+    labels, names = len(task.label_names), named_words(task.label_names, files.tokenizer)
+    if names and not (labeled and (settings.one_mask_from or MANY_LABELS) <= labels < MANY_LABELS):
+        return _with_verbalizer(task, names)
     if not labeled:
         raise CoatError("The labels' names aren't words that the model knows, so it needs labelled rows to find some.")
-    logger.info("The labels' names aren't words that the model knows, so it finds some in the labelled rows.")
     # Any distinct words will do for asking about the whole vocabulary.
-    stand_ins = [[" ".join(["a"] * number)] for number in range(1, len(task.label_names) + 1)]
-    clozes = make_clozes(_with_verbalizer(task, stand_ins, found=False), files, settings.max_length, one_mask_from=2)
+    stand_ins = [[" ".join(["a"] * number)] for number in range(1, labels + 1)]
+    clozes = make_clozes(_with_verbalizer(task, stand_ins), files, settings.max_length, one_mask_from=2)
     model = files.load(settings.dtype, settings.batch_tokens).on_device()
-    return _with_verbalizer(task, found_words(model, clozes, labeled), found=True)
+    words = found_words(model, clozes, labeled, names or ((),) * labels, _BESIDE_A_NAME if names else _WITHOUT_A_NAME)
+    return _with_verbalizer(task, words, len(words[0]) - bool(names))
 
 
 def as_yaml(task: Task) -> str:

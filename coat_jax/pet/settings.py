@@ -41,7 +41,6 @@ _TABLE = {
     "best_patterns": 2,
     "steps": 80,
     "epochs": 6,
-    "learning_rate": 3e-5,
     "one_mask_from": 2,
     "embedder": ("sentence-transformers/paraphrase-mpnet-base-v2", "sentence-transformers/all-MiniLM-L6-v2"),
     "weighting": "cross-validated",
@@ -95,6 +94,10 @@ class PetSettings(pydantic.BaseModel, extra="forbid", frozen=True):
 
     growth: Annotated[int, Field(ge=2)] = Field(5, description="iPET's d: how many times the training set grows")
     annotator_share: Annotated[float, Field(gt=0, le=1)] = Field(0.25, description="iPET's lambda")
+    pseudo_labels: Literal["sampled", "surest"] = Field(
+        "sampled", description="iPET's rows: any that a few other models label, or the surer half by all models"
+    )
+    ipet_steps: PositiveInt | None = Field(None, description="in place of --steps, after generation 0")
     ipet_until: PositiveInt = Field(1000, description="the last generation is the first with this many rows")
     generations: PositiveInt | None = Field(None, description="generations after the 0th, in place of --ipet-until")
     skip_generations: tuple[PositiveInt, ...] = Field((), description="generations to leave out")

@@ -76,7 +76,7 @@ class Task(Section):
     labels: dict[Text, Text] = {}
     verbalizers: Annotated[tuple[dict[Text, OneOrMore], ...], pydantic.Field(min_length=1), ONE_OR_MORE]
     patterns: OneOrMore
-    found_words: bool = False
+    found_words: pydantic.NonNegativeInt = 0
     preset: str | None = None
 
     @functools.cached_property
@@ -99,6 +99,10 @@ class Task(Section):
         spoken = [tuple(verbalizer[name] for name in self.label_names) for verbalizer in self.verbalizers]
         combinations = [(pattern, words) for words in spoken for pattern in self.patterns]
         return tuple(Pair(i, *combination) for i, combination in enumerate(combinations))
+
+    def given_words(self, pair: Pair) -> tuple[tuple[str, ...], ...]:
+        """Each label's words without the last `found_words`, which were found in the labelled rows."""
+        return tuple(words[: -self.found_words or None] for words in pair.words)
 
     @pydantic.model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -66,7 +66,11 @@ def test_a_table_alone_gives_a_classifier_and_its_task_file(coat, train, tmp_pat
     results, task = json.loads((run / "results.json").read_text()), load_task(run / "task.yaml")
     assert (status, results["accuracy"] >= 0.9) == (0, True), errors
     assert results["embedder_weight"] + sum(one["weight"] for one in results["patterns"]) == pytest.approx(1)
-    assert (task.found_words, list(task.label_names)) in [(False, sorted(names)), (True, ["2", "3", "10"])]
+    expected = (
+        {"art": ("art",), "food": ("food",), "sport": ("sport",)} if "art" in names else {"2": (), "3": (), "10": ()}
+    )
+    assert list(zip(task.label_names, task.given_words(task.pairs[0]), strict=True)) == list(expected.items())
+    assert task.found_words > 0
     assert_predict_repeats_the_run(coat, run, test)
 
     again = train(rows(12, 0), "--test", test, "--task", run / "task.yaml", "--reuse", run, out="again")
@@ -167,7 +171,7 @@ def test_found_words_are_those_that_set_a_label_s_rows_apart(roberta, monkeypatc
         log_probs[row, model.tokenizer.piece(word)] = -2
         log_probs[row, model.tokenizer.piece(".")] += 8 * (row == 0)
     monkeypatch.setattr(verbalizers, "vocabulary_scores", lambda *_: log_probs)
-    words = verbalizers.found_words(model, [cloze], [Row(str(i), ("a",), i) for i in range(3)])
+    words = verbalizers.found_words(model, [cloze], [Row(str(i), ("a",), i) for i in range(3)], ((),) * 3, 4)
     assert [first for first, *_ in words] == ["goal", "soup", "poem"]
     assert len(set(sum(words, ()))) == len(sum(words, ()))
 

@@ -1,4 +1,4 @@
-"""Words for labels: their own names, or those that the labelled rows suggest (Schick, Schmid and Schütze, 2020)."""
+"""Words for labels: their own names, and those that the labelled rows suggest (Schick, Schmid and Schütze, 2020)."""
 
 import dataclasses
 import re
@@ -15,7 +15,7 @@ from coat_jax.text.tokenizer import ClozeTokenizer
 
 Words = tuple[tuple[str, ...], ...]
 
-_WORDS_A_LABEL, _CANDIDATES, _ROWS_A_LABEL = 10, 1000, 16
+_CANDIDATES, _ROWS_A_LABEL = 1000, 16
 _MOSTLY_KNOWN = 0.75
 
 
@@ -56,21 +56,39 @@ def _ranked_tokens(log_probs_NV: np.ndarray, own_N: np.ndarray) -> np.ndarray:
     return np.asarray(likely_W[np.argsort((others_V - own_V)[likely_W], kind="stable")])
 
 
-def found_words(model: LanguageModel, clozes: Sequence[Cloze], labeled: Sequence[Row]) -> Words:
-    """The labels take turns to choose a word that is still free. All the patterns count alike."""
-    labels = range(len(clozes[0].task.label_names))
+def found_words(
+    model: LanguageModel, clozes: Sequence[Cloze], labeled: Sequence[Row], given: Words, count: int
+) -> Words:
+    """Each label's `given` words and up to `count` more, as many for each. All the patterns count alike.
+
+    The labels take turns to choose a word that is still free.
+    """
+    labels, tokenizer = range(len(given)), model.tokenizer
     rows = [row for label in labels for row in [one for one in labeled if one.label == label][:_ROWS_A_LABEL]]
     log_probs_NV = sum(vocabulary_scores(model, dataclasses.replace(one, one_mask=True), rows) for one in clozes)
-    labels_N, chosen = np.array([row.label for row in rows]), dict[str, int]()
+    labels_N, chosen = np.array([row.label for row in rows]), given
     wishes = [iter(_ranked_tokens(np.asarray(log_probs_NV), labels_N == label).tolist()) for label in labels]
-    for label in [*labels] * _WORDS_A_LABEL:
-        words = (_word(model.tokenizer, token) for token in wishes[label])
-        if word := next((word for word in words if word and word not in chosen), None):
-            chosen[word] = label
-    if len(set(chosen.values())) < len(labels):
+    taken = {token for words in given for word in words for token in tokenizer.piece(word)}
+
+    def choose(label: int) -> str:
+        for token in wishes[label]:
+            if token not in taken and (word := _word(tokenizer, token)):
+                taken.add(token)
+                return word
+        return ""
+
+    for _ in range(count):
+        if not all(new := [choose(label) for label in labels]):
+            break
+        chosen = tuple((*words, word) for words, word in zip(chosen, new, strict=True))
+    if not all(chosen):
         raise CoatError("The model knows too few words to give each label one. Write a task file with `verbalizers`.")
-    return tuple(tuple(word for word, owner in chosen.items() if owner == label) for label in labels)
+    return chosen
 
 
-def with_words(cloze: Cloze, words: Words) -> Cloze:
+def with_words_from(labeled: Sequence[Row], model: LanguageModel, cloze: Cloze) -> Cloze:
+    """With its task's `found_words` found anew in these rows alone, so that other rows can test it."""
+    if not cloze.task.found_words:
+        return cloze
+    words = found_words(model, [cloze], labeled, cloze.task.given_words(cloze.pair), cloze.task.found_words)
     return dataclasses.replace(cloze, pair=dataclasses.replace(cloze.pair, words=words))

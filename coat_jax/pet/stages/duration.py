@@ -3,12 +3,12 @@
 import jax
 import numpy as np
 
+from coat_jax.devices.rate import matmul_rate
 from coat_jax.models.cloze import ClozeFamily
 from coat_jax.pet.modelling.cloze import Cloze
 from coat_jax.pet.rows import Row
 from coat_jax.pet.splits import sample_indices
 from coat_jax.pet.stages.plan import RunPlan
-from coat_jax.planning.devices import matmul_rate
 
 # Less than this takes seconds anywhere.
 _WORTH_SAYING = 1e12

@@ -14,8 +14,8 @@ _WORDS_COUNT, _TEMPERATURE = 4.0, 0.25
 
 
 def texts_to_embed(task: Task, data: Data) -> list[tuple[str, ...]]:
-    """Each label's words as if they were a row, and then all rows."""
-    words = [(" ".join(alternatives),) * len(task.text_fields) for alternatives in task.pairs[0].words]
+    """Each label's words as if they were a row, and then all rows. Found words would leak into cross-validation."""
+    words = [(" ".join(given),) * len(task.text_fields) for given in task.given_words(task.pairs[0])]
     return words + [row.texts for row in (*data.labeled, *data.unlabeled, *data.test)]
 
 
@@ -26,8 +26,7 @@ class Embedded:
         ends = np.cumsum([len(task.label_names), len(data.labeled), len(data.unlabeled)])
         self._words_CF, self.labeled_NF, self.unlabeled_NF, self.test_NF = np.split(features_NF, ends)
         self._labels_N = np.array([row.label for row in data.labeled], int)
-        # Words that were found in the rows say nothing new, and would leak into cross-validation.
-        self._words_count = 0.0 if task.found_words and data.labeled else _WORDS_COUNT
+        self._words_count = _WORDS_COUNT if all(task.given_words(task.pairs[0])) or not data.labeled else 0.0
 
     def probe(self, kept_N: np.ndarray | slice = np.s_[:], teachers: Sequence[Member] = ()) -> Probe:
         """Fitted to these labelled rows and the labels' words, and to the teachers' labels for the unlabelled rows."""

@@ -46,16 +46,24 @@ def choose_annotators(models: int, own: int, share: float, rng: np.random.Genera
 
 
 def draw_pseudo_labels(
-    probabilities_NC: np.ndarray, counts: Sequence[int], rng: np.random.Generator, *, likeliest: bool = False
+    probabilities_NC: np.ndarray,
+    counts: Sequence[int],
+    rng: np.random.Generator,
+    *,
+    likeliest: bool = False,
+    surest: bool = False,
 ) -> tuple[list[tuple[int, int]], list[int]]:
     """Pairs of a row and its label, and the labels that won no row.
 
     A label's rows are drawn without replacement, by their probability, from those that it wins; a pool that is too
     small is repeated. If it wins none, or with `likeliest`, they come from the rows that are likeliest to have it.
+    With `surest`, only the likelier half of the rows that it wins is drawn from, if that is enough.
     """
     winners_N, drawn, unpredicted = probabilities_NC.argmax(axis=1), [], []
     for label, count in enumerate(counts):
         pool = np.flatnonzero(winners_N == label)
+        if surest:
+            pool = pool[np.argsort(-probabilities_NC[pool, label], kind="stable")[: max(count, len(pool) // 2, 1)]]
         if likeliest or not len(pool):
             unpredicted += [label] * (not likeliest)
             # In a small set, the 100 likeliest would be the same rows for every label.

@@ -15,7 +15,7 @@ from coat_jax.pet.modelling.cloze import Cloze
 from coat_jax.pet.modelling.language_models import LanguageModel, open_language_model
 from coat_jax.pet.modelling.probe import Probe, features
 from coat_jax.pet.modelling.scoring import Tick, classifier_scores, pattern_scores
-from coat_jax.pet.modelling.verbalizers import found_words, with_words
+from coat_jax.pet.modelling.verbalizers import with_words_from
 from coat_jax.pet.rows import Row
 from coat_jax.pet.stages import ipet
 from coat_jax.pet.stages.embedding import Embedded, texts_to_embed
@@ -133,8 +133,7 @@ class Pipeline(RunPlan):
         for fold, (stage, cloze) in enumerate(self.folds):
             out_N = self.folds_N == fold
             kept, held_out = ([self.data.labeled[i] for i in np.flatnonzero(some_N)] for some_N in (~out_N, out_N))
-            if self.task.found_words:
-                cloze = with_words(cloze, found_words(model, [cloze], kept))
+            cloze = with_words_from(kept, model, cloze)
             of_patterns.append(
                 self._pattern_model(model, runner, stage, cloze, kept, {"held out": held_out})["held out"]
             )
@@ -198,12 +197,14 @@ class Pipeline(RunPlan):
         patterns = [member for member in previous.members if member.pair is not None]
         models = [member for member in patterns for _ in range(len(self.members[number]) // len(patterns))]
         annotators = [models[i] for i in ipet.choose_annotators(len(models), own, self.settings.annotator_share, rng)]
-        annotators += previous.members[len(patterns) :]
+        surest = self.settings.pseudo_labels == "surest"
+        annotators = previous.members if surest else [*annotators, *previous.members[len(patterns) :]]
         drawn, unpredicted = ipet.draw_pseudo_labels(
             probabilities(unlabeled_scores(annotators)),
             ipet.pseudo_label_counts(self.labeled_C, number, self.settings.growth).tolist(),
             rng,
             likeliest=not previous.trained,
+            surest=surest,
         )
         if unpredicted:
             logger.warning(

@@ -92,14 +92,15 @@ class RunPlan:
         if number == 0 and not self.data.labeled:
             return [(PetStage(f"untrained-p{cloze.pair.id}", None, rows), cloze) for cloze in clozes]
         drawn_C = ipet.pseudo_label_counts(self.labeled_C, number, self.settings.growth) if number else 0
+        settings = self.settings
+        if number and settings.ipet_steps:
+            settings = settings.model_copy(update={"steps": settings.ipet_steps})
         stages, examples = [], int(np.sum(self.labeled_C + drawn_C))
         for cloze in clozes:
             for repetition in range(self.settings.repetitions):
                 name = f"g{number}-p{cloze.pair.id}-r{repetition}"
                 weights = f"models/{name}" if self._is_final(number) else None
-                stages.append(
-                    (PetStage(name, training.pattern_plan(self.settings, cloze, examples), rows, weights), cloze)
-                )
+                stages.append((PetStage(name, training.pattern_plan(settings, cloze, examples), rows, weights), cloze))
         return stages
 
     def _classifier_stages(self, kind: str, plan: training.UpdatePlan, is_final: bool) -> list[PetStage]:
