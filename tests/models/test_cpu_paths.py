@@ -88,3 +88,11 @@ def test_rounding_the_matrices_before_scoring_changes_no_score(tiny, monkeypatch
     once = scored(family, tiny.params, pairs)
     monkeypatch.setattr("coat_jax.models.t5.scoring._with_bfloat16_matrices", lambda params: params)
     np.testing.assert_array_equal(once, scored(family, tiny.params, pairs))
+
+
+def test_a_real_model_s_finer_shapes_change_no_score(tiny, monkeypatch):
+    pairs = [(prompt, target[:length]) for (prompt, target), length in zip(pairs_of(40, 200), (3, 2), strict=True)]
+    plain = scored(tiny.family, tiny.params, pairs)
+    monkeypatch.setattr(type(tiny.config), "gains_by_fine_padding", lambda *_: True)
+    for fine, expected in zip(scored(tiny.family, tiny.params, pairs), plain, strict=True):
+        np.testing.assert_allclose(fine, expected, atol=1e-5)

@@ -31,7 +31,7 @@ class T5Config(Config):
     `attention` is how the encoder attends: to the `whole` prompt at once; in `blocks` of queries, which never holds all
     logits; in such blocks of one of the `heads` at a time, which stay in a CPU's cache; or with `cudnn`'s kernel.
     A plan without a GPU has `planned cudnn` in its place.
-    With `ragged_decoding`, a decoding step reads no padding and no prompt whose answer has ended.
+    With `ragged_decoding`, the decoder reads no padding and no prompt whose answer has ended.
     """
 
     how_to_run = (*Config.how_to_run, "attention", "ragged_decoding")

@@ -1,5 +1,6 @@
 """T5's teacher-forced scores. Its encoder reads both ways, so no prefix can be shared, but a prompt's targets can."""
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -30,13 +31,15 @@ def decoder_program(module: T5) -> RowFunction:
         targets_BT = jax.lax.collapse(targets_RPT, 0, 2)
         states_BTE = apply(module, params, "decode", encoded_BLE, mask_BL, targets_BT)
 
+        positions = min(targets_BT.shape[1], _LOGIT_POSITIONS)
+
         def log_probs_from(start: jax.Array) -> jax.Array:
             states, targets = (
-                jax.lax.dynamic_slice_in_dim(x, start, _LOGIT_POSITIONS, axis=1) for x in (states_BTE, targets_BT)
+                jax.lax.dynamic_slice_in_dim(x, start, positions, axis=1) for x in (states_BTE, targets_BT)
             )
             return log_prob_of(apply(module, params, "logits", states), targets)
 
-        chunks = jax.lax.map(log_probs_from, jnp.arange(0, targets_BT.shape[1], _LOGIT_POSITIONS))
+        chunks = jax.lax.map(log_probs_from, jnp.arange(0, targets_BT.shape[1], positions))
         return chunks.swapaxes(0, 1).reshape(targets_RPT.shape)
 
     return decode
@@ -60,7 +63,12 @@ class T5Scorer:
         self._decoder_rows = 8 if self.layout.platform == "cpu" else 16
         self.module = T5(scoring_config(config, layout))
         self._encoder = PromptEncoder(self.module, self.layout)
-        self._decode = self.layout.map_rows(decoder_program(self.module))
+        # Where a CPU gains by fine padding, it gains by skipping the padding of the prompts' states too.
+        self._decoder = T5(dataclasses.replace(self.module.config, ragged_decoding=self.module.config.fine_padding))
+        self._decode = self.layout.map_rows(decoder_program(self._decoder))
+
+    def _target_bucket(self, length: int) -> int:
+        return 4 if length <= 4 and self.module.config.fine_padding else target_bucket(length, 8)
 
     def _bytes(self, prompt_length: int, target_length: int) -> tuple[int, int, int]:
         """Bounds for the position bias that an encoder call's rows share, for such a row, and for a decoder's row."""
@@ -110,7 +118,7 @@ class T5Scorer:
         encoder = usage(encoder_program(self.module), like(fine, np.int32), like(fine, bool))
         parts = [(like((*coarse, cfg.d_model), jnp.dtype(cfg.dtype)), like(coarse, bool))] * shape.parts
         targets_RPT = like((rows, shape.parts, target_bucket(target_length, 8)), np.int32)
-        decoder = usage(decoder_program(self.module), parts, targets_RPT)
+        decoder = usage(decoder_program(self._decoder), parts, targets_RPT)
         at_once = concurrent_calls(PmapLayout()) if platform == "cpu" else 1
         # The parts of three decoder calls can be held: one running, one queued and one being made.
         held = 3 * shape.parts * encoder.output_size_in_bytes
@@ -129,7 +137,7 @@ class T5Scorer:
 
     def _calls(self, params: Params, requests: Sequence[Request]) -> Iterator[tuple[list[int], jax.Array]]:
         prompts = [request.prompt for request in requests]
-        lengths = [target_bucket(max(map(len, request.targets)), 8) for request in requests]
+        lengths = [self._target_bucket(max(map(len, request.targets))) for request in requests]
         shapes = [self.call_shape(len(prompt), length) for prompt, length in zip(prompts, lengths, strict=True)]
         for indices, parts, rows in self._encoder.calls(
             params, prompts, shapes.__getitem__, lambda i: (lengths[i], shapes[i].rows, shapes[i].parts)
