@@ -5,7 +5,8 @@ import functools
 import logging
 import math
 import signal
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -23,6 +24,7 @@ from coat_jax.runtime import handling
 logger = logging.getLogger(__name__)
 
 STATE_TOO_LARGE = "Use more devices, with SPLIT_WEIGHTS_OVER_DATA = True, or a smaller model."
+_COMPILED_AT_ONCE = 4
 
 # From the weights, a microbatch's `rows` and its `shared` arrays to its part of the loss. Equal ones share a program.
 Objective = Callable[[Params, Any, Any], jax.Array]
@@ -68,12 +70,38 @@ def _zeros_and_norm(layout: MeshLayout) -> tuple[Callable[[Params], Params], Cal
     return zeros, layout.partition(optax.tree.norm, (weights,), PartitionSpec())
 
 
+@functools.cache
+def _shapes_met(program: Callable[..., Any]) -> set[tuple[Any, ...]]:
+    return set()
+
+
+def _compile_together(layout: MeshLayout, params: Params, total: Params, parts: Sequence[Microbatch]) -> None:
+    """Each new shape takes a core many seconds to compile, or to read from the cache, so they take a core each."""
+    new = []
+    for objective, *arrays in parts:
+        program, shapes = adding_program(objective, layout), tuple(x.shape for x in jax.tree.leaves(arrays))
+        if shapes not in _shapes_met(program):
+            _shapes_met(program).add(shapes)
+            new.append((program, arrays))
+    if len(new) > 1:
+        with ThreadPoolExecutor(_COMPILED_AT_ONCE) as threads:
+            started = [threads.submit(program.lower(params, total, *arrays).compile) for program, arrays in new]  # type: ignore[attr-defined]
+            for compilation in started:
+                compilation.result()
+
+
 def loss_and_gradient(layout: MeshLayout, params: Params, parts: Iterable[Microbatch]) -> tuple[float, Params, float]:
     """The summed loss, its gradient for the `trained` weights, and the gradient's norm."""
     zeros, norm = _zeros_and_norm(layout)
     total, losses = zeros(trained(params)), []
-    for objective, rows, shared in parts:
-        rows, shared = jax.tree.map(layout.put_rows, rows), jax.tree.map(layout.put_whole, shared)
+    placed = [
+        Microbatch(objective, jax.tree.map(layout.put_rows, rows), jax.tree.map(layout.put_whole, shared))
+        for objective, rows, shared in parts
+    ]
+    # An accelerator's compiler times kernels on the device, and hosts must compile in one order.
+    if layout.platform == "cpu" and jax.process_count() == 1:
+        _compile_together(layout, params, total, placed)
+    for objective, rows, shared in placed:
         total, loss = adding_program(objective, layout)(params, total, rows, shared)
         losses.append(loss)
     return sum(map(float, losses)), total, float(norm(total))

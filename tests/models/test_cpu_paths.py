@@ -96,3 +96,10 @@ def test_a_real_model_s_finer_shapes_change_no_score(tiny, monkeypatch):
     monkeypatch.setattr(type(tiny.config), "gains_by_fine_padding", lambda *_: True)
     for fine, expected in zip(scored(tiny.family, tiny.params, pairs), plain, strict=True):
         np.testing.assert_allclose(fine, expected, atol=1e-5)
+
+
+def test_shapes_that_are_compiled_together_are_compiled_once(tiny, compilations):
+    family = tiny.family.with_config(norm_epsilon=3e-6)
+    for _ in ("new", "known"):
+        gradient_of(family, tiny.params, pairs_of(20, 300), microbatch_size=1)
+        assert compilations.count("jit(add)") == 2
