@@ -168,7 +168,7 @@ def test_the_tables_of_a_report(coat, pair, tmp_path):
         len(re.findall(r"\\begin\{longtable\}\{l+r+\}\n\\caption\{.+\} \\\\\n", latex)) == latex.count(r"\endhead") > 0
     )
     page = (tmp_path / "report.html").read_text()
-    assert (page.count("<svg"), "<img" in page, "92.5±2.8*" in page) == (6, False, True)
+    assert (page.count("<svg"), "<img" in page, "92.5±2.8*" in page) == (3, False, True)
     assert not re.search(r'(src|href)="(?!#)', page)
 
 

@@ -12,8 +12,9 @@ from coat_jax.errors import CoatError
 from coat_jax.evaluation.report import text
 from coat_jax.evaluation.report.cells import Table
 from coat_jax.evaluation.report.comparison import Comparison
-from coat_jax.evaluation.report.plots import Plot, plots
+from coat_jax.evaluation.report.plots import Plot, plots, score_chart
 from coat_jax.evaluation.report.tables import legend, tables
+from coat_jax.evaluation.report.verdict import differing_rows, verdict
 from coat_jax.storage.files import write_whole
 from coat_jax.storage.paths import local_output
 from coat_jax.text.tokenizer import SENTINEL
@@ -43,21 +44,25 @@ def write_report(
 ) -> list[Path]:
     """Writes `out`, and `.tables.csv` and `.tables.tex` under its name. `examples` keeps the page small.
 
-    The other arguments come before the comparison's own text, tables and plots.
+    The page opens with a verdict and a chart of the scores, unless `first_tables` and `first_plots` take their place.
     """
     path = local_output(out)
     if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
         raise CoatError(f"The report is a web page, so name a file such as report.html, not {path}.")
     all_tables = [*first_tables, *tables(comparison)]
+    leading = first_tables or [table for table in all_tables if table.name in ("confusion", "mistakes")]
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     page = environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8")).render(
         summaries=comparison.summaries,
         sentinels={model: sum(SENTINEL in s["prediction"] for s in rows) for model, rows in comparison.samples.items()},
         prompts=len(comparison.samples[comparison.models[0]]),
         legend=legend(comparison),
-        tables=all_tables,
-        plots=[*first_plots, *plots(comparison)],
-        own_plots_from=len(first_plots),
+        verdict=[] if first_tables else verdict(comparison),
+        first_plots=first_plots or [score_chart(comparison)],
+        first_tables=leading,
+        differing=differing_rows(comparison) if examples and not first_tables else (0, []),
+        plots=plots(comparison),
+        tables=[table for table in all_tables if table not in leading],
         notice=notice,
         most=examples,
         data={"models": comparison.models, "examples": _examples(comparison, examples)},

@@ -1,4 +1,4 @@
-"""The paper's figures 3 to 9 for a comparison, as SVG."""
+"""A comparison's charts, as SVG."""
 
 import contextlib
 import dataclasses
@@ -13,13 +13,20 @@ from matplotlib.figure import Figure
 
 from coat_jax.evaluation.report.comparison import Comparison
 from coat_jax.evaluation.report.text import printable
+from coat_jax.evaluation.report.verdict import chance_level
 from coat_jax.evaluation.statistics import Interval
 from coat_jax.evaluation.task import CONCEPT, CONCEPTS, FLIPPED, LABELS, NONSENSE
 
 # Text stays text, for the browser to set in any script, and a dollar sign in a name starts no formula.
 _STYLE: Any = {"svg.fonttype": "none", "svg.hashsalt": "coat", "text.parse_math": False, "font.size": 9}
 _OUTCOMES = {"wins": "#2a7f62", "ties": "#8a8f98", "losses": "#c8553d"}
-_WIDTH_INCHES = 10
+_WIDTH_INCHES, _NARROW_INCHES = 10, 6
+_MOST_TASKS, _NAME_CHARS = 12, 26
+_WIN_FIGURES = {
+    "Who wins more tasks of Natural-Instructions (NI)?": ["NI, all", "NI, reasoning", "NI, unseen labels"],
+    "Who wins more of those, by language?": ["NI, non-English", "NI, English"],
+    "Who wins more of the other tasks?": ["SuperGLUE", "Your tasks"],
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,11 +47,29 @@ def _panels(titles: Sequence[str], names: Sequence[str]) -> tuple[Figure, list[A
     return figure, panels
 
 
-def _say_empty(panel: Axes) -> None:
-    panel.text(
-        0.5, 0.5, "no such task was evaluated", ha="center", va="center", color="grey", transform=panel.transAxes
-    )
-    panel.set_xticks([])
+def _scores(of: Comparison) -> Figure:
+    """A bar for each task and model. It is narrow enough to be read on a phone."""
+    tasks = list(of.families)[:_MOST_TASKS]
+    heights = 0.55 + 0.28 * len(of.models)
+    figure = Figure(figsize=(_NARROW_INCHES, 0.5 + heights * len(tasks)), layout="constrained")
+    for panel, task in zip(figure.subplots(len(tasks), sharex=True, squeeze=False)[:, 0], tasks, strict=True):
+        for place, model in enumerate(of.models):
+            value, low, high = (100 * number for number in of.score(model, task))
+            panel.barh(place, value, 0.6, color=f"C{place}", xerr=[[value - low], [high - value]], capsize=3)
+            panel.annotate(f"{value:.1f}", (min(high, 100), place), (5, 0), textcoords="offset points", va="center")
+        if (guessing := chance_level(of, task)) is not None:
+            panel.axvline(100 * guessing, color="black", linestyle="--", linewidth=1)
+            panel.set_title(f"dashed: guessing, {100 * guessing:.1f}", loc="right", fontsize=8)
+        panel.set_title(_short(task), loc="left", fontsize=10)
+        panel.set_yticks(range(len(of.models)), list(map(_short, of.models)))
+        panel.set(xlim=(0, 100), ylim=(len(of.models) - 0.4, -0.6))
+        panel.spines[["top", "right"]].set_visible(False)
+    figure.axes[-1].set_xlabel("score, with its 95% interval")
+    return figure
+
+
+def _short(name: str) -> str:
+    return printable(name if len(name) <= _NAME_CHARS else f"{name[:8]}…{name[9 - _NAME_CHARS :]}")
 
 
 def _change_bar(panel: Axes, place: int, change: Interval | None) -> None:
@@ -58,9 +83,6 @@ def _change_bar(panel: Axes, place: int, change: Interval | None) -> None:
 def _changes(of: Comparison, cases: Mapping[str, tuple[Sequence[str], str]]) -> Figure:
     figure, panels = _panels(list(cases), of.models)
     for panel, (tasks, condition) in zip(panels, cases.values(), strict=True):
-        if not tasks:
-            _say_empty(panel)
-            continue
         for place, model in enumerate(of.models):
             _change_bar(panel, place, of.change(model, tasks, condition))
         panel.axvline(0, color="black", linewidth=0.8)
@@ -71,9 +93,6 @@ def _changes(of: Comparison, cases: Mapping[str, tuple[Sequence[str], str]]) -> 
 def _wins(of: Comparison, titles: Sequence[str]) -> Figure:
     figure, panels = _panels(titles, [f"{a} against {b}" for a, b in of.pairs])
     for panel, tasks in zip(panels, map(of.win_groups().__getitem__, titles), strict=True):
-        if not tasks:
-            _say_empty(panel)
-            continue
         for place, pair in enumerate(of.pairs):
             counts = of.wins(*pair, tasks)
             for i, colour in enumerate(_OUTCOMES.values()):
@@ -85,19 +104,17 @@ def _wins(of: Comparison, titles: Sequence[str]) -> Figure:
 
 def _figures(of: Comparison) -> Iterator[tuple[str, Figure]]:
     if tasks := of.tasks(CONCEPTS):
-        groups = {title: (some, CONCEPT) for title, some in of.concept_groups().items()}
-        yield "Figure 3. The gain from concept-sharing demonstrations", _changes(of, groups)
-        each = {task.removeprefix("concepts_"): ([task], CONCEPT) for task in tasks}
-        yield "Figure 7. That gain for each dataset", _changes(of, each)
+        groups = {title: (some, CONCEPT) for title, some in of.concept_groups().items() if some}
+        yield "How much do demonstrations of the same concept help?", _changes(of, groups)
+        if len(tasks) > len(groups):
+            each = {task.removeprefix("concepts_"): ([task], CONCEPT) for task in tasks}
+            yield "How much do they help on each dataset?", _changes(of, each)
     if tasks := of.tasks(LABELS):
         cases = {"Nonsense labels": (tasks, NONSENSE), "Flipped labels": (tasks, FLIPPED)}
-        yield "Figure 4. Reliance on label meaning", _changes(of, cases)
-    if of.pairs and of.win_groups()["NI, all"]:
-        title = "Figures 5 and 6. Wins on Natural-Instructions"
-        yield title, _wins(of, ["NI, all", "NI, reasoning", "NI, unseen labels"])
-        yield "Figures 8 and 9. Those wins by language", _wins(of, ["NI, non-English", "NI, English"])
-    if of.pairs and (others := [title for title in ("SuperGLUE", "Your tasks") if of.win_groups()[title]]):
-        yield "Wins on the other tasks", _wins(of, others)
+        yield "How much is lost when the labels are renamed?", _changes(of, cases)
+    for title, names in _WIN_FIGURES.items():
+        if of.pairs and (having := [name for name in names if len(of.win_groups()[name]) > 1]):
+            yield title, _wins(of, having)
 
 
 @contextlib.contextmanager
@@ -114,7 +131,12 @@ def as_plot(title: str, figure: Figure) -> Plot:
     return Plot(title, svg.getvalue()[svg.getvalue().index("<svg") :])
 
 
+def score_chart(of: Comparison) -> Plot:
+    with style():
+        return as_plot("Scores" + f" on the first {_MOST_TASKS} tasks" * (len(of.families) > _MOST_TASKS), _scores(of))
+
+
 def plots(of: Comparison) -> list[Plot]:
-    """The figures that the evaluated tasks allow, numbered as in the paper."""
+    """The further charts that the evaluated tasks allow."""
     with style():
         return [as_plot(title, figure) for title, figure in _figures(of)]

@@ -49,7 +49,9 @@ def _super_glue(of: Comparison) -> Iterator[Table]:
     if summary:
         rows = [[Cell(model), *map(Cell, cells)] for model, cells in paper.super_glue().items()]
         header = ["Model", *(dataset.folder for dataset in DATASETS.values())]
-        yield Table("paper", "SuperGLUE as the paper reports it", paper.PROTOCOL_NOTE, header, rows, 1, detail=True)
+        yield Table(
+            "paper", "Published SuperGLUE scores of other models", paper.PROTOCOL_NOTE, header, rows, 1, detail=True
+        )
 
 
 def _metrics(of: Comparison, task: str) -> list[str]:

@@ -15,6 +15,7 @@ from rich.text import Text
 from coat_jax.evaluation.report.cells import Table
 from coat_jax.evaluation.report.comparison import Comparison
 from coat_jax.evaluation.report.tables import legend, tables
+from coat_jax.evaluation.report.verdict import verdict
 from coat_jax.terminal import visible
 
 # What tabulate leaves unescaped. After a row's closing backslashes, `[` and `*` would be read as its argument.
@@ -27,9 +28,10 @@ def printable(text: str) -> str:
 
 
 def show(comparison: Comparison) -> None:
-    """Prints the main tables on standard output."""
+    """Prints the main tables and the verdict on standard output."""
+    closing = "\n".join([legend(comparison), "", *map(printable, map(visible, verdict(comparison)))])
     hidden = ["Model"] if len(comparison.models) == 1 else []
-    show_tables([table for table in tables(comparison) if not table.detail], legend(comparison), hidden)
+    show_tables([table for table in tables(comparison) if not table.detail], closing, hidden)
 
 
 def show_tables(some: Sequence[Table], closing: str, hidden_columns: Sequence[str] = ()) -> None:
