@@ -9,12 +9,16 @@ __version__ = "0.1.0"
 _HOMES = {
     "CoatError": "errors",
     "Example": "data.example",
+    "FewShotClassifier": "facade.classifier",
     "PetClassifier": "pet.estimator",
     "Recipe": "training.recipe",
     "Rules": "selection.rules",
+    "construct": "facade.calls",
+    "evaluate": "facade.calls",
     "export_model": "models.export",
     "load_model": "models.loading",
-    "train": "training.embedded",
+    "predict": "facade.calls",
+    "train": "facade.calls",
 }
 __all__ = list(_HOMES)
 
@@ -22,4 +26,6 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'coat_jax' has no attribute {name!r}")
+    if name == "predict":  # That is a module too, which can be called.
+        return importlib.import_module("coat_jax.predict")
     return getattr(importlib.import_module(f"coat_jax.{_HOMES[name]}"), name)

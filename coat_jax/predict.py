@@ -1,7 +1,10 @@
-"""Few-shot answers to new inputs."""
+"""Few-shot answers to new inputs. Calling this module calls `coat_jax.facade.calls.predict`."""
 
 import collections
+import importlib
 import logging
+import sys
+import types
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -114,3 +117,13 @@ def _record(sample: Example, shown: Sequence[Example], text: str) -> dict[str, A
 
 def _ranked_record(sample: Example, shown: Sequence[Example], ranking: Ranking) -> dict[str, Any]:
     return _record(sample, shown, ranking.prediction) | ranking.as_record()
+
+
+class _CallableModule(types.ModuleType):
+    """Programs import from `coat_jax.predict`, so that name can't be given to a function."""
+
+    def __call__(self, *given: Any, **named: Any) -> Any:
+        return importlib.import_module("coat_jax.facade.calls").predict(*given, **named)
+
+
+sys.modules[__name__].__class__ = _CallableModule

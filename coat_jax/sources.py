@@ -6,10 +6,12 @@ import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from coat_jax.data import concepts
 from coat_jax.data.concept_functions import FunctionConcepts, import_function
 from coat_jax.data.example import Example, Source
+from coat_jax.data.in_memory import as_file
 from coat_jax.data.readers.files import STANDARD_INPUT_NAMES, named_file
 from coat_jax.data.readers.records import Record, composed
 from coat_jax.data.readers.rows import DATA_SUFFIXES, is_plain_text, names_a_file
@@ -66,18 +68,20 @@ def _with_options(source: TaskSource, options: DataOptions, model: str | None) -
 
 
 def open_source(
-    name: str | os.PathLike[str],
+    name: Any,
     data_dir: str | os.PathLike[str] | None = None,
     options: DataOptions | None = None,
     module: str | None = None,
     model: str | None = None,
 ) -> Source:
-    """The source. `module` is imported first, to register a SeqIO Task of the user's. `model` makes the embeddings
-    for a `clusters` concept that names no model of its own.
+    """The source of a name, a path, or rows in memory.
+
+    `module` is imported first, to register a SeqIO Task of the user's. `model` makes the embeddings for
+    a `clusters` concept that names no model of its own.
 
     A task file is read directly, by the reader that its SeqIO Task wraps, which spares importing TensorFlow.
     """
-    name, options = os.fspath(name), options or DataOptions()
+    name, options = as_file(name, "data"), options or DataOptions()
     if module:
         import_task_module(module)
     if name.lower().endswith(TASK_SUFFIXES):
@@ -124,7 +128,7 @@ def likely_with(source: Source, fields: Mapping[str, str]) -> Source:
 
 
 def read_demonstrations(
-    name: str | os.PathLike[str],
+    name: Any,
     data_dir: str | None = None,
     options: DataOptions | None = None,
     likely_fields: Mapping[str, str] = {},

@@ -83,6 +83,19 @@ def data_dir():
     return Path(os.environ["COAT_DATA_DIR"])
 
 
+@pytest.fixture(scope="module")
+def pet_on_one_device():
+    """For whole runs, whose many tiny updates take twice as long on four."""
+    import jax
+
+    from coat_jax.devices.layout import MeshLayout
+
+    with pytest.MonkeyPatch.context() as patch:
+        layout = MeshLayout.data_parallel(tuple(jax.devices()[:1]))
+        patch.setattr("coat_jax.pet.modelling.language_models.LanguageModel.layout", layout)
+        yield
+
+
 @pytest.fixture
 def coat(capsys):
     """Runs a command in this process, and gives its exit status, standard output and standard error.

@@ -106,10 +106,12 @@ def _train(args: argparse.Namespace, task: "Task", data: "Data", settings: PetSe
     from coat_jax.pet.outputs.report import as_text
     from coat_jax.pet.run import run_pet
 
-    more = flags.given(args, ["tokenizer", "reuse"]) | {"write_task": not args.task}
+    more = flags.given(args, ["tokenizer", "reuse"])
     args.resumes = True
     with Progress("PET") as on_progress:
-        results = run_pet(task, data, args.model, args.out, settings, on_progress=on_progress, **more)
+        results = run_pet(
+            task, data, args.model, args.out, settings, on_progress=on_progress, write_task=not args.task, **more
+        )
     written = {"predictions.jsonl": data.test, "unlabeled.jsonl": data.unlabeled and results["patterns"]}
     written["task.yaml"] = not args.task
     names = ", ".join(["results.json", "report.html", *(name for name, rows in written.items() if rows)])

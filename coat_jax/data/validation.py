@@ -1,13 +1,17 @@
 """Checks settings against their schema, and words what is wrong in the user's own terms."""
 
+import functools
+import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import pydantic
 
 from coat_jax.errors import CoatError, did_you_mean
 
 _Schema = TypeVar("_Schema", bound=pydantic.BaseModel)
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 # Names a setting by its path through the schema.
 _Naming = Callable[[Sequence[Any]], str]
 
@@ -47,5 +51,29 @@ def validated(schema: type[_Schema], values: Any, source: object = None, naming:
     except pydantic.ValidationError as error:
         # A list whose only item is wrong is also reported as too short.
         errors = [each for each in error.errors() if each["type"] != "too_short"] or error.errors()
-        problems = " ".join(_explain(each, schema, naming) for each in errors)
+        problems = " ".join(dict.fromkeys(_explain(each, schema, naming) for each in errors))
         raise CoatError(f"{source}: {problems}" if source else problems) from error
+
+
+def with_checked_arguments(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Makes an argument that is missing, unknown or not of its annotated type a `CoatError` that names it."""
+    signature = inspect.signature(function)
+    fields: dict[str, Any] = {
+        name: (one.annotation, None)
+        for name, one in signature.parameters.items()
+        if one.annotation is not one.empty and one.kind is not one.VAR_KEYWORD
+    }
+    config = pydantic.ConfigDict(arbitrary_types_allowed=True, protected_namespaces=())
+    schema = pydantic.create_model(function.__name__, __config__=config, **fields)
+
+    @functools.wraps(function)
+    def checked(*given: _Arguments.args, **named: _Arguments.kwargs) -> _Result:
+        try:
+            bound = signature.bind(*given, **named)
+        except TypeError as error:
+            raise CoatError(f"{function.__name__}: {error}.") from error
+        values = validated(schema, bound.arguments, function.__name__, lambda path: str(path[0]))
+        bound.arguments.update({name: getattr(values, name) for name in bound.arguments.keys() & fields.keys()})
+        return function(*bound.args, **bound.kwargs)
+
+    return checked

@@ -1,16 +1,22 @@
 """PET with scikit-learn's interface."""
 
 import os
+import shutil
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import pydantic
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
+from coat_jax.data.in_memory import is_missing, listed_rows
 from coat_jax.data.readers.records import Record
+from coat_jax.data.validation import validated
 from coat_jax.errors import CoatError
+from coat_jax.models.export import free_folder
 from coat_jax.pet.general_task import with_general_words, wordless_task
 from coat_jax.pet.modelling.language_models import open_language_model
 from coat_jax.pet.predict import open_predictor
@@ -19,19 +25,17 @@ from coat_jax.pet.run import run_pet
 from coat_jax.pet.settings import DEFAULT_MODEL, make_settings
 from coat_jax.pet.splits import Data, choose_unlabeled
 from coat_jax.pet.stages.ensemble import probabilities
+from coat_jax.pet.stages.folder import CLASSES, OUTPUT_FORMAT
 from coat_jax.pet.task import Task, label_key, load_task, make_task
 from coat_jax.progress import OnProgress
-
-
-def _is_missing(value: Any) -> bool:
-    """None, NaN or pandas' NA."""
-    return not isinstance(value, str) and str(value) in ("None", "nan", "<NA>")
 
 
 def _items(given: Any, name: str) -> list[Any]:
     if isinstance(given, str):
         raise CoatError(f"{name} must be a list of texts, not one text.")
-    return list(given.to_dict("records") if hasattr(given, "columns") else given)
+    if not isinstance(given, Iterable):
+        raise CoatError(f"{name} must be a list, not {given!r:.60}.")
+    return listed_rows(given)
 
 
 def _text_fields(items: Sequence[Any]) -> list[str]:
@@ -52,17 +56,34 @@ def _rows(task: Task, items: Any, name: str) -> list[Row]:
             if len(texts) not in (1, len(fields)):
                 raise CoatError(f"{name}[{i}] has {len(texts)} texts, and the task has {', '.join(fields)}.")
             item = dict(zip(fields, texts + [""] * len(fields), strict=False))
-        record = Record.of(f"{name}[{i}]", {str(k): None if _is_missing(v) else v for k, v in item.items()})
+        record = Record.of(f"{name}[{i}]", {str(k): None if is_missing(v) else v for k, v in item.items()})
         rows.append(to_row(task, record, i + 1, labels=False))
     return rows
 
 
-class PetClassifier(ClassifierMixin, BaseEstimator):
-    """Give a `task` (a name or a file), or `patterns` and a `verbalizer` from each label to its word, or neither.
+class _PetParameters(pydantic.BaseModel):
+    task: str | os.PathLike[str] | None
+    patterns: str | Sequence[str] | None
+    verbalizer: Mapping[Any, Any] | None
+    model: str | os.PathLike[str]
+    preset: str | None
+    settings: Mapping[str, Any] | None
+    out: str | os.PathLike[str] | None
 
-    With neither, the patterns are general ones, the words are made from the labels, and the preset is `table`.
-    An item of `X` is a text, a tuple of the task's texts, or a mapping from their names; a data frame will do.
-    `settings` are changes to the preset. The run is kept in `out`, or else in a folder that goes with this object.
+
+class PetClassifier(ClassifierMixin, BaseEstimator):
+    """Trains a classifier from a few labelled texts, with PET. By default it needs nothing but those.
+
+    An item of `X` is a text, a tuple of texts, or a mapping from their names. A pandas DataFrame will do.
+
+    Args:
+        task: A task's name or file. Without it or `patterns`, the patterns are general ones, and the preset is `table`.
+        patterns: Your own cloze questions, such as "{text} It was {mask}.".
+        verbalizer: With `patterns`, the word for each label.
+        model: The masked language model to start from.
+        preset: "table", "quick" or "paper".
+        settings: Changes to the preset, as `coat pet train --help` lists them.
+        out: The run's folder, in which `fit` resumes. By default it is a temporary one that goes with this object.
     """
 
     def __init__(
@@ -86,7 +107,7 @@ class PetClassifier(ClassifierMixin, BaseEstimator):
 
     def _task(self, items: Sequence[Any], labels: Sequence[Any]) -> Task:
         if self.task is None and self.patterns is None and self.verbalizer is None:
-            return wordless_task("y", [str(label) for label in labels if not _is_missing(label)], _text_fields(items))
+            return wordless_task("y", [str(label) for label in labels if not is_missing(label)], _text_fields(items))
         if self.task is not None and self.patterns is None and self.verbalizer is None:
             return load_task(self.task)
         if self.task is not None or self.patterns is None or self.verbalizer is None:
@@ -108,15 +129,14 @@ class PetClassifier(ClassifierMixin, BaseEstimator):
         self, X: Any, y: Iterable[Any] | None = None, unlabeled: Any = (), on_progress: OnProgress | None = None
     ) -> Self:
         """Rows whose label is None or NaN count as unlabelled. With no label at all, training is zero-shot."""
+        validated(_PetParameters, self.get_params(deep=False), naming=lambda path: str(path[0]))
         items = _items(X, "X")
-        labels = [None] * len(items) if y is None else list(y)
+        labels = [None] * len(items) if y is None else _items(y, "y")
         task = self._task(items, labels)
         settings, rows = make_settings(self.preset or task.preset, **dict(self.settings or {})), _rows(task, items, "X")
         if len(labels) != len(rows):
             raise CoatError(f"X has {len(rows)} rows, and y has {len(labels)}.")
-        known = {
-            i: label_index(task, str(label), f"y[{i}]") for i, label in enumerate(labels) if not _is_missing(label)
-        }
+        known = {i: label_index(task, str(label), f"y[{i}]") for i, label in enumerate(labels) if not is_missing(label)}
         labeled = [Row(rows[i].id, rows[i].texts, label) for i, label in known.items()]
         pool = [*rows, *_rows(task, unlabeled, "unlabeled")]
         if not pool:
@@ -128,21 +148,34 @@ class PetClassifier(ClassifierMixin, BaseEstimator):
             task = with_general_words(task, open_language_model(self.model), labeled, settings)
         self.results_ = run_pet(task, data, self.model, out, settings, on_progress=on_progress, write_task=is_general)
         self._scratch = scratch
-        self.predictor_ = open_predictor(os.path.abspath(os.path.expanduser(out)))
+        self._folder = os.path.abspath(os.path.expanduser(out))
+        self.predictor_ = open_predictor(self._folder)
         self._set_classes(task, {label: labels[i] for i, label in known.items()})
         return self
 
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Copies the run into a new or empty folder, with the labels as `y` had them."""
+        check_is_fitted(self)
+        path = free_folder(folder)
+        shutil.copytree(self._folder, path, dirs_exist_ok=True)
+        OUTPUT_FORMAT.write(path / CLASSES, {"classes": self.classes_[np.argsort(self._columns)].tolist()})
+
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> Self:
-        """A fitted classifier from a run's folder or its `classifier` folder. Its classes are the labels' names."""
+        """A fitted classifier from what `save` wrote, or from a run's folder or its `classifier` folder."""
         estimator = cls(model=folder)
         estimator.predictor_, estimator._scratch = open_predictor(folder), None
-        estimator._set_classes(estimator.predictor_.task, {})
+        estimator._folder = os.path.abspath(os.path.expanduser(folder))
+        saved = Path(estimator._folder, CLASSES)
+        classes = OUTPUT_FORMAT.read(saved)["classes"] if saved.exists() else []
+        estimator._set_classes(estimator.predictor_.task, dict(enumerate(classes)))
         return estimator
 
     def __getstate__(self) -> dict[str, Any]:
         if getattr(self, "_scratch", None):
-            raise CoatError("The weights are in a temporary folder, so they can't be pickled. Fit with out= instead.")
+            raise CoatError(
+                "The weights are in a temporary folder, so they can't be pickled. Use save(), or fit with out=."
+            )
         return dict(super().__getstate__())
 
     def predict_proba(self, X: Any) -> np.ndarray:

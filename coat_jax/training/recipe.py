@@ -117,14 +117,17 @@ class Recipe(pydantic.BaseModel):
         ]
 
     @classmethod
-    def from_settings(cls, settings: Mapping[str, Any]) -> "Recipe":
-        """Builds a recipe from flat settings, those of `rules`, `labels` and `data` among the rest."""
+    def from_settings(cls, settings: Mapping[str, Any], *, in_capitals: bool = True) -> "Recipe":
+        """Builds a recipe from flat settings, those of `rules`, `labels` and `data` among the rest.
+
+        A message names a setting `in_capitals`, as gin does, or else as it was given.
+        """
         nested, known = dict(settings), cls.setting_names()
         if unknown := [name for name in settings if name not in known]:
             raise CoatError(f"There is no setting {unknown[0]!r}.{did_you_mean(unknown[0], known)}")
         for group, kind in _GROUPS.items():
             nested[group] = {f.name: nested.pop(f.name) for f in dataclasses.fields(kind) if f.name in nested}
-        return validated(cls, nested, naming=_macro_name)
+        return validated(cls, nested, naming=_macro_name if in_capitals else lambda path: _macro_name(path).lower())
 
     def settings(self) -> dict[str, Any]:
         """The flat form that `from_settings` takes."""

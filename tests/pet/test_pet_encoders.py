@@ -120,6 +120,7 @@ def test_a_mask_or_separator_in_a_row_is_only_text(folder):
     assert tokenizer.encode("[MASK]")[:1] == tokenizer.encode("[")
 
 
+@pytest.mark.usefixtures("pet_on_one_device")
 def test_pet_learns_with_modernbert(tmp_path):
     rows, unlabeled = pet_support.topic_rows(60), [row["text"] for row in pet_support.topic_rows(30, seed=1)]
     settings = {"steps": 80, "learning_rate": 0.003, "classifier_steps": 100, "classifier_learning_rate": 0.003}

@@ -17,6 +17,8 @@ from coat_jax.pet.estimator import PetClassifier
 from coat_jax.pet.learning import training, updates
 from coat_jax.pet.learning.snapshots import Snapshot
 
+pytestmark = pytest.mark.usefixtures("pet_on_one_device")
+
 # Every batch fits one row, and all models share one schedule, so that little is compiled.
 SMALL = {"steps": 50, "batch_size": 6, "learning_rate": 5e-3, "batch_tokens": 128, "unlabeled_per_label": 30}
 SMALL |= {"classifier_steps": 50, "classifier_batch_size": 6, "classifier_learning_rate": 5e-3, "dtype": "float32"}
@@ -238,7 +240,7 @@ def test_the_estimator_speaks_in_the_callers_labels(home):
     np.testing.assert_allclose(chances.sum(axis=1), 1)
     assert estimator.classes_[chances.argmax(axis=1)].tolist() == estimator.predict(test).tolist()
     assert estimator.predict([]).shape == (0,)
-    with pytest.raises(CoatError, match="Fit with out="):
+    with pytest.raises(CoatError, match="fit with out="):
         pickle.dumps(estimator)
     with pytest.raises(CoatError, match=r"y\[1\]: '40' isn't one of the task's labels"):
         estimator.fit(["goal", "soup"], [30, 40])

@@ -2,8 +2,8 @@
 
 import json
 import pickle
+import shutil
 
-import jax
 import numpy as np
 import pet_support
 import pytest
@@ -12,10 +12,9 @@ from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 
 from coat_jax.errors import CoatError
-from coat_jax.models.slots import Query
 from coat_jax.pet.estimator import PetClassifier
 from coat_jax.pet.general_task import as_yaml, wordless_task
-from coat_jax.pet.modelling import heads, scoring, verbalizers
+from coat_jax.pet.modelling import scoring, verbalizers
 from coat_jax.pet.modelling.language_models import open_language_model
 from coat_jax.pet.modelling.probe import Probe
 from coat_jax.pet.rows import Row
@@ -26,6 +25,8 @@ from coat_jax.pet.stages.check import make_clozes
 from coat_jax.pet.stages.plan import RunPlan
 from coat_jax.pet.tables import task_of_table
 from coat_jax.pet.task import load_task, make_task
+
+pytestmark = pytest.mark.usefixtures("pet_on_one_device")
 
 SMALL = {"steps": 50, "epochs": 99, "batch_size": 6, "learning_rate": 5e-3, "batch_tokens": 128, "dtype": "float32"}
 SMALL |= {"best_patterns": 1}
@@ -103,7 +104,10 @@ def test_the_estimator_needs_only_texts_and_labels(roberta, tmp_path):
     pairs, numbers = [(row["text"], "the a") for row in rows], [5 * (i % 3) for i in range(12)]
     fitted = PetClassifier(model=roberta, settings=settings, out=tmp_path / "run").fit(pairs, numbers)
     assert pickle.loads(pickle.dumps(fitted)).predict(pairs).tolist() == numbers
-    assert load_task(tmp_path / "run" / "task.yaml").patterns[0] == "{a}? || {mask}, {b}"
+    fitted.save(tmp_path / "saved")
+    shutil.rmtree(tmp_path / "run")
+    assert PetClassifier.load(tmp_path / "saved").predict(pairs).tolist() == numbers
+    assert load_task(tmp_path / "saved" / "task.yaml").patterns[0] == "{a}? || {mask}, {b}"
 
 
 def test_a_single_row_of_a_label_is_warned_of_and_a_new_test_label_refused(coat, roberta, tmp_path):
@@ -220,15 +224,3 @@ def test_the_better_teacher_leads_and_the_more_so_the_more_rows_show_it():
         return weighing.patterns_share(*scores, labels)
 
     assert share(400, 0, 2) == 0 < share(12, 0, 2) < 0.5 < share(12, 2, 0) < share(400, 2, 0)
-
-
-def test_devices_share_a_batch_s_work_and_give_one_device_s_scores(roberta):
-    model, rng = open_language_model(roberta).load(batch_tokens=512), np.random.default_rng(0)
-    (batch,) = model.batches([Query(tuple(rng.integers(5, 400, 100)), (2,)) for _ in range(7)])
-    flops, scores = [], []
-    for layout in (model.layout, type(model.layout).data_parallel(tuple(jax.devices()[:1]))):
-        given = model.params, *batch.arrays.dealt(layout.shards), np.array([[7], [9]])
-        program = scoring.reading_program(model.family, heads.one_token_scores, layout).lower(*given).compile()
-        flops.append(program.cost_analysis()["flops"]), scores.append(np.asarray(program(*given)))
-    assert flops[0] < flops[1] / 3
-    np.testing.assert_allclose(*scores, atol=1e-5)

@@ -22,6 +22,8 @@ MANIFEST, RESULTS, REPORT = "pet.json", "results.json", "report.html"
 PREDICTIONS, UNLABELED = "predictions.jsonl", "unlabeled.jsonl"
 CLASSIFIER, PRETRAINED, ENSEMBLE = "classifier", "pretrained", "ensemble.json"
 SNAPSHOT, PROBE, TASK = "snapshot.npz", "probe.npz", "task.yaml"
+# An estimator's labels, which may be numbers.
+CLASSES = "classes.json"
 # What the stages that weigh the patterns are called. They take seconds, so they alone don't bind a folder.
 WEIGHING = "weight"
 

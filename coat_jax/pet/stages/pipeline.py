@@ -132,7 +132,7 @@ class Pipeline(RunPlan):
         of_patterns, of_embedder, labels = [], [], []
         for fold, (stage, cloze) in enumerate(self.folds):
             out_N = self.folds_N == fold
-            kept, held_out = ([self.data.labeled[i] for i in np.flatnonzero(some_N)] for some_N in (~out_N, out_N))
+            kept, held_out = ([self.data.labeled[int(i)] for i in np.flatnonzero(some_N)] for some_N in (~out_N, out_N))
             cloze = with_words_from(kept, model, cloze)
             of_patterns.append(
                 self._pattern_model(model, runner, stage, cloze, kept, {"held out": held_out})["held out"]

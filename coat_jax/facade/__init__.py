@@ -1,0 +1,1 @@
+"""What `import coat_jax` offers: a call for each job, and a classifier."""
