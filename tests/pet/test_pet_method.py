@@ -197,3 +197,10 @@ def test_scores_by_hand():
     assert score["macro_f1"] == pytest.approx(((2 / 3 + 4 / 5) / 2 + 1) / 2)
     assert score["confusion"] == [[1, 1, 0], [0, 2, 0], [0, 0, 0]]
     assert {name: group["macro_f1"] for name, group in score["groups"].items()} == pytest.approx({"de": 5 / 6, "fr": 1})
+
+
+def test_the_surest_pseudo_labels_come_from_the_likelier_half_of_a_label_s_rows():
+    first = np.linspace(0.01, 0.99, 40)
+    chances, rng = np.stack([first, 1 - first], axis=1), np.random.default_rng(0)
+    drawn, _ = ipet.draw_pseudo_labels(chances, [10, 15], rng, surest=True)
+    assert sorted(drawn) == [(row, 1) for row in range(15)] + [(row, 0) for row in range(30, 40)]

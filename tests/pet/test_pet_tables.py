@@ -208,7 +208,7 @@ def test_the_probe_is_scikit_learn_s_logistic_regression():
     features, labels, importance = rng.normal(1, 0.3, (30, 5)), np.arange(30) % 3, rng.uniform(1, 4, 30)
     theirs = LogisticRegression(C=10, tol=1e-8, max_iter=999).fit(features, labels, importance)
     ours = Probe.fit(features, np.eye(3)[labels], importance).scores(features)
-    np.testing.assert_allclose(softmax(ours, axis=1), theirs.predict_proba(features), atol=1e-3)
+    np.testing.assert_allclose(softmax(ours / 3, axis=1), theirs.predict_proba(features), atol=1e-3)
 
 
 def test_folds_are_even_and_keep_a_label_s_only_row():

@@ -10,8 +10,8 @@ from scipy.special import log_softmax
 from coat_jax.inference.sentences import SentenceEmbedder, unit_length
 from coat_jax.pet.modelling.scoring import Tick, no_tick
 
-# `docs/pet_results.md` says how it was chosen.
-_DECAY = 0.1
+# `docs/pet_results.md` says how they were chosen. So strong a decay leaves the logits too timid, which the scale mends.
+_DECAY, _SCALE = 0.1, 3.0
 _EMBEDDED_AT_ONCE = 1024
 
 
@@ -51,7 +51,7 @@ class Probe(NamedTuple):
             return loss, np.vstack([centred_NF.T @ errors_NC + _DECAY * weights_FC, errors_NC.sum(axis=0)]).ravel()
 
         best = minimize(loss_and_gradient, np.zeros(shape).ravel(), jac=True, method="L-BFGS-B").x.reshape(shape)
-        return cls(best[:-1], best[-1] - mean_F @ best[:-1])
+        return cls(_SCALE * best[:-1], _SCALE * (best[-1] - mean_F @ best[:-1]))
 
     def scores(self, features_NF: np.ndarray) -> np.ndarray:
         """The labels' logits, `[N, C]`."""

@@ -9,8 +9,8 @@ from coat_jax.pet.splits import Data
 from coat_jax.pet.stages.ensemble import EMBEDDER, Member, probabilities, unlabeled_scores
 from coat_jax.pet.task import Task
 
-# How many labelled rows a label's own words count for, and the temperature of the ensemble's labels.
-_WORDS_COUNT, _TEMPERATURE = 4.0, 0.25
+# How many labelled rows a label's own words count for.
+_WORDS_COUNT = 4.0
 
 
 def texts_to_embed(task: Task, data: Data) -> list[tuple[str, ...]]:
@@ -34,7 +34,7 @@ class Embedded:
         parts = [(self._words_CF, one_hot_CC, self._words_count)]
         parts.append((self.labeled_NF[kept_N], one_hot_CC[self._labels_N[kept_N]], 1.0))
         if teachers:
-            parts.append((self.unlabeled_NF, probabilities(unlabeled_scores(teachers), _TEMPERATURE), 1.0))
+            parts.append((self.unlabeled_NF, probabilities(unlabeled_scores(teachers)), 1.0))
         features, targets, counts = zip(*parts, strict=True)
         return Probe.fit(np.vstack(features), np.vstack(targets), np.repeat(counts, list(map(len, features))))
 
