@@ -193,6 +193,18 @@ def test_at_one_mask_a_phrase_scores_the_mean_of_its_tokens_in_one_pass(roberta)
     assert flops[1] / flops[0] == pytest.approx((3 + 2 + 1) * lengths[1] / lengths[0])
 
 
+def test_scores_at_one_mask_are_not_reused_for_several(coat, roberta, tmp_path):
+    task = pet_support.write_task(
+        tmp_path / "long.yaml", verbalizers=pet_support.LONG_WORDS, patterns=["{mask}: {text}"]
+    )
+    rows = support.write_jsonl(tmp_path / "rows.jsonl", pet_support.topic_rows(3))
+    given = ["pet", "train", "--task", task, "--model", roberta, "--test", rows, "--method=untrained"]
+    assert coat(*given, "--out", tmp_path / "one", "--one-mask-from=2")[0] == 0
+    for name, least, reused in (("same", 3, True), ("several", 4, False)):
+        errors = coat(*given, "--out", tmp_path / name, f"--one-mask-from={least}", "--reuse", tmp_path / "one")[2]
+        assert ("is already finished" in errors) == reused
+
+
 def test_a_costly_run_says_how_long_it_takes(coat, roberta, tmp_path, monkeypatch):
     monkeypatch.setattr(duration, "matmul_rate", lambda: 1e6)
     few = support.write_jsonl(tmp_path / "few.jsonl", pet_support.topic_rows(9))

@@ -182,7 +182,9 @@ class Pipeline(RunPlan):
             return trained, scores
 
         rows = {"examples": examples, "unlabeled": unlabeled, "to_score": to_score}
-        return runner.run(stage, {"pair": cloze.pair, "decoding": decoding, **rows}, work)
+        has_phrase = any(len(ids) > 1 for words in cloze.word_ids for ids in words)
+        read = "at one mask" if cloze.one_mask and has_phrase else decoding
+        return runner.run(stage, {"pair": cloze.pair, "decoding": read, **rows}, work)
 
     def _untrained(self, model: LanguageModel, runner: StageRunner) -> Generation:
         indices, members = self._test_indices(None), []
