@@ -88,7 +88,7 @@ def blocks_lose_their_bias(patch):
 
 def accumulation_forgets(patch):
     def forgetful(real, *program):
-        return lambda params, total, *rows: real(*program)(params, jax.tree.map(jnp.zeros_like, total), *rows)
+        return jax.jit(lambda params, total, *rows: real(*program)(params, jax.tree.map(jnp.zeros_like, total), *rows))
 
     wrap(patch, step, "adding_program", forgetful)
 
