@@ -23,6 +23,7 @@ from coat_jax.models.loading import load_model
 from coat_jax.predict import predict
 from coat_jax.storage.files import StrPath, as_path
 from coat_jax.storage.formats import Format
+from coat_jax.storage.paths import lasting_name
 
 _FILE, _FORMAT = "few_shot.json", Format()
 
@@ -133,10 +134,10 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
     def save(self, folder: StrPath) -> None:
         """Writes the labelled rows and the parameters into a new or empty folder. The model is kept by its name."""
         check_is_fitted(self)
-        path, model = free_folder(folder), os.fspath(self.model)
+        path = free_folder(folder)
         path.mkdir(parents=True, exist_ok=True)
         parameters = {
-            "model": os.path.abspath(model) if os.path.exists(model) else model,
+            "model": lasting_name(self.model),
             "instruction": self.instruction,
         }
         parameters |= {name: value for name, value in self._choice().items() if name in self.get_params()}

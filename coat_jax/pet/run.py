@@ -28,13 +28,9 @@ from coat_jax.progress import OnProgress, as_progress
 from coat_jax.storage.files import replacing, write_whole
 from coat_jax.storage.formats import Json
 from coat_jax.storage.identity import Identity, first_key_of, record
+from coat_jax.storage.paths import lasting_name
 
 logger = logging.getLogger(__name__)
-
-
-def _lasting(model: str | os.PathLike[str]) -> str:
-    """A name that holds in any folder."""
-    return os.path.abspath(model) if os.path.exists(model) else os.fspath(model)
 
 
 def _write_outputs(folder: PetFolder, pipeline: Pipeline, outcome: PetOutcome, model: str) -> Json:
@@ -53,7 +49,7 @@ def _write_outputs(folder: PetFolder, pipeline: Pipeline, outcome: PetOutcome, m
             with replacing(folder.path / files.PROBE) as file:
                 np.savez(file, allow_pickle=False, **last.probe._asdict())
             ensemble["embedder"] = {
-                "models": list(map(_lasting, pipeline.settings.embedder)),
+                "models": list(map(lasting_name, pipeline.settings.embedder)),
                 "weight": last.members[-1].weight,
             }
         folder.write(files.ENSEMBLE, ensemble)
@@ -124,7 +120,7 @@ def run_pet(
 
     common = {"model": inputs["model"], "texts": list(task.text_fields), "max_length": settings.max_length}
     identity = Identity("PET run", common, lambda: first_key_of(1, *common.values()))
-    manifest = {"model": _lasting(model), "tokenizer": tokenizer, "dtype": language_model.config.dtype, **notes}
+    manifest = {"model": lasting_name(model), "tokenizer": tokenizer, "dtype": language_model.config.dtype, **notes}
     with folder.opened(manifest, inputs):
         if write_task and not (folder.path / files.TASK).exists():
             write_whole(folder.path / files.TASK, as_yaml(task).encode())

@@ -45,3 +45,8 @@ def local_output(path: str | os.PathLike[str], inputs: Iterable[str | None] = ()
     if output.exists() and any(name and os.path.exists(name) and output.samefile(name) for name in inputs):
         raise CoatError(f"{path} is an input. Write to another file.")
     return output
+
+
+def lasting_name(model: str | os.PathLike[str]) -> str:
+    """A model's name or folder, so that it holds from any working folder."""
+    return os.path.abspath(model) if os.path.exists(model) else os.fspath(model)

@@ -62,7 +62,9 @@ def _joined(generation: Generation, embedded: Embedded, patterns_share: float) -
     patterns = [
         dataclasses.replace(m, weight=patterns_share * w) for m, w in zip(generation.members, weights, strict=True)
     ]
-    probe = embedded.probe(teachers=[*patterns, embedded.member(embedded.probe(), 1 - patterns_share, indices)])
+    probe = embedded.probe()
+    if len(embedded.unlabeled_NF):
+        probe = embedded.probe(teachers=[*patterns, embedded.member(probe, 1 - patterns_share, indices)])
     members = [*patterns, embedded.member(probe, 1 - patterns_share, indices)]
     return dataclasses.replace(generation, members=members, probe=probe)
 
