@@ -1,11 +1,14 @@
 """Compares published models' token ids and logits with PyTorch Transformers', on real rows in the task's patterns.
 
-    python benchmarks/pet_parity.py [MODEL ...]
+    python benchmarks/pet_parity.py [MODEL ...] [--rows 5]
 
 Logits are compared over the whole vocabulary, at every position. It exits with 1 if an id differs, or a logit by 1e-3.
+PyTorch's own gap between float32 and float64 shows how much a model magnifies rounding.
 """
 
+import argparse
 import sys
+from collections.abc import Sequence
 
 import jax
 import numpy as np
@@ -17,6 +20,7 @@ from coat_jax.pet.modelling.cloze import Cloze, encode_plain
 from coat_jax.pet.modelling.language_models import open_language_model
 from coat_jax.pet.splits import Files
 from coat_jax.pet.task import load_task
+from coat_jax.text.tokenizer import Ids
 
 MODELS = {
     "FacebookAI/roberta-base": "ag_news",
@@ -27,7 +31,19 @@ MODELS = {
 }
 
 
-def compare(name: str, task_name: str) -> bool:
+def pytorch_logits(name: str, dtype: torch.dtype, sequences: Sequence[Ids], separator: int) -> list[np.ndarray]:
+    """`[L, V]` for each sequence."""
+    model, logits = transformers.AutoModelForMaskedLM.from_pretrained(name, dtype=dtype).eval(), []
+    for tokens in sequences:
+        given = {"input_ids": torch.tensor([tokens])}
+        if model.config.model_type == "bert":
+            given["token_type_ids"] = (torch.arange(len(tokens))[None] > tokens.index(separator)).long()
+        with torch.inference_mode():
+            logits.append(model(**given).logits[0].numpy())
+    return logits
+
+
+def compare(name: str, task_name: str, rows_a_pattern: int) -> bool:
     task, model = load_task(task_name), open_language_model(name).load("float32")
     rows, network = Files().read(task, "test")[:1000], model.family
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
@@ -35,27 +51,30 @@ def compare(name: str, task_name: str) -> bool:
         list(encode_plain(row, model.tokenizer, 256)) != tokenizer.encode(*row.texts, truncation=True, max_length=256)
         for row in rows
     )
-    sequences = [Cloze(task, pair, model.tokenizer, 256).encode(rows[pair.id]).tokens for pair in task.pairs]
+    clozes = [Cloze(task, pair, model.tokenizer, 256) for pair in task.pairs] * rows_a_pattern
+    sequences = [cloze.encode(row).tokens for cloze, row in zip(clozes, rows, strict=False)]
+    theirs, exact = (pytorch_logits(name, d, sequences, tokenizer.sep_token_id) for d in (torch.float32, torch.float64))
+    their_gap = max(np.abs(rounded_LV - exact_LV).max() for rounded_LV, exact_LV in zip(theirs, exact, strict=True))
     logits = jax.jit(lambda params, arrays: network.word_logits(params, network.states(params, arrays, None)))
-    theirs, gap = transformers.AutoModelForMaskedLM.from_pretrained(name).eval(), 0.0
-
-    def inputs(tokens: tuple[int, ...]) -> dict[str, torch.Tensor]:
-        given = {"input_ids": torch.tensor([tokens])}
-        if theirs.config.model_type == "bert":
-            given["token_type_ids"] = (torch.arange(len(tokens))[None] > tokens.index(tokenizer.sep_token_id)).long()
-        return given
-
-    for batch in network.batches([Query(tokens, tuple(range(len(tokens)))) for tokens in sequences], 2048):
-        with torch.inference_mode():
-            expected_SV = torch.cat([theirs(**inputs(sequences[i])).logits[0] for i in batch.members]).numpy()
-        gap = max(gap, np.abs(np.asarray(logits(model.params, batch.arrays))[: len(expected_SV)] - expected_SV).max())
+    gaps, tokens = list[float](), list[int]()
+    for batch in network.batches([Query(ids, tuple(range(len(ids)))) for ids in sequences], 2048):
+        expected_SV = np.concatenate([theirs[i] for i in batch.members])
+        ours_SV = np.asarray(logits(model.params, batch.arrays))[: len(expected_SV)]
+        gaps += np.abs(ours_SV - expected_SV).max(axis=1).tolist()
+        tokens += [token for i in batch.members for token in sequences[i]]
+    at_masks = max(gap for gap, token in zip(gaps, tokens, strict=True) if token == model.tokenizer.mask)
     print(
-        f"{name}: ids differ in {differing} of {len(rows)} rows of {task_name}; "
-        f"logits by at most {gap:.1e} at {sum(map(len, sequences))} positions"
+        f"{name}: ids differ in {differing} of {len(rows)} rows of {task_name}; logits by at most {max(gaps):.2e} at "
+        f"{len(gaps)} positions, {np.median(gaps):.1e} at the median one, and {at_masks:.1e} at the masks. "
+        f"PyTorch's float32 is up to {their_gap:.1e} from its float64."
     )
-    return differing == 0 and gap < 1e-3
+    return differing == 0 and max(gaps) < 1e-3
 
 
 if __name__ == "__main__":
-    agreements = [compare(name, MODELS.get(name, "ag_news")) for name in sys.argv[1:] or MODELS]
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("models", nargs="*", default=list(MODELS))
+    parser.add_argument("--rows", type=int, default=1, help="for each pattern")
+    args = parser.parse_args()
+    agreements = [compare(name, MODELS.get(name, "ag_news"), args.rows) for name in args.models]
     sys.exit(not all(agreements))
