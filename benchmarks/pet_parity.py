@@ -8,7 +8,7 @@ PyTorch's own gap between float32 and float64 shows how much a model magnifies r
 
 import argparse
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import jax
 import numpy as np
@@ -31,16 +31,14 @@ MODELS = {
 }
 
 
-def pytorch_logits(name: str, dtype: torch.dtype, sequences: Sequence[Ids], separator: int) -> list[np.ndarray]:
+def pytorch_logits(name: str, dtype: torch.dtype, sequences: Sequence[Ids], separator: int) -> Iterator[np.ndarray]:
     """`[L, V]` for each sequence."""
-    model, logits = transformers.AutoModelForMaskedLM.from_pretrained(name, dtype=dtype).eval(), []
+    model = transformers.AutoModelForMaskedLM.from_pretrained(name, dtype=dtype).eval().requires_grad_(False)
     for tokens in sequences:
         given = {"input_ids": torch.tensor([tokens])}
         if model.config.model_type == "bert":
             given["token_type_ids"] = (torch.arange(len(tokens))[None] > tokens.index(separator)).long()
-        with torch.inference_mode():
-            logits.append(model(**given).logits[0].numpy())
-    return logits
+        yield model(**given).logits[0].numpy()
 
 
 def compare(name: str, task_name: str, rows_a_pattern: int) -> bool:
@@ -53,7 +51,8 @@ def compare(name: str, task_name: str, rows_a_pattern: int) -> bool:
     )
     clozes = [Cloze(task, pair, model.tokenizer, 256) for pair in task.pairs] * rows_a_pattern
     sequences = [cloze.encode(row).tokens for cloze, row in zip(clozes, rows, strict=False)]
-    theirs, exact = (pytorch_logits(name, d, sequences, tokenizer.sep_token_id) for d in (torch.float32, torch.float64))
+    theirs = list(pytorch_logits(name, torch.float32, sequences, tokenizer.sep_token_id))
+    exact = pytorch_logits(name, torch.float64, sequences, tokenizer.sep_token_id)
     their_gap = max(np.abs(rounded_LV - exact_LV).max() for rounded_LV, exact_LV in zip(theirs, exact, strict=True))
     logits = jax.jit(lambda params, arrays: network.word_logits(params, network.states(params, arrays, None)))
     gaps, tokens = list[float](), list[int]()
