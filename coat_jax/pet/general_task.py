@@ -22,6 +22,8 @@ _OF_A_PAIR = (
 )
 # How many words are found for a label.
 _BESIDE_A_NAME, _WITHOUT_A_NAME = 3, 10
+# With fewer rows a label, the words found in them do worse than the label's name alone.
+_ENOUGH_ROWS = 3
 _HEADING = "# Edit the patterns and the words, and give this file to `coat pet train --task`, with a new --out.\n"
 _HEADING += (
     "# `found_words` counts the last words of each label, which came from the rows. Remove it if you change those.\n"
@@ -53,11 +55,12 @@ def _with_verbalizer(task: Task, words: Iterable[Sequence[str]], found: int = 0)
 def with_general_words(task: Task, files: LanguageModelFiles, labeled: Sequence[Row], settings: PetSettings) -> Task:
     """The labels' names where they are words, and words that the model finds in the labelled rows.
 
-    Names alone can't tell `negative` from `very negative` well. They have to do where the labels are many, or where a
-    phrase takes several masks. The names choose the patterns, since words found in the same rows would flatter all.
+    Names alone can't tell `negative` from `very negative` well. They have to do where the labels are many, the rows
+    few, or a phrase takes several masks. They also choose the patterns, as words found in the rows would flatter all.
     """
     labels, names = len(task.label_names), named_words(task.label_names, files.tokenizer)
-    if names and not (labeled and (settings.one_mask_from or MANY_LABELS) <= labels < MANY_LABELS):
+    enough_rows = len(labeled) >= _ENOUGH_ROWS * labels
+    if names and not (enough_rows and (settings.one_mask_from or MANY_LABELS) <= labels < MANY_LABELS):
         return _with_verbalizer(task, names)
     if not labeled:
         raise CoatError("The labels' names aren't words that the model knows, so it needs labelled rows to find some.")

@@ -13,7 +13,7 @@ from sklearn.linear_model import LogisticRegression
 
 from coat_jax.errors import CoatError
 from coat_jax.pet.estimator import PetClassifier
-from coat_jax.pet.general_task import as_yaml, wordless_task
+from coat_jax.pet.general_task import as_yaml, with_general_words, wordless_task
 from coat_jax.pet.modelling import scoring, verbalizers
 from coat_jax.pet.modelling.language_models import open_language_model
 from coat_jax.pet.modelling.probe import Probe
@@ -185,6 +185,12 @@ def test_found_words_are_those_that_set_a_label_s_rows_apart(roberta, monkeypatc
     words = verbalizers.found_words(model, [cloze], [Row(str(i), ("a",), i) for i in range(3)], ((),) * 3, 4)
     assert [first for first, *_ in words] == ["goal", "soup", "poem"]
     assert len(set(sum(words, ()))) == len(sum(words, ()))
+
+
+def test_names_get_no_found_words_from_two_rows_a_label(roberta):
+    task, rows = wordless_task("t", pet_support.TOPICS, ["text"]), [Row(str(i), ("a",), i % 3) for i in range(6)]
+    task = with_general_words(task, open_language_model(roberta), rows, make_settings("table"))
+    assert task.pairs[0].words == (("art",), ("food",), ("sport",))
 
 
 def test_patterns_are_ranked_without_their_liking_for_a_word(roberta, monkeypatch):
