@@ -3,13 +3,14 @@ PYTHON ?= $(shell for p in python3 python3.12 python3.11; do \
 	$$p -c 'import sys; sys.exit(sys.version_info[:2] not in ((3, 11), (3, 12)))' 2>/dev/null && echo $$p && break; done)
 VENV ?= .venv
 EXTRAS ?=
+CUDA_VENV ?= .venv-cuda
 
 BIN := $(VENV)/bin
 comma := ,
 ALL_EXTRAS := dev$(if $(EXTRAS),$(comma)$(EXTRAS))
 INSTALLED := $(VENV)/.installed-$(subst $(comma),-,$(ALL_EXTRAS))
 
-.PHONY: install lean demo test lint
+.PHONY: install lean demo test lint rehearse
 
 install: $(INSTALLED)
 
@@ -25,7 +26,7 @@ $(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
 lean: | $(BIN)/pip
 	$(BIN)/python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"], sep="\n")' \
 		| grep -Ev '^(seqio|tensorflow)' > $(VENV)/lean.txt
-	$(BIN)/python -m pip install --quiet -c constraints.txt -r $(VENV)/lean.txt
+	$(BIN)/python -m pip install --quiet -c constraints.txt -r $(VENV)/lean.txt $(ALSO)
 	$(BIN)/python -m pip install --quiet --no-deps -e .
 
 demo: install
@@ -41,3 +42,12 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache --no-logo
+
+# Compiles the main recipes for an A100, with no card. CUDA's libraries take 4.5 GB, so it has an environment of its own.
+rehearse: $(CUDA_VENV)/.installed
+	$(CUDA_VENV)/bin/python -c 'import jax_cuda13_plugin'
+	$(CUDA_VENV)/bin/python -m pytest --numprocesses 2 tests/planning/test_rehearsal.py $(ARGS)
+
+$(CUDA_VENV)/.installed: pyproject.toml constraints.txt
+	$(MAKE) lean VENV=$(CUDA_VENV) ALSO="--no-compile 'jax[cuda13]' hypothesis pytest pytest-timeout pytest-xdist"
+	touch $@

@@ -17,7 +17,7 @@ from pathlib import Path
 DECODER = "HuggingFaceTB/SmolLM2-135M"
 ROOT = Path(__file__).resolve().parents[1]
 LIMIT_SECONDS = 570
-_GPU_TESTS = [ROOT / "tests" / "models" / name for name in ("test_accelerators.py", "test_decoder_kernels.py")]
+_GPU_TESTS = [ROOT / "tests" / "models" / name for name in ("test_accelerators.py", "test_attention.py")]
 
 
 def commands(out: Path, model: str, decoder: str = DECODER) -> dict[str, list[str]]:

@@ -38,7 +38,7 @@ def main() -> None:
         subprocess.run(command, check=True, stdout=sys.stderr)
         tokens = json.loads(Path(folder, "run/metrics.jsonl").read_text())["prompt_tokens"]
     measured = 1024 * resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
-    estimated = make_plan(recipe).engines["embedded"].memory.peak
+    estimated = make_plan(recipe).rehearsal.memory.peak
     figures = {"estimated_gb": estimated / 1e9, "measured_gb": measured / 1e9, "error": estimated / measured - 1}
     print(json.dumps({"prompt_tokens": tokens, **{name: round(x, 3) for name, x in figures.items()}}, indent=2))
 

@@ -24,6 +24,7 @@ from selection_speed import NEAR_TIE, choose_episodes
 from coat_jax import runtime
 from coat_jax.inference.scoring import scorer_of
 from coat_jax.models.decoder.scoring import row_length
+from coat_jax.models.execution import Execution
 from coat_jax.models.family import Request
 from coat_jax.models.loading import Model, load_model
 from coat_jax.selection.picking import likelihood
@@ -50,7 +51,9 @@ class WarmClock:
             return
         by_shape = collections.defaultdict(list)
         for one in requests:
-            by_shape[len(one.prefix), row_length(len(one.rest) + len(one.targets[0]) - 1, "cpu")].append(one)
+            by_shape[len(one.prefix), row_length(len(one.rest) + len(one.targets[0]) - 1, Execution(), True)].append(
+                one
+            )
         # Short rows go in pairs.
         new = [
             one

@@ -27,9 +27,10 @@ from adversarial_qa import open_episodes
 
 from coat_jax.devices.layout import MeshLayout, PmapLayout
 from coat_jax.devices.rate import matmul_rate
-from coat_jax.inference.scoring import Scorer
+from coat_jax.inference.scoring import scorer_of
 from coat_jax.models.family import Request
 from coat_jax.models.loading import Model, load_model
+from coat_jax.models.working import WorkingCopy
 from coat_jax.selection.episodes import Episode, Episodes
 from coat_jax.selection.picking import Picks, pick_hardest, to_request
 from coat_jax.training.objective import microbatches
@@ -87,13 +88,16 @@ def choose_episodes(episodes: Episodes, ks: list[int]) -> list[Episode]:
 def gradient_step(model: Model, dtype: str, requests: Sequence[Request]) -> Callable[[], Any]:
     """The gradient, with dropout, and AdamW's update."""
     layout = MeshLayout.data_parallel(tuple(jax.local_devices()))
-    family = Workload(dtype=dtype).for_training(model.family, layout.platform)
+    workload = Workload(dtype=dtype, batch_size=len(requests))
+    family = workload.for_training(model.family, layout.platform)
+    batching = workload.batching(family, layout.shards)
+    copy = WorkingCopy(layout, family.config.execution.matrix_dtype)
     schedule = Schedule(learning_rate=5e-5, warmup_steps=0, decay_steps=1000, weight_decay=0.0, clip_norm=1.0)
     learner = OptaxLearner(layout, schedule, family.param_shapes)
     learner.start(model.params)
 
     def step() -> Any:
-        return take_step(learner, microbatches(family, requests, layout.shards, 0, 0), "Use a smaller model.")
+        return take_step(learner, microbatches(family, requests, batching, 0, 0), "Use a smaller model.", copy)
 
     return step
 
@@ -121,15 +125,12 @@ def main() -> int:
     model, layout, meter, rates = load_model(args.model), PmapLayout(), Meter(), [matmul_rate()]
     episodes = open_episodes(model, args.data_dir, seed=args.seed)
     batch = choose_episodes(episodes, args.k)
-    scorer, params = (
-        Scorer(model.family.for_inference(layout.platform, "auto"), layout),
-        layout.put_params(model.params),
-    )
+    score, execution = scorer_of(model), model.family.for_inference(layout.platform, "auto").config.execution
     flops: list[float] = []
 
     def log_probs(requests: Sequence[Request]) -> list[np.ndarray]:
         flops.extend(model.family.flops(one.length, len(one.targets[0])) for one in requests)
-        return scorer.log_probs(params, requests)
+        return score(requests)
 
     def select(name: str, shortlist: int | None) -> list[Picks]:
         flops.clear()
@@ -150,8 +151,7 @@ def main() -> int:
     select("fast_warm", args.shortlist)
     if baseline:
         theirs |= {episode: meter.run("pytorch", baseline.pick, episodes, episode) for episode in batch[::2]}
-    requests, config = [to_request(episodes, picks) for picks in exact], scorer.of_family.module.config
-    dtype = config.dtype
+    requests, dtype = [to_request(episodes, picks) for picks in exact], execution.dtype
     step = gradient_step(model, dtype, requests)
     for name in ("step_cold", "step_warm"):
         meter.run(name, step)
@@ -159,7 +159,7 @@ def main() -> int:
     devices_rate = max(rates) * (1 if layout.platform == "cpu" else layout.shards) / 1e9
     report: dict[str, Any] = {
         "device": f"{jax.devices()[0].device_kind} x {jax.device_count()}, {os.cpu_count()} cores",
-        "ours": {"jax": jax.__version__, "dtype": dtype, "attention": config.attention},
+        "ours": {"jax": jax.__version__, "dtype": dtype, "attention": execution.kernel},
         "k": args.k,
         "prompt_tokens": [one.length for one in requests],
         "matmul_gflops": round(devices_rate),

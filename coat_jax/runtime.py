@@ -55,8 +55,8 @@ def configure() -> None:
 
     Call it before JAX first touches a device, and after `jax.distributed.initialize`. It doesn't import JAX.
     """
-    if "XLA_CLIENT_MEM_FRACTION" not in os.environ:
-        os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", str(GPU_MEMORY_SHARE))
+    if "XLA_PYTHON_CLIENT_MEM_FRACTION" not in os.environ:  # JAX refuses to start with that older name beside this one.
+        os.environ.setdefault("XLA_CLIENT_MEM_FRACTION", str(GPU_MEMORY_SHARE))
     jax, own_cache = sys.modules.get("jax"), str(cache_dir().absolute() / "programs" / _processor())
     if jax and jax.distributed.is_initialized():
         return _configure_several_processes(jax, own_cache)

@@ -36,6 +36,31 @@ def builtin_source(spec: TaskSpec, data_dir: str | os.PathLike[str] | None = Non
     return TaskSource(spec, (paths.data_dir(data_dir),), _read_tfds, published=True)
 
 
+def fetch_missing(name: str, data_dir: str | os.PathLike[str] | None, splits: Iterable[str]) -> None:
+    """Downloads a built-in task's official files if one of these splits has none, unless `HF_HUB_OFFLINE` is set."""
+    if not (spec := builtin_tasks().get(name)):
+        return
+    folder, files = paths.data_dir(data_dir), [spec.splits[split].file for split in splits if split in spec.splits]
+    missing = [names for names in files if names and not any((folder / one).is_file() for one in names)]
+    if not missing:
+        return
+    from huggingface_hub import is_offline_mode
+
+    from coat_jax.data import downloads
+
+    if is_offline_mode():
+        return
+    dataset = Path(missing[0][0]).parts[0]
+    try:
+        for download in downloads.downloads_of(dataset):
+            downloads.fetch_announced(download, data_dir)
+    except CoatError as error:
+        raise CoatError(
+            f"The files of {name} aren't in {folder}, and couldn't be fetched. {error} Set the data folder with "
+            f"--data-dir or COAT_DATA_DIR. {spec.obtain}"
+        ) from error
+
+
 def task_file_source(path: str | os.PathLike[str], data_dir: str | os.PathLike[str] | None = None) -> TaskSource:
     """A user's task file. The files that it names are looked for beside it, then in the data folder."""
     file = Path(path).expanduser()

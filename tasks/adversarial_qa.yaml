@@ -2,8 +2,8 @@ version: 1
 name: adversarial_qa
 description: Questions written to beat a model (Bartolo et al., 2020), grouped by their first word.
 obtain: >-
-  Unpack https://adversarialqa.github.io/data/aqa_v1.0.zip into its adversarial_qa folder, or put a JSONL export
-  of Hugging Face's adversarial_qa there.
+  Run `coat data fetch adversarial_qa`, or put a JSONL export of Hugging Face's adversarial_qa into its
+  adversarial_qa folder.
 splits:
   train:
     file: [adversarial_qa/train.jsonl, adversarial_qa/combined/train.json, adversarial_qa/train.json]

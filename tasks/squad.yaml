@@ -1,7 +1,7 @@
 version: 1
 name: squad
 description: SQuAD v1.1 (Rajpurkar et al., 2016), grouped by the question's first word.
-obtain: Download train-v1.1.json and dev-v1.1.json from https://rajpurkar.github.io/SQuAD-explorer/ into its squad folder.
+obtain: Run `coat data fetch squad`.
 splits:
   train:
     file: squad/train-v1.1.json

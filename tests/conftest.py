@@ -55,6 +55,7 @@ def pytest_runtest_setup(item):
     if item.name in THOROUGH and not os.environ.get("COAT_THOROUGH"):
         pytest.skip("COAT_THOROUGH isn't set")
     needs = {"torch": ["torch"], "peft": ["torch", "peft"], "t5x": ["t5x", "airio", "jestimator", "clu"]}
+    needs["cuda"] = ["jax_cuda13_plugin"]
     for marker, modules in needs.items():
         missing = [name for name in modules if importlib.util.find_spec(name) is None]
         if missing and item.get_closest_marker(marker):
@@ -65,6 +66,24 @@ def pytest_runtest_setup(item):
 def _own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("COAT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_datasets_from_elsewhere():
+    """A run fetches a built-in task's missing files, but a test's may come only from a server of its own."""
+    from coat_jax.data import downloads
+    from coat_jax.errors import CoatError
+
+    real = downloads._request_rest
+
+    def from_here(url, *more):
+        if not url.startswith("http://127.0.0.1"):
+            raise CoatError(f"A test asked for {url}.")
+        return real(url, *more)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(downloads, "_request_rest", from_here)
         yield
 
 
@@ -140,3 +159,18 @@ def compilations():
     jax.monitoring.register_event_duration_secs_listener(listen)
     yield seen
     jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@pytest.fixture
+def cudnn_s_reference(monkeypatch):
+    """Puts JAX's reference for cuDNN's calls in their place, and gives the shapes of the queries that they get."""
+    from coat_jax.models.attention import kernels
+
+    shapes = []
+
+    def reference(kernel):
+        return lambda queries, *more: shapes.append(queries.shape) or kernel(queries, *more, implementation="xla")
+
+    for table in (kernels.BIASED, kernels.CAUSAL):
+        monkeypatch.setitem(table, "cudnn", reference(table["cudnn"]))
+    return shapes

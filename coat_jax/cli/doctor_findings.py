@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 import coat_jax
 from coat_jax.data.task_file import builtin_tasks
+from coat_jax.devices import cudnn
 from coat_jax.errors import CoatError
 from coat_jax.sources import builtin_source
 from coat_jax.storage import paths
@@ -55,6 +56,8 @@ def _t5x() -> Finding:
 def examine(data_dir: str | None = None) -> Iterator[Finding]:
     yield Finding("coat_jax", True, f"{coat_jax.__version__} on Python {platform.python_version()}")
     yield _devices()
+    if clash := cudnn.clash():
+        yield Finding("cuDNN", False, cudnn.describe(*clash))
     for package in _REQUIRED:
         version = _version(package)
         yield Finding(package, bool(version), version or "missing: install coat_jax again", required=True)

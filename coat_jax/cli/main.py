@@ -16,6 +16,7 @@ from coat_jax import runtime
 from coat_jax.cli.commands import Parser, add_commands
 from coat_jax.cli.overwrites import refuse_overwriting
 from coat_jax.cli.train import rewrite_gin_flags
+from coat_jax.devices import cudnn
 from coat_jax.errors import CoatError, Interrupted, TrainingDiverged, bucket_errors, exit_report
 
 # Each command's module in this package.
@@ -84,6 +85,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def run_and_exit() -> NoReturn:
     """The `coat` program."""
+    if sys.argv[1:2] != ["doctor"]:  # It must see the machine as other programs do.
+        cudnn.restart_with_own()
     # Imports and tracing make millions of objects that last, which Python's default has it search again and again.
     gc.set_threshold(50_000, 20, 100)
     status = main()

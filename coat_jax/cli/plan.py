@@ -1,4 +1,4 @@
-"""Estimate a recipe's memory and time on a device, which needn't be at hand. Exits with 1 if it doesn't fit."""
+"""Compile a recipe for a device that needn't be at hand, to see its memory and time. Exits with 1 if it doesn't fit."""
 
 import argparse
 import contextlib
@@ -16,22 +16,34 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     either("--selftest", metavar="F.json", help="the devices and measured rates that `coat selftest` wrote there")
     add("--devices", type=flags.positive, metavar="N", help="cards or chips (default: one, or all that are here)")
     add("--example-tokens", type=flags.positive, metavar="N", help="(default: counted on the recipe's data)")
+    add("--largest", action="store_true", help="compile only the programs that set the memory, which is quicker")
+    add("--out", metavar="DIR", help="write plan.json there, and each compiled program's text")
 
 
 def run(args: argparse.Namespace) -> int:
     import jax
 
-    from coat_jax.cli.display import say
-    from coat_jax.planning.plan import make_plan
+    from coat_jax.cli.display import Progress
+    from coat_jax.planning.plan import check_folder, make_plan
+    from coat_jax.storage.paths import local_output
     from coat_jax.training.gin_files import load_recipe
 
-    # CPU devices stand in for those that aren't here. Once JAX has started, their number is settled.
+    out = local_output(args.out) if args.out else None
+    if out:
+        check_folder(out)
+    if args.selftest or args.device != HERE:
+        # A plan for a named device must leave this machine's own alone: a run may be using them.
+        jax.config.update("jax_platforms", "cpu")
+    # CPU devices may have to stand in for those that aren't here. Once JAX has started, their number is settled.
     if count := args.devices or (args.selftest and measured_device(args.selftest).per_host):
         with contextlib.suppress(RuntimeError):
             jax.config.update("jax_num_cpu_devices", count)
     files = args.gin_file or ["coat_jax/recipes/coat_stage1.gin"]
     recipe = load_recipe(files, args.gin_bindings, search_paths=args.gin_search_paths.split(","))
-    say("Compiling the largest programs. This takes a few minutes.")
-    plan = make_plan(recipe, args.device, args.devices, args.example_tokens, selftest=args.selftest)
+    with Progress("Compiling") as bar:
+        choices = {"selftest": args.selftest, "largest_only": args.largest}
+        plan = make_plan(recipe, args.device, args.devices, args.example_tokens, **choices, on_progress=bar)
+    if out:
+        plan.write(out)
     show(plan.describe())
-    return int(not all(map(plan.fits, plan.engines)))
+    return int(not plan.fits)

@@ -159,22 +159,28 @@ def fetch(
     data_dir: str | os.PathLike[str] | None = None,
     *,
     verify: bool = True,
+    wait: bool = False,
     on_progress: OnProgress = ignore_progress,
 ) -> list[Path]:
     """The download's files in the data folder, fetched unless they are there. No file is ever overwritten.
 
-    Progress counts bytes.
+    With `wait`, another process may be fetching it too, and is waited for. Progress counts bytes.
     """
     root = paths.local_output(data_dir or paths.data_dir())
     folder, staging = root / download.into, root / _STAGING
     plain, receipt = folder / download.file_name, staging / f"{download.file_name}.json"
-    if not download.unpack and plain.exists():
-        return [plain]
-    if receipt.exists() and all(map(Path.exists, files := [root / name for name in json.loads(receipt.read_text())])):
+
+    def present() -> list[Path]:
+        files = [root / name for name in json.loads(receipt.read_text())] if receipt.exists() else [plain]
+        return files if (receipt.exists() or not download.unpack) and all(map(Path.exists, files)) else []
+
+    if files := present():
         return files
     staging.mkdir(parents=True, exist_ok=True)
     partial = staging / f"{download.staged_name}.partial"
-    with exclusive(partial.with_suffix(".lock"), f"downloading {download.file_name} into {root}"):
+    with exclusive(partial.with_suffix(".lock"), f"downloading {download.file_name} into {root}", wait=wait):
+        if files := present():
+            return files
         whole = _transfer(download, partial, verify, on_progress)
         if not download.unpack:
             folder.mkdir(parents=True, exist_ok=True)
@@ -182,3 +188,19 @@ def fetch(
         files = _unpack(whole, download, folder)
         write_whole(receipt, json.dumps([str(file.relative_to(root)) for file in files]).encode())
         return files
+
+
+def fetch_announced(download: Download, data_dir: str | os.PathLike[str] | None) -> None:
+    """For a command that wasn't asked to download: says what it fetches, how large that is, and where it goes."""
+    tenths_told: set[int] = set()
+
+    def tell(done: int, total: int, _: str) -> None:
+        if not tenths_told:
+            size = f"{total / 1e6:,.1f} MB" if total else "of a size that its server doesn't give"
+            folder = paths.data_dir(data_dir) / download.into
+            logger.info("Downloading %s, %s, from %s into %s.", download.file_name, size, download.url, folder)
+        elif total and 10 * done // total not in tenths_told:
+            logger.info("%s: %d%%", download.file_name, 100 * done // total)
+        tenths_told.add(10 * done // total if total else 0)
+
+    fetch(download, data_dir, wait=True, on_progress=tell)

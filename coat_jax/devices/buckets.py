@@ -1,6 +1,6 @@
 """The few array shapes that get compiled, and padding to them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -21,13 +21,6 @@ def coarse_length(length: int) -> int:
     return length_bucket(length, per_doubling=1, shortest=256)
 
 
-def fine_length(length: int, platform: str, shortest: int = 128) -> int:
-    """A CPU pays for every padded token. An accelerator compiles slowly, and works in tiles of 128."""
-    if platform == "cpu":
-        return round_up(length_bucket(length, 8, shortest), 32)
-    return round_up(length_bucket(length, 4, shortest), 128)
-
-
 def target_bucket(length: int, shortest: int) -> int:
     """Most targets are a few tokens long, so the buckets are far apart: 8, 16, 64, 256 and so on."""
     bucket = shortest
@@ -38,6 +31,15 @@ def target_bucket(length: int, shortest: int) -> int:
 
 def round_up(value: int, multiple: int) -> int:
     return -(-value // multiple) * multiple
+
+
+def buckets_up_to(longest: int, bucket_of: Callable[[int], int]) -> list[int]:
+    """Every bucket that the lengths up to `longest` fall into, in rising order.
+
+    >>> buckets_up_to(600, coarse_length)
+    [256, 512, 1024]
+    """
+    return sorted({bucket_of(length) for length in range(1, longest + 1)})
 
 
 def pad_rows(rows: Sequence[np.ndarray], count: int, length: int) -> np.ndarray:

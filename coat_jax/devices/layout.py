@@ -36,6 +36,9 @@ class RowLayout(Protocol):
     def fetch_rows(self, rows: jax.Array) -> np.ndarray:
         """All rows of a result, on every host."""
 
+    def lower(self, function: RowFunction, params: Params, *rows: Any) -> jax.stages.Lowered:
+        """What `map_rows` would compile, for the shapes of the weights and of all the devices' rows."""
+
 
 @dataclasses.dataclass(frozen=True)
 class PmapLayout:
@@ -64,37 +67,48 @@ class PmapLayout:
     def fetch_rows(self, rows: jax.Array) -> np.ndarray:
         return np.asarray(rows).reshape(-1, *rows.shape[2:])
 
+    def lower(self, function: RowFunction, params: Params, *rows: Any) -> jax.stages.Lowered:
+        def dealt(x: Any) -> jax.ShapeDtypeStruct:
+            return jax.ShapeDtypeStruct((self.shards, x.shape[0] // self.shards, *x.shape[1:]), x.dtype)
 
-@dataclasses.dataclass(frozen=True)
-class PlannedLayout(PmapLayout):
-    """A CPU device that poses as another platform's, for programs that are compiled to be measured and never run."""
-
-    planned_platform: str = "cpu"
-
-    @property
-    def platform(self) -> str:
-        return self.planned_platform
+        lowered: jax.stages.Lowered = _pmap(function, self.devices).lower(params, jax.tree.map(dealt, rows))
+        return lowered
 
 
 @functools.cache
-def _pmap(function: RowFunction, devices: tuple[jax.Device, ...]) -> RowFunction:
+def _pmap(function: RowFunction, devices: tuple[jax.Device, ...]) -> Any:
     return jax.pmap(lambda params, rows: function(params, *rows), in_axes=(None, 0), devices=devices)
 
 
+def on_mesh(function: Callable[..., Any], mesh: Mesh, rules: Sequence[tuple[str, str | None]]) -> Callable[..., Any]:
+    """Traces the function with the mesh in view. Without it Flax drops sharding constraints, and no kernel is split.
+
+    The `rules` map the logical axes of the model's activations to the mesh's.
+    """
+
+    @functools.wraps(function)
+    def traced(*arguments: Any, **named: Any) -> Any:
+        with jax.sharding.use_abstract_mesh(mesh.abstract_mesh), nn.logical_axis_rules(rules):
+            return function(*arguments, **named)
+
+    return traced
+
+
 def partition_on(mesh: Mesh, rules: Sequence[tuple[str, str]] = ()) -> Callable[..., Callable[..., Any]]:
-    """A `MeshLayout.partition`. The `rules` map the logical axes of the model's activations to the mesh's."""
+    """A `MeshLayout.partition`. Equal functions share their program."""
+    traced = functools.cache(functools.partial(on_mesh, mesh=mesh, rules=rules))
 
     def partition(function: Any, inputs: Any, outputs: Any, donate_argnums: Sequence[int] = ()) -> Any:
-        @functools.wraps(function)
-        def under_rules(*arguments: Any) -> Any:
-            with jax.sharding.use_abstract_mesh(mesh.abstract_mesh), nn.logical_axis_rules(rules):
-                return function(*arguments)
-
         inputs, outputs = jax.tree.map(functools.partial(NamedSharding, mesh), (inputs, outputs))
-        traced = under_rules if rules else function
-        return jax.jit(traced, in_shardings=inputs, out_shardings=outputs, donate_argnums=donate_argnums)
+        return jax.jit(traced(function), in_shardings=inputs, out_shardings=outputs, donate_argnums=donate_argnums)
 
     return partition
+
+
+def device_grid(devices: Sequence[jax.Device], num_partitions: int) -> Mesh:
+    """A mesh of CPUs or GPUs. The devices that share a layer are neighbours in a host, where the links are fastest."""
+    in_order = sorted(devices, key=lambda device: (device.process_index, device.id))
+    return Mesh(np.array(in_order).reshape(-1, num_partitions), ("data", "model"))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -108,7 +122,7 @@ class MeshLayout:
     param_specs: Any
     row_spec: PartitionSpec
     shards: int
-    partition: Callable[..., Callable[..., Any]]
+    partition: Callable[..., Any]
 
     @staticmethod
     @functools.cache
@@ -135,19 +149,22 @@ class MeshLayout:
         """A sharding for each leaf of the tree. One spec may stand for a whole branch."""
         return jax.tree.map(functools.partial(NamedSharding, self.mesh), jax.tree.broadcast(specs, tree))
 
-    def for_scoring(self, params: Params) -> RowLayout:
+    def for_scoring(self) -> RowLayout:
         """`pmap` where one host has whole weights on each device. Otherwise `jit` on this mesh."""
-        whole = all(leaf.sharding.is_fully_replicated for leaf in jax.tree.leaves(params))
-        return PmapLayout(tuple(self.mesh.devices.flat)) if whole and jax.process_count() == 1 else self
+        devices = tuple(self.mesh.devices.flat)
+        whole = all(NamedSharding(self.mesh, spec).is_fully_replicated for spec in jax.tree.leaves(self.param_specs))
+        return PmapLayout(devices) if whole and len({device.process_index for device in devices}) == 1 else self
 
     def put_rows(self, rows: np.ndarray) -> jax.Array:
         return self.put(rows, self.row_spec)
 
     def map_rows(self, function: RowFunction) -> RowFunction:
-        mapped = self.partition(
-            lambda params, rows: function(params, *rows), (self.param_specs, self.row_spec), self.row_spec
-        )
+        mapped = _on_rows(function, self)
         return lambda params, *rows: mapped(params, rows)
+
+    def lower(self, function: RowFunction, params: Params, *rows: Any) -> jax.stages.Lowered:
+        lowered: jax.stages.Lowered = _on_rows(function, self).lower(params, rows)
+        return lowered
 
     @functools.cached_property
     def _gather(self) -> Callable[[jax.Array], jax.Array]:
@@ -155,6 +172,12 @@ class MeshLayout:
 
     def fetch_rows(self, rows: jax.Array) -> np.ndarray:
         return np.asarray(self._gather(rows))
+
+
+@functools.cache
+def _on_rows(function: RowFunction, layout: MeshLayout) -> Any:
+    specs = layout.param_specs, layout.row_spec
+    return layout.partition(lambda params, rows: function(params, *rows), specs, layout.row_spec)
 
 
 def concurrent_calls(layout: RowLayout) -> int:

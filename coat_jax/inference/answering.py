@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from coat_jax.data import limits
-from coat_jax.devices.layout import PmapLayout
+from coat_jax.devices.layout import MeshLayout, PmapLayout
 from coat_jax.errors import CoatError, out_of_memory_advice
 from coat_jax.models.loading import Model
+from coat_jax.models.working import WorkingCopy
 
 logger = logging.getLogger(__name__)
 
@@ -36,10 +37,14 @@ class Answerer:
         self._layout = layout or PmapLayout()
         family = model.family.for_inference(self._layout.platform, dtype).ending_at(model.tokenizer)
         self.dtype, self._tokenizer = family.config.dtype, model.tokenizer
-        self._batch_size = batch_size or (16 if self._layout.platform == "cpu" else 32)
+        self._batch_size = batch_size or (16 if family.config.execution.on_cpu else 32)
         self.max_target_tokens = max_target_tokens
         self._longest = model.config.longest_prompt(limits.PROMPT_TOKENS, max_target_tokens)
         self._params = self._layout.put_params(model.params)
+        # A CPU would copy every layer out of the stack for each token that it writes.
+        if not family.config.execution.on_cpu:
+            copy = WorkingCopy(MeshLayout.data_parallel(self._layout.devices), family.config.execution.matrix_dtype)
+            self._params = copy.of(self._params)
         self._answer = family.answerer(self._layout, max_target_tokens, self._batch_size)
 
     def as_made(self, prompts: Sequence[str]) -> Iterator[tuple[int, str]]:

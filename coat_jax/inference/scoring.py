@@ -1,43 +1,59 @@
 """Teacher-forced log-probabilities of many targets, compiled and spread over devices."""
 
+import collections
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from coat_jax.data.limits import DEFAULT_SCORER_MEMORY_MB
-from coat_jax.devices.layout import Params, PmapLayout, RowLayout
+from coat_jax.devices.layout import MeshLayout, Params, PmapLayout, RowLayout
 from coat_jax.errors import out_of_memory_advice
 from coat_jax.models.family import Family, Request
+from coat_jax.models.working import WorkingCopy
 
 if TYPE_CHECKING:  # The self-test scores without what loading imports.
     from coat_jax.models.loading import Model
 
-# `Scorer.log_probs` with the weights filled in.
-LogProbs = Callable[[Sequence[Request]], Sequence[np.ndarray]]
+# `Scorer.log_probs` or `Scorer.as_made` with the weights filled in.
+LogProbs = Callable[[Sequence[Request]], Iterable[np.ndarray]]
 
 
 class Scorer:
-    """Scores under whatever weights each call is given. `memory_mb` bounds a device's memory beside them."""
+    """Scores under whatever weights each call is given, fastest if they are a `WorkingCopy`'s.
+
+    `memory_mb` bounds a device's memory beside them.
+    """
 
     def __init__(
         self, family: Family, layout: RowLayout | None = None, memory_mb: int = DEFAULT_SCORER_MEMORY_MB
     ) -> None:
-        self.of_family = family.scorer(layout or PmapLayout(), memory_mb)
+        layout = layout or PmapLayout()
+        self.of_family = family.for_inference(layout.platform).scorer(layout, memory_mb)
         self._advice = f"Lower SCORER_MEMORY_MB, now {memory_mb}."
 
     def log_probs(self, params: Params, requests: Sequence[Request]) -> list[np.ndarray]:
         """Of each token, for one target after another, in the requests' order. Equal requests get equal results."""
+        return list(self.as_made(params, requests))
+
+    def as_made(self, params: Params, requests: Sequence[Request]) -> Iterator[np.ndarray]:
+        """`log_probs`, each as soon as it is known. The devices go on meanwhile, from the longest prompts down."""
         keys = [tuple(ids.tobytes() for ids in (one.prompt, *one.targets)) for one in requests]
-        distinct = dict(zip(keys, requests, strict=True))
+        distinct, found = dict(zip(keys, requests, strict=True)), {}
+        waiting, numbered = collections.deque(keys), list(distinct)
         with out_of_memory_advice("scoring", self._advice):
-            results = dict(zip(distinct, self.of_family.log_probs(params, list(distinct.values())), strict=True))
-        return [tokens_T for key in keys for tokens_T in results[key]]
+            for index, targets in self.of_family.log_probs(params, list(distinct.values())):
+                found[numbered[index]] = targets
+                while waiting and waiting[0] in found:
+                    yield from found[waiting.popleft()]
 
 
-def scorer_of(model: "Model", dtype: str = "auto", memory_mb: int = DEFAULT_SCORER_MEMORY_MB) -> LogProbs:
+def scorer_of(
+    model: "Model", dtype: str = "auto", memory_mb: int = DEFAULT_SCORER_MEMORY_MB
+) -> Callable[[Sequence[Request]], list[np.ndarray]]:
     """Scores under a model's fixed weights, on all of this host's devices."""
     layout = PmapLayout()
-    scorer = Scorer(model.family.for_inference(layout.platform, dtype), layout, memory_mb)
-    return functools.partial(scorer.log_probs, layout.put_params(model.params))
+    family = model.family.for_inference(layout.platform, dtype)
+    copy = WorkingCopy(MeshLayout.data_parallel(layout.devices), family.config.execution.matrix_dtype)
+    return functools.partial(Scorer(family, layout, memory_mb).log_probs, copy.of(layout.put_params(model.params)))

@@ -5,22 +5,11 @@ import dataclasses
 from typing import Any, ClassVar
 
 from coat_jax.errors import CoatError
+from coat_jax.models.execution import Execution, Heads
 from coat_jax.storage.identity import record
 
 PAPER_MODEL = "google/mt5-large"
-DTYPES = ("float32", "bfloat16")
-
-
-def device_dtype(dtype: str, platform: str) -> str:
-    """Resolves "auto": bfloat16 on an accelerator, float32 on a CPU."""
-    return dtype if dtype != "auto" else "float32" if platform == "cpu" else "bfloat16"
-
-
-def check_dtype(dtype: str) -> None:
-    if dtype == "float16":
-        raise CoatError("T5 and mT5 overflow in float16. Use bfloat16.")
-    if dtype not in DTYPES:
-        raise CoatError(f"The dtype must be float32 or bfloat16, not {dtype!r}.")
+_PLAIN = Execution()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,23 +26,19 @@ class Lora:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config(abc.ABC):
-    """A network's sizes, and how to run it. Weights are float32 whatever the `dtype`. Declare a subclass `recorded`.
+    """A network's sizes, and how to run it. Weights are float32 whatever the `dtype`. Declare a subclass `recorded`."""
 
-    With `fine_padding`, prompts are padded less, to more lengths, each of which has to be compiled.
-    """
-
-    how_to_run: ClassVar[tuple[str, ...]] = ("dtype", "dropout_rate", "remat", "lora", "fine_padding")
+    how_to_run: ClassVar[tuple[str, ...]] = ("dtype", "dropout_rate", "lora", "execution")
 
     model_type: str
     vocab_size: int
-    dtype: str = "float32"
     dropout_rate: float = 0.0
-    remat: bool = False
     lora: Lora | None = None
-    fine_padding: bool = False
+    execution: Execution = _PLAIN
 
-    def __post_init__(self) -> None:
-        check_dtype(self.dtype)
+    @property
+    def dtype(self) -> str:
+        return self.execution.dtype
 
     @property
     @abc.abstractmethod
@@ -70,9 +55,10 @@ class Config(abc.ABC):
         """Of a prompt and its target together. None where positions are relative."""
         return None
 
-    def gains_by_fine_padding(self, platform: str) -> bool:
-        """An accelerator compiles slowly, and a toy model's padding costs less than compiling."""
-        return platform == "cpu" and self.width >= 256
+    @property
+    def attention(self) -> Heads | None:
+        """What a fused kernel is checked on, for a network that calls `attend`."""
+        return None
 
     def longest_prompt(self, max_prompt_tokens: int, max_target_tokens: int) -> int:
         """The limit on a prompt, lowered to what the model's positions leave beside the longest target."""

@@ -12,8 +12,11 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self
 import jax
 import numpy as np
 
-from coat_jax.devices.layout import Params, RowLayout
+from coat_jax.devices.buckets import pad_rows, real_mask
+from coat_jax.devices.layout import Params, RowFunction, RowLayout
+from coat_jax.models.attention import checked
 from coat_jax.models.config import Config
+from coat_jax.models.execution import Execution
 from coat_jax.models.layers import Key
 from coat_jax.models.lora import Place, trained
 from coat_jax.models.tensors import Tensors
@@ -51,11 +54,28 @@ class Batch(NamedTuple):
     target_mask_BT: Any
 
 
-class FamilyScorer(Protocol):
-    """Scores without dropout, in shapes that follow from the model, the platform and the memory budget alone."""
+class RowProgram(NamedTuple):
+    """A function that a scorer compiles, with the shapes of its `rows` over all devices.
 
-    def log_probs(self, params: Params, requests: Sequence[Request]) -> list[list[np.ndarray]]:
-        """For each request and each of its targets, the log-probability of every token."""
+    `kind` is `score` for a pass over prompts. `length` is the longest prompt that it serves, and `tokens` are the
+    prompt tokens that a call holds on one device.
+    """
+
+    kind: str
+    length: int
+    tokens: int
+    function: RowFunction
+    rows: tuple[Any, ...]
+
+
+class FamilyScorer(Protocol):
+    """Scores without dropout, in shapes that follow from the model, its execution and the memory budget alone."""
+
+    def log_probs(self, params: Params, requests: Sequence[Request]) -> Iterator[tuple[int, list[np.ndarray]]]:
+        """Each request's index, and for each of its targets the log-probability of every token.
+
+        The longest come first, and the devices go on with the next ones meanwhile.
+        """
 
     def check_fits(self, prompt_length: int, target_length: int) -> None:
         """Refuses lengths that its memory budget can't hold."""
@@ -63,8 +83,11 @@ class FamilyScorer(Protocol):
     def describe(self, prompt_length: int, target_length: int) -> str:
         """How it scores prompts of these lengths on each device, in a few words."""
 
-    def working_bytes(self, usage: Callable[..., Any], prompt_length: int, target_length: int) -> int:
-        """A device's memory beside the weights. `usage` gives XLA's analysis of a row function on rows' shapes."""
+    def programs(self, prompt_length: int, target_length: int) -> Iterator[RowProgram]:
+        """All that it compiles for prompts and targets up to these lengths."""
+
+    def held_bytes(self, prompt_length: int, target_length: int) -> int:
+        """The most that a device holds between those programs, beside the weights."""
 
 
 # From weights and framed prompts to each prompt's index and greedy answer, in any order.
@@ -120,14 +143,21 @@ class Architecture(abc.ABC):
     def with_config(self, **changes: Any) -> Self:
         return dataclasses.replace(self, config=dataclasses.replace(self.config, **changes))
 
+    def with_execution(self, **changes: Any) -> Self:
+        return self.with_config(execution=dataclasses.replace(self.config.execution, **changes))
+
     def first_description(self, tokenizer: Tokenizer) -> bytes:
         """What a key of version 1 hashed beside the weights."""
         return first_spelling((self.config.architecture(), tokenizer.fingerprint)).encode()
 
 
-@functools.cache
 def variable_shapes(architecture: Architecture) -> Mapping[str, Any]:
     """What `init` gives, as `ShapeDtypeStruct`s; allocates nothing."""
+    return _variable_shapes(architecture.with_config(execution=Execution(), dropout_rate=0.0))
+
+
+@functools.cache
+def _variable_shapes(architecture: Architecture) -> Mapping[str, Any]:
     return jax.eval_shape(architecture.init, jax.random.key(0))
 
 
@@ -155,28 +185,34 @@ class Family(Architecture):
         """Set to stop writing where this tokenizer's answers end."""
         return self
 
-    def for_training(self, dtype: str, dropout_rate: float, remat: bool) -> Self:
-        return self.with_config(dtype=dtype, dropout_rate=dropout_rate, remat=remat)
+    def _running(self, execution: Execution, dropout_rate: float) -> Self:
+        """A fused kernel must first agree with plain attention on this machine, unless it is only being planned."""
+        if self.config.attention and execution.platform == jax.default_backend():
+            execution = checked(execution, self.config.attention)
+        return self.with_config(execution=execution, dropout_rate=dropout_rate)
 
-    def tuned_for(self, platform: str) -> Self:
-        """Set to train as fast as it can on this platform."""
-        return self.with_config(fine_padding=self.config.gains_by_fine_padding(platform))
+    def for_training(self, platform: str, dtype: str, dropout_rate: float, remat: bool | None = None) -> Self:
+        """Set to train as fast as it can on this platform. `dtype` may be "auto"."""
+        return self._running(Execution.fastest(platform, dtype, self.config.width, True, remat), dropout_rate)
+
+    def for_inference(self, platform: str, dtype: str | None = None) -> Self:
+        """Set to run as fast as it can without gradients. `dtype` may be "auto", and None keeps the config's."""
+        return self._running(Execution.fastest(platform, dtype or self.config.dtype, self.config.width), 0.0)
 
     def shallow(self) -> Self:
         """With the same sizes and only two layers, so that it compiles fast."""
         return self
 
-    def attention_errors(self, platform: str) -> dict[str, float]:
-        """How far each faster attention of this platform is from the plain one, as a share of the states' size."""
-        return {}
+    def step_lengths(self, prompt_length: int, target_length: int) -> tuple[int, int]:
+        """The lengths that `batch` pads a prompt and its target to."""
+        return self.config.execution.step_lengths(prompt_length, target_length)
 
-    @abc.abstractmethod
-    def for_inference(self, platform: str, dtype: str | None = None) -> Self:
-        """How to run without gradients. `dtype` may be "auto", and None keeps the config's."""
-
-    @abc.abstractmethod
     def batch(self, requests: Sequence[Request], rows: int) -> Batch:
         """The prompts with their first targets, in one of a few shapes."""
+        prompts, targets = [one.prompt for one in requests], [one.targets[0] for one in requests]
+        long, short = self.step_lengths(max(map(len, prompts)), max(map(len, targets)))
+        prompts_BL, targets_BT = pad_rows(prompts, rows, long), pad_rows(targets, rows, short)
+        return Batch(prompts_BL, real_mask(prompts, rows, long), targets_BT, real_mask(targets, rows, short))
 
     @abc.abstractmethod
     def log_probs(self, params: Params, batch: Batch, key: Key = None) -> jax.Array:

@@ -12,9 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 from flax import linen as nn
 from flax.linen import partitioning
+from jax.ad_checkpoint import checkpoint_name
 
 from coat_jax.models.config import Lora
-from coat_jax.models.products import einsum, product
+from coat_jax.models.products import COSTLY, einsum, product
 
 INIT_SCALE = 0.02
 ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
@@ -121,7 +122,7 @@ class Dense(nn.Module):
             y_NO += times(times(x_NI, self.lora_a) * self.lora.scale, self.lora_b)
         if self.biased:
             y_NO += self.bias.astype(y_NO.dtype)
-        return y_NO.reshape(*x.shape[:-1], self.shape[1])
+        return checkpoint_name(y_NO, COSTLY).reshape(*x.shape[:-1], self.shape[1])
 
 
 class PlainDense(nn.Module):

@@ -6,6 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
+# The name by which a `jax.checkpoint` policy can keep the results that take products to compute again.
+COSTLY = "costly"
+
 
 def einsum(spec: str, a: jax.Array, b: jax.Array, out_dtype: DTypeLike | None = None) -> jax.Array:
     """A product in `a`'s dtype. Accelerators round float32 operands unless told not to."""
@@ -25,7 +28,7 @@ def _rounded(spec: str, a: jax.Array, b: jax.Array, out_dtype: DTypeLike) -> jax
 
 
 @jax.jit
-def _transposed(x_NI: jax.Array) -> jax.Array:
+def transposed(x_NI: jax.Array) -> jax.Array:
     """A CPU's fast product needs the summed axis last in memory, and the compiler would fold a transposition away."""
     x_IN: jax.Array = jax.lax.platform_dependent(
         cpu=lambda: jax.lax.optimization_barrier(x_NI.T), default=lambda: x_NI.T
@@ -52,7 +55,7 @@ def _backward(
     (x_NI, kernel_IO), grad_NO = operands, grad_NO.astype(dtype)
     return (
         _rounded("no,io->ni", grad_NO, kernel_IO, x_NI.dtype),
-        _rounded("in,no->io", _transposed(x_NI.astype(dtype)), grad_NO, kernel_IO.dtype),
+        _rounded("in,no->io", transposed(x_NI.astype(dtype)), grad_NO, kernel_IO.dtype),
     )
 
 

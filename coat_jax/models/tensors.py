@@ -65,7 +65,7 @@ def _bit_sums(leaves: list[Any]) -> list[Any]:
     return [leaf.view(np.uint32).sum(dtype=np.uint32) for leaf in leaves]
 
 
-_bit_sums_on_devices = jax.jit(_bit_sums)
+bit_sums_on_devices = jax.jit(_bit_sums)
 
 
 def checksum(tree: Any) -> int:
@@ -75,4 +75,4 @@ def checksum(tree: Any) -> int:
     """
     leaves = [leaf for leaf in jax.tree.leaves(tree) if leaf.dtype == np.float32]
     on_host = all(isinstance(leaf, np.ndarray) for leaf in leaves)
-    return sum(map(int, (_bit_sums if on_host else _bit_sums_on_devices)(leaves))) % 2**32
+    return sum(map(int, (_bit_sums if on_host else bit_sums_on_devices)(leaves))) % 2**32

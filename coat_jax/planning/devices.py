@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from coat_jax.devices.rate import matmul_rate
 from coat_jax.errors import CoatError
+from coat_jax.planning.cards import A100, A100_40GB, H100, Card
 from coat_jax.runtime import GPU_MEMORY_SHARE
 from coat_jax.storage.files import StrPath
 from coat_jax.storage.formats import Format, json_object
@@ -34,6 +35,7 @@ class Device:
     per_host: int
     efficiency: float = 0.35
     measured: Rates | None = None
+    card: Card | None = None
 
     @property
     def rates(self) -> Rates:
@@ -50,9 +52,9 @@ class Device:
 KNOWN = {
     device.name: device
     for device in (
-        Device("a100", "gpu", 79 * _GIB * GPU_MEMORY_SHARE, 312e12, 8),
-        Device("a100_40gb", "gpu", 39 * _GIB * GPU_MEMORY_SHARE, 312e12, 8),
-        Device("h100", "gpu", 79 * _GIB * GPU_MEMORY_SHARE, 989e12, 8),
+        Device("a100", "gpu", 79 * _GIB * GPU_MEMORY_SHARE, 312e12, 8, card=A100),
+        Device("a100_40gb", "gpu", 39 * _GIB * GPU_MEMORY_SHARE, 312e12, 8, card=A100_40GB),
+        Device("h100", "gpu", 79 * _GIB * GPU_MEMORY_SHARE, 989e12, 8, card=H100),
         Device("tpu_v4", "tpu", 30 * _GIB, 275e12, 4),
         Device("tpu_v5e", "tpu", 15 * _GIB, 197e12, 4),
     )
@@ -88,7 +90,8 @@ def measured_device(selftest: StrPath) -> Device:
         own, speed = report["devices"], report["speed"]
         memory, peak = float(own["memory_bytes"]), float(own["matmul_flops"])
         rates = Rates(float(speed["scoring_flops"]), float(speed["training_flops"]))
-        device = Device(own["kind"], own["platform"], memory, peak, int(own["count"]), measured=rates)
+        card = next((one for one in (A100, A100_40GB, H100) if one.title == own["kind"]), None)
+        device = Device(own["kind"], own["platform"], memory, peak, int(own["count"]), measured=rates, card=card)
     except (KeyError, TypeError, ValueError) as error:
         raise CoatError(f"{selftest} is damaged ({error!r}). Run `coat selftest` again.") from error
     if not all(0 < figure < math.inf for figure in (*rates, memory, device.per_host)):

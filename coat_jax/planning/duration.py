@@ -13,10 +13,10 @@ EXAMPLE_TOKENS, TARGET_TOKENS = 200, 6
 PAPER_UPDATES = 6600
 
 
-def step_flops(family: Family, prompt_tokens: float) -> float:
+def step_flops(family: Family, prompt_tokens: float, target_tokens: float = TARGET_TOKENS) -> float:
     """A backward pass is two forward ones, or one where the matrices are frozen, and `remat` adds another."""
-    passes = (2 if family.config.lora else 3) + (1 if family.config.remat else 0)
-    return passes * family.flops(prompt_tokens, TARGET_TOKENS)
+    passes = (2 if family.config.lora else 3) + (1 if family.config.execution.remat else 0)
+    return passes * family.flops(prompt_tokens, target_tokens)
 
 
 def sample_flops(workload: Workload, family: Family, example_tokens: float) -> tuple[float, float]:
@@ -48,9 +48,12 @@ def sample_flops(workload: Workload, family: Family, example_tokens: float) -> t
     return picking + control, step
 
 
-def step_rows(workload: Workload, devices: int) -> int:
+def step_samples(workload: Workload, family: Family, devices: int, prompt_tokens: int) -> int:
     """The batch with the weightless rows that fill its last microbatch."""
-    return round_up(workload.batch_size, workload.microbatch_size * devices // workload.num_partitions)
+    batching = workload.batching(family, devices // workload.num_partitions)
+    return round_up(
+        workload.batch_size, batching.rows(prompt_tokens, TARGET_TOKENS) if batching.fills else batching.shards
+    )
 
 
 def update_seconds(
@@ -58,7 +61,9 @@ def update_seconds(
 ) -> tuple[float, float]:
     """Of selection, and of the gradient step."""
     selection, step = sample_flops(workload, family, example_tokens)
+    rules = workload.rules
+    mean_prompt = min(int(((rules.k_min + rules.k_max) / 2 + 1) * example_tokens), rules.max_prompt_tokens)
     return (
         workload.batch_size * selection / (rates.scoring * devices),
-        step_rows(workload, devices) * step / (rates.training * devices),
+        step_samples(workload, family, devices, mean_prompt) * step / (rates.training * devices),
     )

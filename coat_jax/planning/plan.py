@@ -1,10 +1,11 @@
-"""A recipe's plan: the model's sizes, the memory on each engine, and the time of an update."""
+"""A recipe's plan: the model's sizes, its compiled programs, their memory, and the time of an update."""
 
 import dataclasses
 import datetime
-import functools
 import itertools
+import json
 import logging
+from pathlib import Path
 
 import numpy as np
 
@@ -13,15 +14,20 @@ from coat_jax.errors import CoatError
 from coat_jax.models.families import KNOWN_MODELS
 from coat_jax.models.family import Family
 from coat_jax.models.loading import open_model, random_model
+from coat_jax.planning.compiling import Compiled
 from coat_jax.planning.devices import HERE, Device, find_device, measured_device
 from coat_jax.planning.duration import EXAMPLE_TOKENS, PAPER_UPDATES, update_seconds
-from coat_jax.planning.memory import Memory, estimate_memory
+from coat_jax.planning.rehearsal import Rehearsal, has_t5x, rehearse
+from coat_jax.progress import OnProgress, ignore_progress
 from coat_jax.sources import open_source
-from coat_jax.storage.files import StrPath, as_path
+from coat_jax.storage.files import StrPath, as_path, write_whole
+from coat_jax.storage.formats import Json, json_object
 from coat_jax.training.data import shares_of
-from coat_jax.training.recipe import Recipe, workload_of
+from coat_jax.training.recipe import Recipe, schedule_of, workload_of
 
 logger = logging.getLogger(__name__)
+
+PLAN_FILE = "plan.json"
 
 
 def _model_name(recipe: Recipe) -> str:
@@ -57,65 +63,132 @@ def _example_tokens(recipe: Recipe) -> float:
 
 
 @dataclasses.dataclass(frozen=True)
-class EnginePlan:
-    devices: int
-    memory: Memory
-    selection_seconds: float
-    step_seconds: float
-
-
-@dataclasses.dataclass(frozen=True)
 class Plan:
-    """`engines` has `t5x` on all devices, and `embedded` on as many of them as one host has."""
+    """Nothing in it was run. The two times are an update's, at the device's assumed or measured rates."""
 
     recipe: Recipe
     family: Family
     device: Device
     example_tokens: float
-    engines: dict[str, EnginePlan]
+    rehearsal: Rehearsal
+    selection_seconds: float
+    step_seconds: float
 
-    def fits(self, engine: str) -> bool:
-        return self.engines[engine].memory.peak <= self.device.memory
+    @property
+    def fits(self) -> bool:
+        return self.rehearsal.memory.peak <= self.device.memory
 
-    def _verdict(self, engine: str) -> str:
-        memory = self.engines[engine].memory
-        if self.fits(engine):
+    @property
+    def compile_seconds(self) -> float:
+        return sum(one.compile_seconds for one in self.rehearsal.programs)
+
+    def _verdict(self) -> str:
+        memory, room = self.rehearsal.memory, self.device.memory
+        phases = memory.phases
+        if self.fits:
             return "fits"
-        held = memory.process + memory.state + memory.gradient
-        if held + memory.step <= self.device.memory:
-            return "doesn't fit: lower SCORER_MEMORY_MB"
-        if held > self.device.memory:
+        if max(phases["the gradient step"] - memory.step, phases["the update"]) > room:
             return "doesn't fit: use more devices, with SPLIT_WEIGHTS_OVER_DATA, or a smaller model"
-        lower = "MICROBATCH_SIZE" if self.recipe.microbatch_size > 1 else "MAX_PROMPT_TOKENS"
-        return f"doesn't fit: {'' if self.family.config.remat else 'set REMAT = True, or '}lower {lower}"
+        if phases["the gradient step"] > room:
+            remat = "" if self.family.config.execution.remat else "set REMAT = True, or "
+            return f"doesn't fit: {remat}lower {workload_of(self.recipe).memory_setting(self.family)}"
+        if phases["selection"] > room:
+            return "doesn't fit: lower SCORER_MEMORY_MB"
+        return "doesn't fit: lower MICROBATCH_SIZE, or set INFER_EVAL_PERIOD = 0"
+
+    def _program_line(self, kind: str, title: str) -> str:
+        """Of the program that serves a prompt of the usual length, or else of the longest."""
+        usual = ((self.recipe.rules.k_min + self.recipe.rules.k_max) / 2 + 1) * self.example_tokens
+        of_kind = sorted((one for one in self.rehearsal.programs if one.kind == kind), key=lambda one: one.length)
+        one = next((one for one in of_kind if one.length >= usual), of_kind[-1])
+        text = (
+            f"  {f'{title}, at {one.length:,} tokens':<34}{(one.bytes_moved or 0) / one.tokens / 1e6:6.1f} MB a token"
+        )
+        if floors := one.floors(self.device):
+            times = ", ".join(f"{name} {seconds * 1e3:.0f} ms" for name, seconds in floors.items())
+            text += f"; {one.binds(self.device)} binds ({times})"
+        return text
 
     def describe(self) -> str:
-        recipe, device, updates = self.recipe, self.device, min(self.recipe.train_steps, PAPER_UPDATES)
+        recipe, device, rehearsal, memory = self.recipe, self.device, self.rehearsal, self.rehearsal.memory
+        count, updates = len(rehearsal.compiler.devices), min(recipe.train_steps, PAPER_UPDATES)
+        seconds = self.selection_seconds + self.step_seconds
+        sizes = {"weights and optimiser" + ", split" * memory.split: memory.state}
+        sizes |= {f"in all, during {phase}": size for phase, size in memory.phases.items()}
         lines = [
             f"An estimate, not a measurement, for {self.family.parameter_count / 1e6:,.0f} million parameters in "
-            f"{self.family.config.dtype} on {device.name}, with {device.memory / 1e9:.1f} GB to use on each device.",
-            f"Memory is for prompts of {recipe.rules.max_prompt_tokens} tokens. Time is for examples of "
-            f"{self.example_tokens:.0f} tokens, at {device.describe_rates()}. It leaves out compiling, validating, "
-            f"saving and traffic between {'hosts' if device.measured else 'devices'}.",
+            f"{self.family.config.dtype} on {count} x {device.name}, under the {rehearsal.engine} engine.",
+            f"It was compiled by {rehearsal.compiler.describe()}."
+            + " Install the `cuda` extra for the real one." * (rehearsal.compiler.stands_in and bool(device.card)),
+            "",
+            f"Memory on each device, of {device.memory / 1e9:.1f} GB, with prompts of up to "
+            f"{recipe.rules.max_prompt_tokens:,} tokens",
+            *(f"  {what:<34}{size / 1e9:6.1f} GB" for what, size in sizes.items()),
+            f"  {'peak':<34}{memory.peak / 1e9:6.1f} GB, which {self._verdict()}",
+            f"  {'the scorer takes':<34}  {rehearsal.scoring}",
         ]
-        for name, plan in self.engines.items():
-            memory, seconds = plan.memory, plan.selection_seconds + plan.step_seconds
-            sizes = {
-                **({"Python and the compiler": memory.process} if memory.process else {}),
-                "weights and optimiser" + ", split" * memory.split: memory.state,
-                "then for selection": memory.scorer,
-                "or for the gradient": memory.gradient,
-                "  and its temporaries": memory.step,
-            }
-            lines += ["", f"The {name} engine on {plan.devices} device{'s' * (plan.devices > 1)}"]
-            lines += [f"  {what:<30}{size / 1e9:6.1f} GB" for what, size in sizes.items()]
-            lines += [
-                f"  {'peak':<30}{memory.peak / 1e9:6.1f} GB, which {self._verdict(name)}",
-                f"  {'the scorer takes':<30}  {memory.scoring}",
-                f"  {'an update':<30}{seconds:6.1f} s, of which selection {plan.selection_seconds:.1f}",
-                f"  {f'{updates:,} updates':<30}  {datetime.timedelta(seconds=round(seconds * updates, -1))}",
-            ]
+        if rehearsal.compiler.name != "cpu":
+            which = f"{'all' if rehearsal.complete else 'the largest'} {len(rehearsal.programs)}"
+            lines += ["", "Programs", f"  {f'compiling {which}':<34}{self.compile_seconds:6.0f} s of a processor"]
+        if rehearsal.compiler.name == "cuda":
+            lines += [self._program_line("score", "the scorer moves"), self._program_line("step", "the step moves")]
+        lines += [
+            "",
+            f"Time, for examples of {self.example_tokens:.0f} tokens, at {device.describe_rates()}. It leaves out "
+            f"compiling, validating, saving and traffic between {'hosts' if device.measured else 'devices'}",
+            f"  {'an update':<34}{seconds:6.1f} s, of which selection {self.selection_seconds:.1f}",
+            f"  {f'{updates:,} updates':<34}  {datetime.timedelta(seconds=round(seconds * updates, -1))}",
+        ]
         return "\n".join(lines)
+
+    def _record(self, program: Compiled, file_name: str) -> Json:
+        figures = {name: value for name, value in vars(program).items() if name != "text"}
+        return {
+            **figures,
+            "floor_seconds": program.floors(self.device),
+            "binds": program.binds(self.device),
+            "hlo": file_name,
+        }
+
+    def write(self, folder: Path) -> None:
+        """`plan.json`, and beside it each compiled program's text."""
+        rehearsal, records = self.rehearsal, []
+        check_folder(folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        if (earlier := folder / PLAN_FILE).exists():
+            for record in json.loads(earlier.read_bytes())["programs"]:
+                (folder / Path(record["hlo"]).name).unlink(missing_ok=True)
+        for number, program in enumerate(rehearsal.programs):
+            name = f"{number:03}_{program.kind}{f'_{program.length}' if program.length else ''}.hlo"
+            write_whole(folder / name, program.text.encode())
+            records.append(self._record(program, name))
+        plan = {
+            "device": self.device.name,
+            "devices": len(rehearsal.compiler.devices),
+            "compiler": rehearsal.compiler.name,
+            "engine": rehearsal.engine,
+            "parameters": self.family.parameter_count,
+            "fits": self.fits,
+            "device_bytes": int(self.device.memory),
+            "peak_bytes": rehearsal.memory.peak,
+            "memory": dataclasses.asdict(rehearsal.memory),
+            "selection_seconds": self.selection_seconds,
+            "step_seconds": self.step_seconds,
+            "compile_seconds": self.compile_seconds,
+            "complete": rehearsal.complete,
+            "programs": records,
+        }
+        write_whole(folder / PLAN_FILE, json.dumps(plan, indent=2).encode())
+
+
+def check_folder(folder: Path) -> None:
+    """A plan replaces an earlier one, and nothing else."""
+    if folder.is_file():
+        raise CoatError(f"{folder} is a file. Name a folder with --out.")
+    if (folder / PLAN_FILE).exists() and "programs" not in json_object(
+        (folder / PLAN_FILE).read_bytes(), folder / PLAN_FILE
+    ):
+        raise CoatError(f"{folder / PLAN_FILE} isn't a plan of `coat plan`. Name another folder with --out.")
 
 
 def make_plan(
@@ -125,10 +198,13 @@ def make_plan(
     example_tokens: float | None = None,
     *,
     selftest: StrPath | None = None,
+    largest_only: bool = False,
+    on_progress: OnProgress = ignore_progress,
 ) -> Plan:
-    """Compiles the recipe's largest programs without running them. No weights are downloaded.
+    """Compiles the recipe's programs without running them, under T5X if it is importable. No weights are downloaded.
 
     The file of a `selftest` takes the place of `device`, with that machine's devices and measured rates.
+    `largest_only` is quicker: it compiles only the programs that set the memory.
     """
     kind = measured_device(selftest) if selftest else find_device(device)
     count = devices or (kind.per_host if selftest or device == HERE else 1)
@@ -137,10 +213,15 @@ def make_plan(
     workload = workload_of(recipe)
     family = workload.for_training(untrained, kind.platform)
     tokens = example_tokens or _example_tokens(recipe)
-
-    @functools.cache
-    def on(count: int) -> EnginePlan:
-        memory = estimate_memory(workload, family, kind, count)
-        return EnginePlan(count, memory, *update_seconds(workload, family, kind.rates, count, tokens))
-
-    return Plan(recipe, family, kind, tokens, {"t5x": on(count), "embedded": on(min(count, kind.per_host))})
+    rehearsal = rehearse(
+        workload,
+        schedule_of(recipe),
+        family,
+        kind,
+        count,
+        under_t5x=has_t5x(),
+        answers=recipe.infer_eval_period > 0,
+        largest_only=largest_only,
+        on_progress=on_progress,
+    )
+    return Plan(recipe, family, kind, tokens, rehearsal, *update_seconds(workload, family, kind.rates, count, tokens))

@@ -1,1 +1,1 @@
-"""In a wheel, the files of `gin/` are here, so that gin finds them as `coat_jax/recipes/...`."""
+"""The files of `gin/`, which gin finds from any folder as `coat_jax/recipes/...`. A checkout has links to them."""

@@ -1,8 +1,9 @@
 """From an episode's candidates to its demonstrations."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,20 +36,31 @@ def likelihood(log_probs_T: np.ndarray, kind: str) -> float:
     return float(np.exp(log_probs_T).mean() if kind == "mean" else log_probs_T.sum())
 
 
+def _likelihoods(episodes: EpisodeSet, requests: Sequence[Request], log_probs: LogProbs) -> Iterator[float]:
+    for tokens_T in log_probs(requests):
+        if not math.isfinite(score := likelihood(tokens_T, episodes.rules.likelihood)):
+            raise TrainingDiverged("The model gave a candidate a score that isn't finite.")
+        yield score
+
+
 def likelihoods(
     episodes: EpisodeSet, prompts: Sequence[tuple[Episode, Sequence[int]]], log_probs: LogProbs
 ) -> list[float]:
     """The likelihood of each sample's target after the given demonstrations."""
-    requests = [episodes.request_of(episode, shown) for episode, shown in prompts]
-    scores = [likelihood(tokens, episodes.rules.likelihood) for tokens in log_probs(requests)]
-    if not np.isfinite(scores).all():
-        raise TrainingDiverged("The model gave a candidate a score that isn't finite.")
-    return scores
+    return list(_likelihoods(episodes, [episodes.request_of(episode, shown) for episode, shown in prompts], log_probs))
 
 
 def pick_in_order(episodes: EpisodeSet, episode: Episode) -> Picks:
     """Without a model: this is `info`, or `random` by its candidates."""
     return Picks(episode, episodes.unpicked(episode))
+
+
+class _Contest(NamedTuple):
+    """One round of a sample: the rivals for its next pick, and the prompt with each."""
+
+    picks: Picks
+    rivals: list[int]
+    requests: list[Request]
 
 
 def pick_hardest(
@@ -63,16 +75,25 @@ def pick_hardest(
     """
     all_picks = [Picks(episode) for episode in batch]
     size = shortlist_after or (lambda rounds: episodes.rules.shortlist)
-    while True:
-        contests = [(picks, _shortlisted(episodes, picks, size(len(picks.rounds)))) for picks in all_picks]
-        prompts = [(picks.episode, [*picks.demonstrations, c]) for picks, rivals in contests for c in rivals]
-        if not prompts:
-            return all_picks
-        scores = iter(likelihoods(episodes, prompts, log_probs))
-        for picks, rivals in contests:
-            if rivals:
-                picks.rounds.append({candidate: next(scores) for candidate in rivals})
-                picks.demonstrations.append(min(rivals, key=picks.rounds[-1].__getitem__))
+
+    def next_contest(picks: Picks) -> _Contest:
+        rivals = _shortlisted(episodes, picks, size(len(picks.rounds)))
+        return _Contest(picks, rivals, [episodes.request_of(picks.episode, [*picks.demonstrations, c]) for c in rivals])
+
+    def decided(contest: _Contest, scores: Iterator[float]) -> Picks:
+        picks = contest.picks
+        picks.rounds.append({candidate: next(scores) for candidate in contest.rivals})
+        picks.demonstrations.append(min(contest.rivals, key=picks.rounds[-1].__getitem__))
+        return picks
+
+    contests = list(map(next_contest, all_picks))
+    while contests := [contest for contest in contests if contest.rivals]:
+        # The scorer ends with the shortest prompts. While it is at those, the other samples' next round is built.
+        contests.sort(key=lambda contest: -min(request.length for request in contest.requests))
+        scores = _likelihoods(episodes, [request for contest in contests for request in contest.requests], log_probs)
+        contests = [next_contest(decided(contest, scores)) for contest in contests]
+        next(scores, None)  # Lets the scorer end its call.
+    return all_picks
 
 
 def _shortlisted(episodes: EpisodeSet, picks: Picks, size: int | None) -> list[int]:

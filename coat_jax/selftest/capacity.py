@@ -12,11 +12,12 @@ import numpy as np
 from coat_jax.devices.buckets import round_up
 from coat_jax.inference.scoring import Scorer
 from coat_jax.models.family import Request
+from coat_jax.models.working import WorkingCopy, working_layout
 from coat_jax.planning.devices import Rates
-from coat_jax.planning.duration import PAPER_UPDATES, TARGET_TOKENS, step_flops, step_rows, update_seconds
-from coat_jax.planning.memory import estimate_memory
+from coat_jax.planning.duration import PAPER_UPDATES, TARGET_TOKENS, step_flops, update_seconds
+from coat_jax.planning.rehearsal import rehearse
 from coat_jax.selection.rules import Rules
-from coat_jax.selftest.trial import CheckResult, Trial, random_requests, started
+from coat_jax.selftest.trial import SCHEDULE, CheckResult, Trial, random_requests, started
 from coat_jax.storage.formats import Json
 from coat_jax.training.objective import microbatches
 from coat_jax.training.placement import device_memory, splits_over_data
@@ -37,16 +38,17 @@ class _Bench:
         self.family = workload.for_training(trial.family, trial.platform)
         split = splits_over_data(workload, self.family, len(trial.devices), device_memory())
         self.learner = started(self.family, trial.layout(self.family, workload.num_partitions, split))
-        self.rows = workload.microbatch_size * self.learner.layout.shards
-        layout = self.learner.layout.for_scoring(self.learner.params)
-        self.scorer = Scorer(self.family, layout, workload.scorer_memory_mb)
+        layout = self.learner.layout
+        self.batching = workload.batching(self.family, layout.shards)
+        self._copy = WorkingCopy(layout, self.family.config.execution.matrix_dtype)
+        self.scorer = Scorer(self.family, working_layout(layout).for_scoring(), workload.scorer_memory_mb)
 
     def score(self, requests: Sequence[Request]) -> list[np.ndarray]:
-        return self.scorer.log_probs(self.learner.params, requests)
+        return self.scorer.log_probs(self._copy.of(self.learner.params), requests)
 
     def step(self, requests: Sequence[Request]) -> None:
-        parts = microbatches(self.family, requests, self.rows, seed=0, step=0)
-        take_step(self.learner, parts, "Lower --microbatch-size or --max-prompt-tokens.")
+        parts = microbatches(self.family, requests, self.batching, seed=0, step=0)
+        take_step(self.learner, parts, "Lower --microbatch-size or --max-prompt-tokens.", self._copy)
 
 
 def peak_bytes(trial: Trial) -> int:
@@ -62,15 +64,14 @@ def longest_prompt_fits(trial: Trial) -> CheckResult:
     bench, rules, count = _Bench(trial), trial.workload.rules, len(trial.devices)
     longest = rules.max_prompt_tokens, rules.max_target_tokens
     bench.scorer.of_family.check_fits(*longest)
+    rows = bench.batching.rows(*longest)
     # An accelerator holds the encoder's states of up to three decoder calls, which takes this many prompts.
-    requests = random_requests(
-        bench.family, [longest] * max(bench.rows, count * (1 if trial.platform == "cpu" else 48))
-    )
+    requests = random_requests(bench.family, [longest] * max(rows, count * (1 if trial.platform == "cpu" else 48)))
     finite = bool(np.isfinite(bench.score(requests)).all())
-    bench.step(requests[: bench.rows])
+    bench.step(requests[:rows])
 
     peak, room = peak_bytes(trial), trial.device.memory
-    planned = estimate_memory(trial.workload, bench.family, trial.device, count).peak
+    planned = rehearse(trial.workload, SCHEDULE, bench.family, trial.device, count, largest_only=True).memory.peak
     scoring = bench.scorer.of_family.describe(*longest)
     sizes = f"peak {peak / 1e9:.1f} GB of {room / 1e9:.1f}, planned {planned / 1e9:.1f}"
     detail = f"{longest[0]} tokens: {sizes}; {scoring}"
@@ -99,7 +100,8 @@ def speed(trial: Trial) -> Json:
     """The rates of one device, while all of them work. Training's includes the optimiser's update."""
     bench, workload, count = _Bench(trial), trial.workload, len(trial.devices)
     scored, trained = (min(length, workload.rules.max_prompt_tokens) for length in (_SCORED_TOKENS, _TRAINED_TOKENS))
-    prompts, rows = (round_up(8, count) if trial.platform == "cpu" else 128 * count), step_rows(workload, count)
+    prompts = round_up(8, count) if trial.platform == "cpu" else 128 * count
+    rows = round_up(workload.batch_size, bench.batching.rows(trained, TARGET_TOKENS))
     candidates = random_requests(bench.family, [(scored, TARGET_TOKENS)] * prompts)
     batch = random_requests(bench.family, [(trained, TARGET_TOKENS)] * rows)
     rates = Rates(

@@ -35,6 +35,7 @@ PARTS: dict[str, list[Check]] = {
         scoring.fused_attention,
         training.gradient_step,
         training.gradient_step_with_split_weights,
+        training.gradient_step_with_the_kernel,
         training.loss_falls,
         training.checkpoint_round_trip,
     ],

@@ -5,10 +5,12 @@ import functools
 import jax
 import numpy as np
 
-from coat_jax.devices.layout import PmapLayout
+from coat_jax.devices.layout import MeshLayout, PmapLayout
 from coat_jax.inference.scoring import Scorer
+from coat_jax.models import attention
+from coat_jax.models.execution import Execution
 from coat_jax.models.family import Family, Request
-from coat_jax.models.fused import ATTENTION_TOLERANCE
+from coat_jax.models.working import WorkingCopy
 from coat_jax.selftest.trial import CheckResult, Trial, random_requests, within
 
 # In a token's log-probability. One that belongs to another prompt or target is off by over 1.
@@ -35,8 +37,10 @@ def _plain_program(family: Family) -> jax.stages.Wrapped:
 
 def _against_plain(trial: Trial, dtype: str, tolerance: float) -> CheckResult:
     requests, plain, layout = _requests(trial), trial.plain, PmapLayout(trial.devices)
-    scorer = Scorer(plain.for_inference(trial.platform, dtype), layout, trial.workload.scorer_memory_mb)
-    scores = scorer.log_probs(layout.put_params(trial.plain_params), requests)
+    family = plain.for_inference(trial.platform, dtype)
+    copy = WorkingCopy(MeshLayout.data_parallel(trial.devices), family.config.execution.matrix_dtype)
+    weights = copy.of(layout.put_params(trial.plain_params))
+    scores = Scorer(family, layout, trial.workload.scorer_memory_mb).log_probs(weights, requests)
     params = jax.device_put(trial.plain_params, trial.devices[0])
     expected = [
         np.asarray(_plain_program(plain)(params, plain.batch([request], 1)))[0, : len(request.targets[0])]
@@ -55,4 +59,10 @@ def scorer_in_bfloat16(trial: Trial) -> CheckResult:
 
 
 def fused_attention(trial: Trial) -> CheckResult:
-    return within(trial.family.attention_errors(trial.platform), ATTENTION_TOLERANCE)
+    """The device's own kernel, whether or not a run would fall back. At 640 tokens every kernel has several blocks."""
+    config, errors = trial.family.config, {}
+    assert config.attention
+    for work, training in (("scoring", False), ("training", True)):
+        execution = Execution.fastest(trial.platform, "auto", config.width, training)
+        errors[f"{execution.kernel} in {work}"] = attention.kernel_error(execution, config.attention, 640)
+    return within(errors, attention.TOLERANCE)

@@ -12,13 +12,16 @@ import numpy as np
 from coat_jax.devices.layout import MeshLayout, Params
 from coat_jax.models import families
 from coat_jax.models.family import Batch, Family, Request
+from coat_jax.models.working import WorkingCopy
 from coat_jax.selftest.trial import SCHEDULE, CheckResult, NotApplicable, Trial, random_requests, started, within
-from coat_jax.training.objective import microbatches
+from coat_jax.training.objective import Batching, microbatches
 from coat_jax.training.optimizer import OptaxLearner
 from coat_jax.training.step import loss_and_gradient, take_step
 
 # Relative, in float32.
 _TOLERANCE = 1e-3
+# Of a tensor's gradient in bfloat16. One that is lost, or counted for each device, is off by 1 or more.
+_BFLOAT16_TOLERANCE = 0.2
 _TOY_UPDATES, _TOY_WORDS = 40, 4
 _ADVICE = "Try a smaller --model."
 
@@ -28,9 +31,8 @@ def _requests(trial: Trial) -> list[Request]:
     return random_requests(trial.plain, [(127 - 6 * (i % 20), 1 + i % 8) for i in range(len(trial.devices) + 1)])
 
 
-def _as_trained(trial: Trial) -> Family:
-    remat = trial.workload.for_training(trial.plain, trial.platform).config.remat
-    return trial.plain.for_training("float32", dropout_rate=0.0, remat=remat)
+def _as_trained(trial: Trial, dtype: str = "float32") -> Family:
+    return trial.plain.for_training(trial.platform, dtype, dropout_rate=0.0, remat=trial.workload.remat)
 
 
 @functools.cache
@@ -56,14 +58,15 @@ def _first_adam_change(gradient: Params) -> Params:
     return change
 
 
-def _against_plain(trial: Trial, family: Family, layout: MeshLayout) -> CheckResult:
+def _against_plain(trial: Trial, family: Family, layout: MeshLayout, tolerance: float = _TOLERANCE) -> CheckResult:
     requests, before = _requests(trial), trial.plain_params
     whole_batch = trial.plain.batch(requests, len(requests))
     expected_loss, expected = jax.device_get(_plain_program(trial.plain)(before, whole_batch))
 
     learner = started(family, layout, before)
-    parts = microbatches(family, requests, layout.shards, seed=0, step=0)
-    loss, on_devices, _ = loss_and_gradient(layout, learner.params, parts)
+    parts = microbatches(family, requests, Batching.fixed(layout.shards, 1), seed=0, step=0)
+    copy = WorkingCopy(layout, family.config.execution.matrix_dtype)
+    loss, on_devices, _ = loss_and_gradient(layout, learner.params, parts, copy)
     gradient = jax.device_get(on_devices)
     learner.apply_gradient(on_devices)
     change = jax.tree.map(np.subtract, jax.device_get(learner.params), before)
@@ -72,7 +75,7 @@ def _against_plain(trial: Trial, family: Family, layout: MeshLayout) -> CheckRes
         "the gradient": _relative_error(gradient, expected),
         "the update": _relative_error(change, _first_adam_change(gradient)),
     }
-    return within(errors, _TOLERANCE)
+    return within(errors, tolerance)
 
 
 def gradient_step(trial: Trial) -> CheckResult:
@@ -90,6 +93,15 @@ def gradient_step_with_split_weights(trial: Trial) -> CheckResult:
     return _against_plain(trial, family, trial.layout(family, partitions, over_data=True))
 
 
+def gradient_step_with_the_kernel(trial: Trial) -> CheckResult:
+    """In bfloat16, on all devices: the two checks before it are in float32, which no fused kernel takes."""
+    family = _as_trained(trial, "auto")
+    if not family.config.execution.fused:
+        raise NotApplicable("the gradient step uses no fused kernel here")
+    layout = trial.layout(family, over_data=family.config.width % len(trial.devices) == 0)
+    return _against_plain(trial, family, layout, _BFLOAT16_TOLERANCE)
+
+
 def loss_falls(trial: Trial) -> CheckResult:
     """A small model, trained as the recipe says, must learn to repeat the one word of its prompt."""
     family = trial.workload.for_training(families.TOY, trial.platform)
@@ -97,7 +109,7 @@ def loss_falls(trial: Trial) -> CheckResult:
     words = np.arange(10, 10 + _TOY_WORDS, dtype=np.int32)
     requests = [Request.whole(np.full(20, word), np.full(1, word)) for word in words]
     for step in range(_TOY_UPDATES):
-        parts = microbatches(family, requests, _TOY_WORDS * learner.layout.shards, seed=0, step=step)
+        parts = microbatches(family, requests, Batching.fixed(learner.layout.shards, _TOY_WORDS), seed=0, step=step)
         losses.append(take_step(learner, parts, _ADVICE)[0])
     # Without reading the prompt, no model can do better than guess among the words.
     limit = float(np.log(_TOY_WORDS)) / 2

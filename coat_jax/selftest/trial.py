@@ -92,7 +92,7 @@ class Trial:
     @property
     def plain(self) -> Family:
         """The reference: two layers of the model's sizes, in float32, with nothing that saves memory or time."""
-        return self.family.shallow().for_training("float32", dropout_rate=0.0, remat=False)
+        return self.family.shallow()
 
     @functools.cached_property
     def plain_params(self) -> Params:

@@ -62,10 +62,10 @@ def json_key(value: Any) -> str:
     return hashlib.sha256(json.dumps(record(value), sort_keys=True).encode()).hexdigest()
 
 
-def first_spelling(value: Any) -> str:
+def first_spelling(value: Any, without: Collection[str] = ()) -> str:
     """The text that keys of version 1 were made of: Python's `repr`, with the names that `recorded` has fixed."""
     if declared := _declared(value):
-        fields = _fields(value, declared[1])
+        fields = {name: item for name, item in _fields(value, declared[1]).items() if name not in without}
         return f"{declared[0]}({', '.join(f'{name}={first_spelling(item)}' for name, item in fields.items())})"
     if isinstance(value, dict):
         return "{" + ", ".join(f"{name!r}: {first_spelling(item)}" for name, item in value.items()) + "}"

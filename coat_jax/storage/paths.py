@@ -9,19 +9,15 @@ from coat_jax.errors import CoatError
 _PACKAGE = Path(__file__).parents[1]
 
 
-def _shipped(in_wheel: str, in_checkout: str, pattern: str) -> Path:
-    packaged = _PACKAGE / in_wheel
-    return packaged if any(packaged.glob(pattern)) else _PACKAGE.parent / in_checkout
-
-
 def recipes_dir() -> Path:
-    """The gin recipes: `gin/` in a checkout, `coat_jax/recipes/` in a wheel."""
-    return _shipped("recipes", "gin", "*.gin")
+    """The gin recipes: `coat_jax/recipes/` in a wheel, and in a checkout `gin/`, to which that folder's links lead."""
+    return (_PACKAGE / "recipes" / "coat_stage1.gin").resolve().parent
 
 
 def task_files_dir() -> Path:
     """The built-in task files: `tasks/` in a checkout, `coat_jax/task_files/` in a wheel."""
-    return _shipped("task_files", "tasks", "*.yaml")
+    packaged = _PACKAGE / "task_files"
+    return packaged if any(packaged.glob("*.yaml")) else _PACKAGE.parent / "tasks"
 
 
 def data_dir(given: str | os.PathLike[str] | None = None) -> Path:

@@ -12,15 +12,17 @@ import numpy as np
 from t5x import utils
 
 from coat_jax import tasks
+from coat_jax.devices import cudnn
 from coat_jax.errors import CoatError
+from coat_jax.evaluation.catalogue import FEW_SHOT
 from coat_jax.models.loading import Model, open_model
 from coat_jax.selection.rules import Rules
-from coat_jax.sources import import_task_module
+from coat_jax.sources import fetch_missing, import_task_module
 from coat_jax.storage.files import as_path
 from coat_jax.storage.run_folder import checkpoint_step
 from coat_jax.t5x_engine import inference, placement
 from coat_jax.t5x_engine.messages import plain_errors
-from coat_jax.t5x_engine.model import CoatModel
+from coat_jax.t5x_engine.model import EVALUATED_ROWS, CoatModel
 from coat_jax.training.recipe import Recipe
 
 logger = logging.getLogger(__name__)
@@ -38,7 +40,7 @@ class _Settings:
     infer_eval_examples: int | None = None
     max_target_tokens: int = Rules.max_target_tokens
     dtype: str = "auto"
-    microbatch_size: int = 4
+    microbatch_size: int = EVALUATED_ROWS
     num_partitions: int = 1
     split_weights_over_data: bool = False
 
@@ -59,6 +61,7 @@ class _Restorer:
 
 @functools.cache
 def _arguments() -> dict[str, Any]:
+    cudnn.restart_with_own()
     own = [field.name for field in dataclasses.fields(_Settings)]
     # A hardware file may be added here too, so training's macros are allowed.
     given = inference.parsed_macros().settings([*own, *Recipe.setting_names()])
@@ -71,6 +74,7 @@ def _arguments() -> dict[str, Any]:
     if settings.mixture_or_task_module:
         import_task_module(settings.mixture_or_task_module)
     files = open_model(settings.checkpoint_path, settings.tokenizer)
+    fetch_missing(settings.mixture_or_task_name.removesuffix(FEW_SHOT), settings.data_dir, ["train", settings.split])
     tasks.use_model(files)
     tasks.use_data_dir(settings.data_dir)
     model = files.load()
@@ -79,7 +83,7 @@ def _arguments() -> dict[str, Any]:
     rows = partitioner.data_mesh_size * settings.microbatch_size
     restorer = functools.partial(_Restorer, model, checkpoint_step(as_path(files.name)) or 0)
     return {
-        "model": CoatModel(family, settings.max_target_tokens, None),
+        "model": CoatModel(family, family, settings.max_target_tokens, None),
         "partitioner": partitioner,
         "output_dir": os.path.expanduser(settings.eval_output_dir),
         "dataset_cfg": inference.dataset_config(settings.mixture_or_task_name, settings.split, rows),

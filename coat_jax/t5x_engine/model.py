@@ -13,10 +13,14 @@ from t5x import models, optimizers
 
 from coat_jax.devices.layout import Params
 from coat_jax.errors import CoatError
+from coat_jax.models.execution import TILE
 from coat_jax.models.family import Batch, Family
 from coat_jax.models.lora import trained
+from coat_jax.models.working import working_params
 
-_PROMPT_MASK = "encoder_input_mask"
+PROMPT_MASK = "encoder_input_mask"
+# The prompts on a device at once in SeqIO's evaluation, unless MICROBATCH_SIZE is set.
+EVALUATED_ROWS = 4
 
 
 class MaskingConverter(seqio.EncDecFeatureConverter):
@@ -28,15 +32,16 @@ class MaskingConverter(seqio.EncDecFeatureConverter):
 
         def lowered(row: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
             tokens = {name: tf.maximum(ids - 1, 0) for name, ids in row.items() if name.endswith("_tokens")}
-            return {**row, **tokens, _PROMPT_MASK: tf.cast(row["encoder_input_tokens"] > 0, tf.int32)}
+            return {**row, **tokens, PROMPT_MASK: tf.cast(row["encoder_input_tokens"] > 0, tf.int32)}
 
         return super().__call__(ds.map(raised), task_feature_lengths).map(lowered)
 
 
 def _prompts(features: Mapping[str, jax.Array]) -> tuple[jax.Array, jax.Array]:
-    """A batch from SeqIO's own converter has no mask."""
+    """Padded to whole tiles, which a kernel needs. A batch from SeqIO's own converter has no mask."""
     tokens_BL = features["encoder_input_tokens"]
-    return tokens_BL, features.get(_PROMPT_MASK, tokens_BL) > 0
+    more = (0, 0), (0, -tokens_BL.shape[1] % TILE)
+    return jnp.pad(tokens_BL, more), jnp.pad(features.get(PROMPT_MASK, tokens_BL) > 0, more)
 
 
 def _as_batch(features: Mapping[str, jax.Array]) -> Batch:
@@ -48,9 +53,15 @@ class CoatModel(models.BaseModel):
 
     FEATURE_CONVERTER_CLS = MaskingConverter
 
-    def __init__(self, family: Family, max_target_tokens: int, optimizer: optax.GradientTransformation | None) -> None:
+    def __init__(
+        self,
+        family: Family,
+        for_inference: Family,
+        max_target_tokens: int,
+        optimizer: optax.GradientTransformation | None,
+    ) -> None:
         super().__init__(optimizers.OptaxWrapper(optimizer) if optimizer else None)
-        self._family, self._for_inference = family, family.for_inference(jax.default_backend())
+        self._family, self._for_inference = family, for_inference
         self._max_target_tokens = max_target_tokens
 
     def get_initial_variables(self, rng: jax.Array, input_shapes: Any, input_types: Any = None) -> Mapping[str, Any]:
@@ -66,6 +77,11 @@ class CoatModel(models.BaseModel):
                 f"has {most:,} positions. Shorten the prompts, or lower MAX_TARGET_TOKENS."
             )
 
+    def _working(self, params: Params) -> Params:
+        """T5X's evaluator hands over the train state's weights, so each call makes its own copy."""
+        execution = self._for_inference.config.execution
+        return params if execution.on_cpu else working_params(params, execution.matrix_dtype)
+
     def _scores(self, params: Params, batch: Batch) -> jax.Array:
         return jnp.sum(self._for_inference.log_probs(params, batch) * batch.target_mask_BT, axis=1)
 
@@ -75,14 +91,13 @@ class CoatModel(models.BaseModel):
 
     def score_batch(self, params: Params, batch: Any, return_intermediates: bool = False) -> jax.Array:
         self._check_positions(batch, batch["decoder_target_tokens"].shape[1])
-        return self._scores(params, _as_batch(batch))
+        return self._scores(self._working(params), _as_batch(batch))
 
     def predict_batch_with_aux(
         self, params: Params, batch: Any, rng: jax.Array | None = None
     ) -> tuple[jax.Array, dict[str, jax.Array]]:
         self._check_positions(batch, self._max_target_tokens)
-        # Only a length in whole blocks of queries can be attended to block by block.
-        tokens_BL, mask_BL = (jnp.pad(x, ((0, 0), (0, -x.shape[1] % 128))) for x in _prompts(batch))
+        params = self._working(params)
         # SeqIO pads targets to the longest reference, and an answer mustn't be cut to that.
-        answered = self._for_inference.greedy(params, tokens_BL, mask_BL, self._max_target_tokens)
+        answered = self._for_inference.greedy(params, *_prompts(batch), self._max_target_tokens)
         return answered.targets_BT, {"scores": self._scores(params, answered)}

@@ -10,15 +10,16 @@ import gin
 import jax
 import numpy as np
 import tensorflow as tf
-from t5x import train_state, utils
+from t5x import utils
 
 from coat_jax import tasks
+from coat_jax.devices import cudnn
 from coat_jax.errors import CoatError, Interrupted
 from coat_jax.models import checkpoints
 from coat_jax.models.lora import trained
 from coat_jax.t5x_engine import inference, placement
 from coat_jax.t5x_engine.messages import plain_errors
-from coat_jax.t5x_engine.model import CoatModel
+from coat_jax.t5x_engine.model import EVALUATED_ROWS, CoatModel
 from coat_jax.t5x_engine.trainer import CoatTrainer
 from coat_jax.tasks.few_shot import episode_records, register_few_shot
 from coat_jax.training.guards import locked
@@ -47,16 +48,12 @@ class _Initializer(utils.TrainStateInitializer):
         )
 
     def from_scratch(self, init_rng: jax.Array) -> Any:
-        axes, names = self._trained_axes, self.global_train_state_shape.params_axes
-
-        def create(params: Any) -> Any:
-            return train_state.FlaxOptimTrainState.create(self._optimizer, {"params": params, "params_axes": names})
-
+        axes, shapes = self._trained_axes, self.global_train_state_shape
         layout = placement.mesh_layout(self._partitioner, axes.params)
         # With an adapter, the trainer takes the job's weights after this.
         initial = trained(self._job.initial_params) if self._job.family.config.lora else self._job.take_initial_params()
         params = placement.put_params(layout, initial)
-        return self._partitioner.partition(create, (axes.params,), axes, donate_argnums=(0,))(params)
+        return placement.starting_program(self._partitioner, self._optimizer, shapes, axes)(params)
 
 
 def _placeholder_dataset(config: Any, shard: int, shards: int, converter: Any) -> tf.data.Dataset:
@@ -70,6 +67,7 @@ def parsed_recipe() -> Recipe:
 
 @functools.cache
 def _arguments() -> dict[str, Any]:
+    cudnn.restart_with_own()
     # T5X's `train` has no hook around it, so the folder's lock and the signal handlers last as long as the process.
     held = contextlib.ExitStack()
     held.enter_context(contextlib.suppress(Interrupted))  # At exit, a late signal has nothing left to stop.
@@ -92,11 +90,12 @@ def _arguments() -> dict[str, Any]:
     tasks.use_model(job.model_files)
     tasks.use_data_dir(recipe.data_dir)
     register_few_shot(VALIDATION_TASK, lambda: episode_records(job.validation_episodes))
-    rows = partitioner.data_mesh_size * recipe.microbatch_size
+    rows = partitioner.data_mesh_size * (recipe.microbatch_size or EVALUATED_ROWS)
     evaluated = inference.dataset_config(recipe.infer_eval_task or VALIDATION_TASK, "validation", rows)
-    answering = job.family.ending_at(job.model_files.tokenizer)
+    answering = job.family.for_inference(jax.default_backend()).ending_at(job.model_files.tokenizer)
+    optimizer = make_optimizer(schedule_of(recipe))
     return {
-        "model": CoatModel(answering, recipe.rules.max_target_tokens, make_optimizer(schedule_of(recipe))),
+        "model": CoatModel(job.family, answering, recipe.rules.max_target_tokens, optimizer),
         "model_dir": os.fspath(checkpoints.absolute(job.folder.path)),
         "partitioner": partitioner,
         "total_steps": recipe.train_steps,

@@ -47,14 +47,8 @@ class CoatTrainer(trainer.Trainer):
         if job.family.config.lora:
             with_base = placement.put_params(self.layout, job.take_initial_params())
             self.train_state = self.train_state.replace_params(with_trained(with_base, self.params))
-        self.scoring_layout = self.layout.for_scoring(self.params)
         self.step = int(utils.get_local_data(self.train_state.step))
-        self._apply = partitioner.partition(
-            lambda state, gradient: state.apply_gradient(gradient, self._learning_rate_fn(state.step)),
-            (axes, axes.params),
-            axes,
-            donate_argnums=(0,),
-        )
+        self._apply = placement.update_program(partitioner, axes, schedule_of(job.recipe))
         self._checkpoints = checkpoints.OrbaxCheckpointManagerInterface(
             os.fspath(absolute(job.folder.path)), _trained_state(self.train_state), partitioner
         )

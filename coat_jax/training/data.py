@@ -14,7 +14,7 @@ from coat_jax.selection.interface import EpisodeSet
 from coat_jax.selection.kinds import episodes_of
 from coat_jax.selection.mixtures import Mixture, source_seed
 from coat_jax.selection.rules import LabelRules
-from coat_jax.sources import members_of, open_source
+from coat_jax.sources import fetch_missing, members_of, open_source
 from coat_jax.storage.identity import json_key
 from coat_jax.text.tokenizer import Tokenizer
 from coat_jax.training.recipe import Recipe
@@ -36,6 +36,7 @@ class RatedSource:
 def _with_validation(name: str, recipe: Recipe) -> Source:
     # Clusters come from the starting model, never from the weights being trained, so a resumed run finds the same.
     encoder = recipe.initial_checkpoint_path or recipe.pretrained_model
+    fetch_missing(name, recipe.data_dir, ["train"] if recipe.data.validation_file else _SPLITS)
     source = open_source(name, recipe.data_dir, recipe.data, recipe.mixture_or_task_module, encoder)
     # Naming the files finds a missing one before a model is downloaded.
     source.describe("train")
@@ -66,7 +67,7 @@ def shares_of(recipe: Recipe) -> dict[str, float]:
 
 
 def training_sources(recipe: Recipe) -> list[RatedSource]:
-    """A missing file is refused here."""
+    """A built-in task's missing files are fetched here, and any other missing file is refused."""
     shares = shares_of(recipe)
     if len(shares) > 1 and recipe.data.validation_file:
         raise CoatError(

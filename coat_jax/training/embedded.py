@@ -1,12 +1,14 @@
 """The embedded engine: Optax and Orbax, over one host's devices."""
 
 import contextlib
+import threading
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 
 from coat_jax.errors import CoatError, bucket_errors, out_of_memory_advice
+from coat_jax.models.lora import trained
 from coat_jax.storage.files import is_local
 from coat_jax.storage.run_folder import VALIDATION, RunFolder
 from coat_jax.training.disk import keep_final_weights
@@ -36,7 +38,10 @@ class EmbeddedEngine(OptaxLearner):
             if self.step:
                 frozen = self.params if job.family.config.lora else None
                 restore_state(self, self._folder.checkpoint(self.step), shapes, frozen)
-        self.scoring_layout = self.layout.for_scoring(self.params)
+        # A real model's update takes a CPU seconds to compile, and tracing the scorer leaves a core idle.
+        if job.family.config.execution.fine_padding:
+            weights = trained(self.params)
+            threading.Thread(target=self.update.lower(weights, self.optimizer_state, weights).compile).start()
         self._events = EventFile(job.folder.path / "train", self.step + 1)
 
     def save(self) -> None:

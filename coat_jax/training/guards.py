@@ -24,7 +24,10 @@ _FREE = {
     "trackers",
 }
 # These too, as running out of memory may call for it, but rounding and dropout masks then change.
-_INEXACT = {"microbatch_size", "scorer_memory_mb", "remat", "dtype", "num_partitions", "split_weights_over_data"}
+_INEXACT = {
+    *("microbatch_size", "microbatch_tokens", "scorer_memory_mb", "remat", "dtype"),
+    *("num_partitions", "split_weights_over_data"),
+}
 
 
 def locked(recipe: Recipe) -> contextlib.AbstractContextManager[None]:

@@ -14,7 +14,7 @@ from coat_jax.data.prompt import PromptFormat
 from coat_jax.devices.inventory import log_devices
 from coat_jax.devices.layout import Params
 from coat_jax.errors import CoatError
-from coat_jax.models.config import device_dtype
+from coat_jax.models.execution import device_dtype
 from coat_jax.models.family import Family
 from coat_jax.models.loading import ModelFiles, open_model
 from coat_jax.selection.interface import EpisodeSet
@@ -101,6 +101,8 @@ def prepare(recipe: Recipe) -> Job:
             recipe.warmup_steps,
         )
     if earlier:
+        if not recipe.model_fields_set & {"microbatch_size", "microbatch_tokens"}:  # It is known to fit in memory.
+            recipe = recipe.model_copy(update={"microbatch_size": earlier["recipe"].get("microbatch_size")})
         check_settings(folder, earlier["recipe"], recipe.settings())
         if changed := data.change_since(earlier["data"]):
             raise CoatError(

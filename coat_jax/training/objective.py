@@ -4,16 +4,37 @@ A decoder-only model may also learn from answers within a prompt. A sample's los
 """
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from coat_jax.devices.buckets import length_bucket, pad_rows
+from coat_jax.devices.buckets import length_bucket, pad_rows, round_up
 from coat_jax.devices.layout import Params
 from coat_jax.models.family import Batch, Family, Request
 from coat_jax.selection.interface import Span
 from coat_jax.training.step import Microbatch
+
+
+class Batching(NamedTuple):
+    """The `shards` that a microbatch's rows are dealt to, and the rows that each holds.
+
+    `rows_at` takes the lengths of the longest prompt and target. With `fills`, a microbatch that is short of prompts
+    gets weightless rows, so that each length is one program.
+    """
+
+    shards: int
+    rows_at: Callable[[int, int], int]
+    fills: bool = True
+
+    @classmethod
+    def fixed(cls, shards: int, rows: int) -> "Batching":
+        return cls(shards, lambda *lengths: rows)
+
+    def rows(self, prompt_length: int, target_length: int) -> int:
+        """Over all shards."""
+        return self.shards * self.rows_at(prompt_length, target_length)
 
 
 def _dropout_key(seeds_3: jax.Array) -> jax.Array:
@@ -43,6 +64,10 @@ class AnswersLoss:
         return -(self.family.log_probs_at(params, tokens_BL, places_BT, _dropout_key(seeds_3)) * weights_BT).sum()
 
 
+def _longest(requests: Sequence[Request]) -> tuple[int, int]:
+    return max(one.length for one in requests), max(len(one.targets[0]) for one in requests)
+
+
 def _target_rows(family: Family, requests: Sequence[Request], rows: int, samples: int) -> tuple[Batch, np.ndarray]:
     batch = family.batch(requests, rows)
     real_BT = batch.target_mask_BT
@@ -50,7 +75,7 @@ def _target_rows(family: Family, requests: Sequence[Request], rows: int, samples
 
 
 def _answer_rows(
-    requests: Sequence[Request], answers: Sequence[Sequence[Span]], rows: int, samples: int
+    family: Family, requests: Sequence[Request], answers: Sequence[Sequence[Span]], rows: int, samples: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     texts, places, weights = [], [], []
     for request, within in zip(requests, answers, strict=True):
@@ -58,7 +83,7 @@ def _answer_rows(
         spans = [np.arange(*span) for span in (*within, (request.length, len(texts[-1])))]
         places.append(np.concatenate(spans))
         weights.append(np.concatenate([np.full(len(span), 1 / (len(span) * len(spans) * samples)) for span in spans]))
-    long = length_bucket(max(map(len, texts)), per_doubling=4)
+    long = sum(family.step_lengths(*_longest(requests)))
     short = length_bucket(max(map(len, places)), per_doubling=1, shortest=32)
     weights_BT = np.zeros((rows, short), np.float32)
     for row, row_T in enumerate(weights):
@@ -66,10 +91,21 @@ def _answer_rows(
     return pad_rows(texts, rows, long), pad_rows(places, rows, short), weights_BT
 
 
+def _groups(requests: Sequence[Request], batching: Batching) -> Iterator[list[int]]:
+    """Indices, from the longest prompts down. A group grows for as long as its lengths leave room for another row."""
+    group: list[int] = []
+    for index in sorted(range(len(requests)), key=lambda i: -requests[i].length):
+        if len(group) >= batching.rows(*_longest([requests[i] for i in (*group, index)])):
+            yield group
+            group = []
+        group.append(index)
+    yield group
+
+
 def microbatches(
     family: Family,
     requests: Sequence[Request],
-    rows: int,
+    batching: Batching,
     seed: int,
     step: int,
     answers: Sequence[Sequence[Span]] = (),
@@ -78,12 +114,11 @@ def microbatches(
 
     `answers` has, for each request, the parts of its prompt that are learnt too where the family can.
     """
-    order = sorted(range(len(requests)), key=lambda i: -requests[i].length)
-    for number, start in enumerate(range(0, len(requests), rows)):
-        chosen, seeds_3 = order[start : start + rows], np.array([seed, step, number], np.uint32)
-        some = [requests[i] for i in chosen]
+    for number, chosen in enumerate(_groups(requests, batching)):
+        some, seeds_3 = [requests[i] for i in chosen], np.array([seed, step, number], np.uint32)
+        rows = batching.rows(*_longest(some)) if batching.fills else round_up(len(some), batching.shards)
         if family.causal and any(answers):
-            arrays = _answer_rows(some, [answers[i] for i in chosen], rows, len(requests))
+            arrays = _answer_rows(family, some, [answers[i] for i in chosen], rows, len(requests))
             yield Microbatch(AnswersLoss(family), arrays, seeds_3)
         else:
             yield Microbatch(TargetLoss(family), _target_rows(family, some, rows, len(requests)), seeds_3)

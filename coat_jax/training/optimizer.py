@@ -68,16 +68,16 @@ class OptaxLearner:
             transform_non_params=lambda _: PartitionSpec(),
         )
         update = _update_function(schedule, decayed)
-        self._update = layout.partition(update, (weights, moments, weights), (weights, moments), (0, 1))
+        self.update = layout.partition(update, (weights, moments, weights), (weights, moments), (0, 1))
+        self.initialise = layout.partition(self._optimizer.init, (weights,), moments)
 
     def start(self, params: Params) -> None:
         """Updates overwrite the weights, so it takes a copy."""
         self.params = jax.device_put(params, self.layout.shardings(self.param_specs, params), may_alias=False)
-        initialise = self.layout.partition(self._optimizer.init, (trained(self.param_specs),), self.state_specs)
-        self.optimizer_state = jax.block_until_ready(initialise(trained(self.params)))
+        self.optimizer_state = jax.block_until_ready(self.initialise(trained(self.params)))
 
     def apply_gradient(self, gradient: Params) -> None:
-        updated = self._update(trained(self.params), self.optimizer_state, gradient)
+        updated = self.update(trained(self.params), self.optimizer_state, gradient)
         part, self.optimizer_state = jax.block_until_ready(updated)
         self.params = with_trained(self.params, part)
         self.step += 1

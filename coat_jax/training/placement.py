@@ -6,12 +6,11 @@ from collections.abc import Sequence
 
 import flax
 import jax
-import numpy as np
 from flax import linen as nn
 from flax.linen import partitioning
-from jax.sharding import Mesh, PartitionSpec
+from jax.sharding import PartitionSpec
 
-from coat_jax.devices.layout import MeshLayout, partition_on
+from coat_jax.devices.layout import MeshLayout, device_grid, partition_on
 from coat_jax.errors import CoatError
 from coat_jax.models.family import Family, variable_shapes
 from coat_jax.training.workload import Workload
@@ -56,7 +55,7 @@ def training_layout(family: Family, devices: Sequence[jax.Device], num_partition
     check_split(family, len(devices), num_partitions, over_data)
     if num_partitions == 1 and (not over_data or len(devices) == 1):
         return MeshLayout.data_parallel(devices)
-    mesh = Mesh(np.array(devices).reshape(-1, num_partitions), ("data", "model"))
+    mesh = device_grid(devices, num_partitions)
     rules = [("batch", "data"), *((axis, "model") for axis in ("vocab", "mlp", "heads", "joined_kv"))]
     rules += [("embed", "data")] * over_data
     axes = variable_shapes(family)["params_axes"]

@@ -11,7 +11,8 @@ from coat_jax.data.prompt import PromptFormat
 from coat_jax.data.task_source import DataOptions
 from coat_jax.data.validation import validated
 from coat_jax.errors import CoatError, did_you_mean
-from coat_jax.models.config import PAPER_MODEL, check_dtype
+from coat_jax.models.config import PAPER_MODEL
+from coat_jax.models.execution import check_dtype
 from coat_jax.models.family import Family
 from coat_jax.selection.rules import LabelRules, Rules
 from coat_jax.training.schedule import Schedule
@@ -83,7 +84,8 @@ class Recipe(pydantic.BaseModel):
 
     dtype: str = Workload.dtype
     remat: bool | None = Workload.remat
-    microbatch_size: _Rows = Workload.microbatch_size
+    microbatch_size: _Rows | None = Workload.microbatch_size
+    microbatch_tokens: PositiveInt | None = Workload.microbatch_tokens
     scorer_memory_mb: PositiveInt = Workload.scorer_memory_mb
     num_partitions: PositiveInt = Workload.num_partitions
     split_weights_over_data: bool | None = Workload.split_weights_over_data

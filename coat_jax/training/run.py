@@ -4,18 +4,19 @@ import dataclasses
 import functools
 import logging
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol, Self
 
 import jax
 import numpy as np
 
-from coat_jax.devices.layout import RowLayout
-from coat_jax.errors import CoatError, TrainingDiverged
+from coat_jax.devices.layout import Params
+from coat_jax.errors import CoatError, TrainingDiverged, out_of_memory_advice
 from coat_jax.inference.scoring import Scorer
 from coat_jax.models.family import Request
 from coat_jax.models.lora import trained
 from coat_jax.models.tensors import checksum
+from coat_jax.models.working import WorkingCopy, working_layout
 from coat_jax.selection import picking
 from coat_jax.selection.interface import at_step
 from coat_jax.selection.picking import audit, gain_kept
@@ -24,8 +25,8 @@ from coat_jax.training import validation
 from coat_jax.training.job import Job
 from coat_jax.training.objective import microbatches
 from coat_jax.training.optimizer import learning_rate
-from coat_jax.training.recipe import Recipe, schedule_of
-from coat_jax.training.step import Learner, StopRequests, take_step
+from coat_jax.training.recipe import Recipe, schedule_of, workload_of
+from coat_jax.training.step import STATE_TOO_LARGE, Learner, StopRequests, take_step
 from coat_jax.training.trackers import Trackers
 
 logger = logging.getLogger(__name__)
@@ -36,9 +37,6 @@ _AUDITS_POOLED = 20
 
 class Engine(Learner, Protocol):
     """A learner that also keeps checkpoints and summaries."""
-
-    @property
-    def scoring_layout(self) -> RowLayout: ...
 
     @property
     def optimizer_state(self) -> Any: ...
@@ -89,7 +87,9 @@ class Run:
     def __init__(self, job: Job, engine: Engine, stop: StopRequests, trackers: Trackers | None = None) -> None:
         self._trackers = trackers or Trackers()
         self._job, self._recipe, self._engine, self._stop = job, job.recipe, engine, stop
-        self._scorer = Scorer(job.family, engine.scoring_layout, job.recipe.scorer_memory_mb)
+        self._workload = workload_of(job.recipe)
+        self._copy = WorkingCopy(engine.layout, job.family.config.execution.matrix_dtype)
+        self._scorer = Scorer(job.family, working_layout(engine.layout).for_scoring(), job.recipe.scorer_memory_mb)
         self._writes = jax.process_index() == 0
         self._saved_step = engine.step
         self.validations = [row for row in job.folder.log(VALIDATION).rows() if row["step"] <= engine.step]
@@ -140,9 +140,13 @@ class Run:
             return row | validation.as_scalars(self.validations[-1])
         return row
 
-    def _log_probs(self, requests: Sequence[Request]) -> list[np.ndarray]:
+    def _weights(self) -> Params:
+        with out_of_memory_advice("casting the weights", STATE_TOO_LARGE):
+            return self._copy.of(self._engine.params)
+
+    def _log_probs(self, requests: Sequence[Request]) -> Iterator[np.ndarray]:
         self._stop_if_asked()
-        return self._scorer.log_probs(self._engine.params, requests)
+        return self._scorer.as_made(self._weights(), requests)
 
     def _judge(self, all_picks: Sequence[picking.Picks]) -> dict[str, float]:
         """Tells whether selection is working. What `info` would have shown costs one more prompt a sample."""
@@ -163,9 +167,8 @@ class Run:
         return figures
 
     def _memory_advice(self) -> str:
-        size = self._recipe.microbatch_size
-        setting = f"MICROBATCH_SIZE, now {size}" if size > 1 else "MAX_PROMPT_TOKENS"
-        lower = "Lower" if self._job.family.config.remat else "Set REMAT = True, or lower"
+        setting = self._workload.memory_setting(self._job.family)
+        lower = "Lower" if self._job.family.config.execution.remat else "Set REMAT = True, or lower"
         return f"{lower} {setting}. `coat plan` shows what fits."
 
     def _update(self) -> dict[str, Any]:
@@ -185,9 +188,9 @@ class Run:
         selected = time.perf_counter()
         requests = [picking.to_request(episodes, picks) for picks in all_picks]
         answers = [episodes.taught_answers(picks.episode, picks.demonstrations) for picks in all_picks]
-        rows = recipe.microbatch_size * engine.layout.shards
-        parts = microbatches(self._job.family, requests, rows, recipe.random_seed, done, answers)
-        loss, norm = take_step(engine, parts, self._memory_advice())
+        batching = self._workload.batching(self._job.family, engine.layout.shards)
+        parts = microbatches(self._job.family, requests, batching, recipe.random_seed, done, answers)
+        loss, norm = take_step(engine, parts, self._memory_advice(), self._copy)
 
         scalars = {
             "loss": loss,
@@ -218,7 +221,7 @@ class Run:
     def _validate(self) -> None:
         step = self._engine.step
         # A pass over the validation prompts is short beside the updates that it judges, so it isn't interrupted.
-        row = validation.validate(self._job.validation, functools.partial(self._scorer.log_probs, self._engine.params))
+        row = validation.validate(self._job.validation, functools.partial(self._scorer.log_probs, self._weights()))
         self.validations.append({"step": step, **row})
         self._append(VALIDATION, self.validations[-1:])
         self._write_scalars(step, validation.as_scalars(row))

@@ -19,6 +19,7 @@ from jax.sharding import PartitionSpec
 from coat_jax.devices.layout import MeshLayout, Params
 from coat_jax.errors import Interrupted, TrainingDiverged, out_of_memory_advice
 from coat_jax.models.lora import trained, with_trained
+from coat_jax.models.working import WorkingCopy, working_layout
 from coat_jax.runtime import handling
 
 logger = logging.getLogger(__name__)
@@ -51,7 +52,9 @@ class Learner(Protocol):
 
 
 @functools.cache
-def adding_program(objective: Objective, layout: MeshLayout) -> Callable[..., tuple[Params, jax.Array]]:
+def adding_program(objective: Objective, layout: MeshLayout) -> Any:
+    """Adds a microbatch's gradient to a float32 total. The layout is that of the working weights."""
+
     def add(params: Params, total: Params, rows: Any, shared: Any) -> tuple[Params, jax.Array]:
         def loss_under(part: Params) -> jax.Array:
             return objective(with_trained(params, part), rows, shared)
@@ -64,10 +67,14 @@ def adding_program(objective: Objective, layout: MeshLayout) -> Callable[..., tu
 
 
 @functools.cache
-def _zeros_and_norm(layout: MeshLayout) -> tuple[Callable[[Params], Params], Callable[[Params], jax.Array]]:
+def zeros_and_norm(layout: MeshLayout) -> tuple[Any, Any]:
+    """The programs that start a gradient's total, and that measure it."""
+
+    def zeros(params: Params) -> Any:
+        return jax.tree.map(lambda x: jnp.zeros(x.shape, jnp.float32), params)
+
     weights = trained(layout.param_specs)
-    zeros = layout.partition(lambda params: jax.tree.map(jnp.zeros_like, params), (weights,), weights)
-    return zeros, layout.partition(optax.tree.norm, (weights,), PartitionSpec())
+    return layout.partition(zeros, (weights,), weights), layout.partition(optax.tree.norm, (weights,), PartitionSpec())
 
 
 @functools.cache
@@ -85,14 +92,13 @@ def _compile_together(layout: MeshLayout, params: Params, total: Params, parts: 
             new.append((program, arrays))
     if len(new) > 1:
         with ThreadPoolExecutor(_COMPILED_AT_ONCE) as threads:
-            started = [threads.submit(program.lower(params, total, *arrays).compile) for program, arrays in new]  # type: ignore[attr-defined]
+            started = [threads.submit(program.lower(params, total, *arrays).compile) for program, arrays in new]
             for compilation in started:
                 compilation.result()
 
 
-def loss_and_gradient(layout: MeshLayout, params: Params, parts: Iterable[Microbatch]) -> tuple[float, Params, float]:
-    """The summed loss, its gradient for the `trained` weights, and the gradient's norm."""
-    zeros, norm = _zeros_and_norm(layout)
+def _summed(layout: MeshLayout, params: Params, parts: Iterable[Microbatch]) -> tuple[float, Params, float]:
+    zeros, norm = zeros_and_norm(layout)
     total, losses = zeros(trained(params)), []
     placed = [
         Microbatch(objective, jax.tree.map(layout.put_rows, rows), jax.tree.map(layout.put_whole, shared))
@@ -107,10 +113,25 @@ def loss_and_gradient(layout: MeshLayout, params: Params, parts: Iterable[Microb
     return sum(map(float, losses)), total, float(norm(total))
 
 
-def take_step(learner: Learner, parts: Iterable[Microbatch], memory_advice: str) -> tuple[float, float]:
+def loss_and_gradient(
+    layout: MeshLayout, params: Params, parts: Iterable[Microbatch], copy: WorkingCopy | None = None
+) -> tuple[float, Params, float]:
+    """The summed loss, its gradient for the `trained` weights, and the gradient's norm.
+
+    The `copy` is one that the scorer has read too. It is freed here, as the weights are about to change.
+    """
+    copy = copy or WorkingCopy(layout)
+    loss, total, norm = _summed(working_layout(layout), copy.of(params), parts)
+    copy.release()
+    return loss, copy.unstacked(total, params), norm
+
+
+def take_step(
+    learner: Learner, parts: Iterable[Microbatch], memory_advice: str, copy: WorkingCopy | None = None
+) -> tuple[float, float]:
     """Gives the loss and the gradient's norm. Unless both are finite, it stops before the weights are touched."""
     with out_of_memory_advice("computing the gradient", memory_advice):
-        loss, gradient, norm = loss_and_gradient(learner.layout, learner.params, parts)
+        loss, gradient, norm = loss_and_gradient(learner.layout, learner.params, parts, copy)
     if not (math.isfinite(loss) and math.isfinite(norm)):
         raise TrainingDiverged(f"The loss is {loss} and its gradient's norm {norm}.")
     with out_of_memory_advice("updating the weights", STATE_TOO_LARGE):

@@ -3,9 +3,10 @@
 import dataclasses
 
 from coat_jax.data.limits import DEFAULT_SCORER_MEMORY_MB
-from coat_jax.models.config import Lora, device_dtype
+from coat_jax.models.config import Lora
 from coat_jax.models.family import Family
 from coat_jax.selection.rules import Rules
+from coat_jax.training.objective import Batching
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -19,7 +20,8 @@ class Workload:
     lora_alpha: float | None = None
     dtype: str = "auto"
     remat: bool | None = None
-    microbatch_size: int = 1
+    microbatch_size: int | None = None
+    microbatch_tokens: int | None = None
     scorer_memory_mb: int = DEFAULT_SCORER_MEMORY_MB
     num_partitions: int = 1
     split_weights_over_data: bool | None = None
@@ -29,6 +31,31 @@ class Workload:
         return Lora(self.lora_rank, self.lora_alpha or 2 * self.lora_rank) if self.lora_rank else None
 
     def for_training(self, family: Family, platform: str) -> Family:
-        remat = platform != "cpu" if self.remat is None else self.remat
-        dtype = device_dtype(self.dtype, platform)
-        return family.for_training(dtype, self.dropout_rate, remat).tuned_for(platform).with_config(lora=self.lora)
+        return family.with_config(lora=self.lora).for_training(platform, self.dtype, self.dropout_rate, self.remat)
+
+    def step_tokens(self, family: Family) -> int:
+        return self.microbatch_tokens or family.config.execution.step_tokens(family.config.width)
+
+    def batching(self, family: Family, shards: int) -> Batching:
+        """A microbatch holds a budget of tokens, unless its rows are set. A CPU would pay for every weightless row."""
+        if self.microbatch_size:
+            return Batching.fixed(shards, self.microbatch_size)
+        execution, tokens, whole_batch = (
+            family.config.execution,
+            self.step_tokens(family),
+            -(-self.batch_size // shards),
+        )
+
+        def rows_at(prompt_length: int, target_length: int) -> int:
+            return min(execution.step_rows(tokens, *family.step_lengths(prompt_length, target_length)), whole_batch)
+
+        return Batching(shards, rows_at, fills=not execution.fine_padding)
+
+    def memory_setting(self, family: Family) -> str:
+        """The setting to lower when the gradient step doesn't fit."""
+        if self.microbatch_size:
+            return f"MICROBATCH_SIZE, now {self.microbatch_size}" if self.microbatch_size > 1 else "MAX_PROMPT_TOKENS"
+        tokens = self.step_tokens(family)
+        if tokens > self.rules.max_prompt_tokens:
+            return f"MICROBATCH_TOKENS, now {tokens}"
+        return f"MAX_PROMPT_TOKENS, and MICROBATCH_TOKENS, now {tokens}"

@@ -137,7 +137,9 @@ def test_an_output_never_replaces_an_input_or_lands_in_a_folder_named_like_a_url
 def test_the_recipes_say_what_they_lack(coat, tmp_path, monkeypatch, qa_file):
     monkeypatch.chdir(tmp_path)
     status, _, err = coat("train", "--gin_file", "gin/coat_stage1.gin", "--data-dir", tmp_path)
-    assert (status, "Download TeaBReaC" in err, "gin/data/generated.gin" in err) == (2, True, True)
+    assert status == 2
+    assert "coat data fetch teabreac" in err
+    assert "gin/data/generated.gin" in err
     status, _, err = coat("train", "--gin_file", "gin/coat_stage2.gin", "--data", qa_file)
     assert (status, "Train stage 1 first" in err) == (2, True)
 

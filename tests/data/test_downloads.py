@@ -14,6 +14,8 @@ from coat_jax.data.downloads import Download, fetch
 from coat_jax.errors import CoatError
 from coat_jax.evaluation.catalogue import find_tasks
 from coat_jax.evaluation.suites.files import Folders
+from coat_jax.training.data import training_sources
+from coat_jax.training.recipe import Recipe
 
 CONTENT = random.Random(0).randbytes(2**20)
 
@@ -121,3 +123,31 @@ def test_adversarial_qa_s_archive_is_checked(server, coat, tmp_path):
     status, _, message = coat("data", "fetch", "adversarial_qa", "--data-dir", tmp_path, "--mirror", server.url)
     assert status == 2
     assert "not the published f4f3c23224a5060b" in message
+
+
+@pytest.fixture
+def served_task(server, monkeypatch):
+    """AdversarialQA's download, from this machine."""
+    (real,) = downloads.downloads_of("adversarial_qa")
+    mirrored = dataclasses.replace(real.from_mirror(server.url), sha256="")
+    monkeypatch.setattr(downloads, "downloads_of", {"adversarial_qa": [mirrored]}.get)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
+    return lambda folder: Recipe(model_dir="-", mixture_or_task_name="adversarial_qa", data_dir=str(folder))
+
+
+def test_a_run_fetches_its_built_in_task_once_and_says_how_large_it_is(server, served_task, tmp_path, caplog):
+    server.files["aqa_v1.0.zip"] = zipped({"aqa/combined/train.json": CONTENT, "aqa/combined/dev.json": b"{}"})
+    caplog.set_level("INFO")
+    for _ in range(2):
+        training_sources(served_task(tmp_path))
+    assert (tmp_path / "adversarial_qa/combined/train.json").read_bytes() == CONTENT
+    assert server.starts == [0]
+    assert f"Downloading aqa_v1.0.zip, 1.0 MB, from {server.url}" in caplog.text
+
+
+@pytest.mark.parametrize("offline", [False, True])
+def test_a_run_that_can_t_fetch_names_the_command(server, served_task, tmp_path, monkeypatch, offline):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", offline)
+    with pytest.raises(CoatError, match="coat data fetch adversarial_qa") as refusal:
+        training_sources(served_task(tmp_path))
+    assert ("404" in str(refusal.value)) != offline

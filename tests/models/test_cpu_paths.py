@@ -1,74 +1,56 @@
 """What only a CPU does for speed gives the plain network's results, and stays out of an accelerator's programs."""
 
-import functools
 import re
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from networks import gradient_of, requests_of, scored
+from networks import gradient_of, pairs_of, requests_of
 
-from coat_jax.models.families import KNOWN_MODELS
+from coat_jax.devices import layout as layouts
+from coat_jax.devices.buckets import buckets_up_to
+from coat_jax.devices.layout import PmapLayout
+from coat_jax.inference.scoring import Scorer
+from coat_jax.models.attention import query_block
+from coat_jax.models.execution import Execution
 from coat_jax.models.products import product
-from coat_jax.models.t5.dropout import kept
-from coat_jax.models.t5.tiles import Operands, tiled_attention
 from coat_jax.training.workload import Workload
 
-HEADS, ROWS, LENGTH, BLOCK = 3, 2, 24, 8
+ONE_DEVICE = PmapLayout(tuple(jax.devices()[:1]))
 
 
-def pairs_of(*lengths):
-    rng = np.random.default_rng(0)
-    return [(rng.integers(3, 208, n, np.int32), rng.integers(3, 208, 5, np.int32)) for n in lengths]
-
-
-def plain_attention(rate, operands, seed):
-    q, k, v, band, padding = operands
-    starts = range(0, LENGTH, BLOCK)
-    bias = jnp.concatenate([band[:, :, LENGTH - BLOCK - start :][:, :, :LENGTH] for start in starts], axis=1)
-    weights = jax.nn.softmax(q @ k.mT + bias[:, None] + padding)
-    if seed is not None:
-        masks = [kept((ROWS, BLOCK, LENGTH), rate, seed, tile) for tile in range(HEADS * len(starts))]
-        by_head = [np.concatenate(masks[head * len(starts) :][: len(starts)], axis=1) for head in range(HEADS)]
-        weights *= np.stack(by_head) / (1 - rate)
-    return weights @ v
-
-
-@pytest.mark.parametrize("seed", [None, np.array([5, 7], np.uint32)])
-def test_the_tiles_backward_pass_equals_differentiation(seed):
-    rng = np.random.default_rng(0)
-    q, k, v, pull = rng.normal(size=(4, HEADS, ROWS, LENGTH, 4)).astype(np.float32)
-    band = rng.normal(size=(HEADS, BLOCK, 2 * LENGTH - BLOCK)).astype(np.float32)
-    padding = np.where(np.arange(LENGTH) < np.array([[[LENGTH]], [[11]]]), 0, -1e10).astype(np.float32)
-
-    def result_and_gradients(attention, *inputs):
-        result, backward = jax.vjp(lambda *x: attention(0.3, Operands(*x, padding), seed), *inputs)
-        return result, *backward(pull)
-
-    tiled = jax.jit(functools.partial(result_and_gradients, tiled_attention))(q, k, v, band)
-    for found, expected in zip(tiled, result_and_gradients(plain_attention, q, k, v, band), strict=True):
-        np.testing.assert_allclose(found, expected, atol=2e-5)
-
-
-def test_a_cpu_s_step_gives_the_plain_network_s_gradient(tiny):
-    tuned = Workload(dropout_rate=0.0).for_training(tiny.family, "cpu").with_config(fine_padding=True)
-    assert tuned.config.query_block(640) < 640
-    plain, tiled = (gradient_of(one, tiny.params, pairs_of(600, 70), microbatch_size=2) for one in (tiny.family, tuned))
+@pytest.mark.parametrize("devices", [1, 2])
+def test_a_cpu_s_step_gives_the_plain_network_s_gradient(tiny, devices):
+    tuned = Workload(dropout_rate=0.0).for_training(tiny.family, "cpu").with_execution(fine_padding=True)
+    assert query_block(tuned.config.execution, 640) < 640
+    plain = gradient_of(tiny.family, tiny.params, pairs_of(600, 70), microbatch_size=2)
+    tiled = gradient_of(tuned, tiny.params, pairs_of(600, 70), devices=devices, microbatch_size=2)
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), plain, tiled)
 
 
-def test_fine_padding_changes_no_score(tiny, monkeypatch):
-    coarse = scored(tiny.family, tiny.params, pairs_of(9, 70))
-    monkeypatch.setattr(type(tiny.config), "gains_by_fine_padding", lambda config, platform: True)
-    np.testing.assert_allclose(scored(tiny.family, tiny.params, pairs_of(9, 70)), coarse, atol=1e-5)
+def test_every_length_that_a_cpu_pads_to_has_tiles_that_fit_its_cache():
+    cpu = Execution.fastest("cpu", "auto", 512)
+    lengths = buckets_up_to(3072, cpu.scored_length) + buckets_up_to(3072, lambda n: cpu.step_lengths(n, 1)[0])
+    assert max(query_block(cpu, length) * length for length in lengths) <= 128 * 3072
 
 
-@pytest.mark.parametrize(("platform", "shapes"), [("cpu", [(1, 640), (1, 8)]), ("gpu", [(1, 768), (1, 16)])])
-def test_a_cpu_s_step_pads_a_real_model_s_prompts_less(platform, shapes):
-    family = Workload().for_training(KNOWN_MODELS["google/mt5-small"], platform)
-    batch = family.batch(requests_of(pairs_of(600)), 1)
-    assert [batch.tokens_BL.shape, batch.targets_BT.shape] == shapes
+def test_a_real_model_s_finer_shapes_change_no_score(tiny):
+    pairs = [(prompt, target[:length]) for (prompt, target), length in zip(pairs_of(40, 200), (3, 2), strict=True)]
+    fine = tiny.family.for_inference("cpu").with_execution(fine_padding=True)
+    plain, found = (
+        dict(one.scorer(ONE_DEVICE, 4096).log_probs(tiny.params, requests_of(pairs))) for one in (tiny.family, fine)
+    )
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), found, plain)
+
+
+def test_the_number_of_cores_changes_no_score(tiny, monkeypatch):
+    scorer, pairs, scores = Scorer(tiny.family, ONE_DEVICE), pairs_of(*range(100, 128)), []
+    for cores in (1, 4):
+        monkeypatch.setattr(layouts.os, "sched_getaffinity", lambda _, cores=cores: range(cores), raising=False)
+        assert scorer.of_family.call_shape(128, 5).at_once == cores
+        scores.append(scorer.log_probs(tiny.params, requests_of(pairs)))
+    np.testing.assert_array_equal(*scores)
 
 
 @pytest.mark.parametrize(("platform", "rounded"), [("cpu", 0), ("cuda", 2), ("tpu", 2)])
@@ -81,21 +63,6 @@ def test_only_a_cpu_s_products_all_give_float32_and_keep_their_transposition(pla
     products = re.findall(r"dot_general.*\(tensor<\S+xbf16>, tensor<\S+xbf16>\) -> tensor<\S+x(\w+)>", text)
     assert sorted(products) == ["bf16"] * rounded + ["f32"] * (3 - rounded)
     assert ("optimization_barrier" in text) == (platform == "cpu")
-
-
-def test_rounding_the_matrices_before_scoring_changes_no_score(tiny, monkeypatch):
-    family, pairs = tiny.family.for_inference("cpu", "bfloat16"), pairs_of(40, 90)
-    once = scored(family, tiny.params, pairs)
-    monkeypatch.setattr("coat_jax.models.t5.scoring._with_bfloat16_matrices", lambda params: params)
-    np.testing.assert_array_equal(once, scored(family, tiny.params, pairs))
-
-
-def test_a_real_model_s_finer_shapes_change_no_score(tiny, monkeypatch):
-    pairs = [(prompt, target[:length]) for (prompt, target), length in zip(pairs_of(40, 200), (3, 2), strict=True)]
-    plain = scored(tiny.family, tiny.params, pairs)
-    monkeypatch.setattr(type(tiny.config), "gains_by_fine_padding", lambda *_: True)
-    for fine, expected in zip(scored(tiny.family, tiny.params, pairs), plain, strict=True):
-        np.testing.assert_allclose(fine, expected, atol=1e-5)
 
 
 def test_shapes_that_are_compiled_together_are_compiled_once(tiny, compilations):

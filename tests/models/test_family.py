@@ -61,4 +61,4 @@ def test_it_answers_and_embeds(letters):
 
 
 def test_it_is_planned_for(recipe):
-    assert make_plan(recipe, "a100").engines["embedded"].memory.gradient == 4 * 2 * len(LETTERS) * 6
+    assert make_plan(recipe, "a100").rehearsal.memory.gradient == 4 * 2 * len(LETTERS) * 6

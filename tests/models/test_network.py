@@ -1,5 +1,3 @@
-import dataclasses
-
 import jax
 import numpy as np
 import numpy_t5
@@ -33,7 +31,7 @@ def test_cached_steps_equal_teacher_forcing_where_buckets_saturate(tiny):
         return cache, logits
 
     previous = np.pad(targets[:, :-1], ((0, 0), (1, 0))).T
-    _, stepwise = jax.lax.scan(step, empty_cache(tiny.config, 2, 140), (previous, np.arange(140)))
+    _, stepwise = jax.lax.scan(step, empty_cache(tiny.config, tiny.params, 2, 140), (previous, np.arange(140)))
     forced = jax.jit(lambda: apply(module, tiny.params, "__call__", inputs, inputs > 0, targets))()
     np.testing.assert_allclose(stepwise.swapaxes(0, 1), forced, atol=1e-4)
 
@@ -72,7 +70,7 @@ def test_dropout_follows_the_step_and_never_reaches_the_scorer(tiny):
 
 def test_bfloat16_is_close_to_float32(tiny):
     loss, exact = gradient(tiny.family, tiny.params)
-    rounded_loss, rounded = gradient(tiny.family.with_config(dtype="bfloat16", remat=True), tiny.params)
+    rounded_loss, rounded = gradient(tiny.family.with_execution(dtype="bfloat16", remat=True), tiny.params)
     assert 0 < abs(rounded_loss - loss) < 0.05
     assert rounded.dtype == np.float32
     assert rounded @ exact / np.linalg.norm(rounded) / np.linalg.norm(exact) > 0.98
@@ -80,7 +78,7 @@ def test_bfloat16_is_close_to_float32(tiny):
 
 def test_float16_is_refused(tiny):
     with pytest.raises(CoatError, match="bfloat16"):
-        dataclasses.replace(tiny.config, dtype="float16")
+        tiny.family.with_execution(dtype="float16")
 
 
 @pytest.mark.parametrize(("size", "published"), [("small", 300e6), ("large", 1.2e9), ("xl", 3.7e9)])

@@ -151,7 +151,7 @@ def test_mt5_outputs_and_vocabulary(small_mt5, tmp_path):
 @pytest.mark.torch
 def test_mt5_gradients_and_five_updates(small_mt5):
     model, pairs = load_model(small_mt5), support.reference_pairs(250_100)[:3]
-    rematerialised = dataclasses.replace(model, family=model.family.with_config(remat=True))
+    rematerialised = dataclasses.replace(model, family=model.family.with_execution(remat=True))
     ours, theirs = train(rematerialised, pairs), torch_reference.train(torch_reference.load(small_mt5), pairs)
     assert ours["losses"] == pytest.approx(theirs["losses"], abs=1e-3)
     assert ours["weights"].keys() == theirs["weights"].keys()

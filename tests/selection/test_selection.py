@@ -18,8 +18,7 @@ from coat_jax.devices.layout import MeshLayout, PmapLayout
 from coat_jax.errors import CoatError
 from coat_jax.inference.scoring import Scorer
 from coat_jax.models.loading import load_model
-from coat_jax.models.t5.encoding import PromptEncoder, encoder_program
-from coat_jax.models.t5.scoring import decoder_program
+from coat_jax.models.t5.encoding import PromptEncoder
 from coat_jax.predict import answer
 from coat_jax.selection import picking
 from coat_jax.selection.episodes import Episodes
@@ -241,17 +240,27 @@ def test_new_lengths_and_batch_sizes_compile_nothing_new(tiny, compilations):
 @pytest.mark.parametrize(("length", "memory_mb"), [(256, 150), (1024, 150), (3072, 400)])
 def test_compiled_programs_stay_within_the_memory_budget_at_mt5_s_vocabulary(tiny, length, memory_mb):
     family = tiny.family.with_config(vocab_size=250_112, d_model=128, num_heads=8, d_kv=16, d_ff=256)
-    scorer = Scorer(family, memory_mb=memory_mb).of_family
-    encode, decode = encoder_program(scorer.module), decoder_program(scorer.module)
-    rows, parts, _ = scorer.call_shape(length, 64)
-    params, inputs = family.param_shapes, [jax.ShapeDtypeStruct((rows, length), dtype) for dtype in (np.int32, bool)]
-    encoded, targets = (
-        [jax.eval_shape(encode, params, *inputs)] * parts,
-        jax.ShapeDtypeStruct((rows, parts, 64), np.int32),
-    )
-    programs = (jax.jit(encode).lower(params, *inputs), jax.jit(decode).lower(params, encoded, targets))
-    usages = [program.compile().memory_analysis() for program in programs]
-    held = 3 * parts * usages[0].output_size_in_bytes
-    assert held + sum(usage.temp_size_in_bytes for usage in usages) < memory_mb * 2**20
+    scorer = Scorer(family, PmapLayout(tuple(jax.devices()[:1])), memory_mb).of_family
+    last = {one.kind: one for one in scorer.programs(length, 64)}
+    usages = [
+        jax.jit(one.function).lower(family.param_shapes, *one.rows).compile().memory_analysis() for one in last.values()
+    ]
+    assert 3 * usages[1].output_size_in_bytes + sum(usage.temp_size_in_bytes for usage in usages) < memory_mb * 2**20
     with pytest.raises(CoatError, match="SCORER_MEMORY_MB"):
         Scorer(family, memory_mb=10).of_family.check_fits(length, 64)
+
+
+def test_the_next_round_is_built_while_the_scorer_is_at_work(store, monkeypatch):
+    episodes = Episodes(store, RULES)
+    events, real = [], episodes.request_of
+    monkeypatch.setattr(episodes, "request_of", lambda *prompt: events.append("built") or real(*prompt))
+
+    def log_probs(requests):
+        for request in requests:
+            events.append("scored")
+            yield np.full(1, -1 / request.length)
+        events.append("ended")
+
+    picking.pick_hardest(episodes, episodes.at_step(0, 4), log_probs)
+    first_round = events[events.index("scored") : events.index("ended")]
+    assert "scored" in first_round[first_round.index("built") :]

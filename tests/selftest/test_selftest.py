@@ -12,8 +12,8 @@ from bare_image import absent_modules, run_without
 
 from coat_jax.devices.layout import MeshLayout, PmapLayout
 from coat_jax.models import layers
+from coat_jax.models.attention import kernels
 from coat_jax.models.families import KNOWN_MODELS
-from coat_jax.models.t5 import attention
 from coat_jax.models.t5.scoring import T5Scorer
 from coat_jax.planning.duration import sample_flops
 from coat_jax.selftest import capacity, trial
@@ -82,8 +82,9 @@ def scores_are_not_numbers(patch):
     wrap(patch, PmapLayout, "fetch_rows", lambda real, layout, rows: real(layout, rows) * np.nan)
 
 
-def blocks_lose_their_bias(patch):
-    wrap(patch, attention, "bias_band", lambda real, *arguments: 0 * real(*arguments))
+def the_kernel_loses_its_bias(patch):
+    real = kernels.BIASED["tiles"]
+    patch.setitem(kernels.BIASED, "tiles", lambda *operands: real(*operands[:4], 0 * operands[4]))
 
 
 def accumulation_forgets(patch):
@@ -122,7 +123,7 @@ def the_device_is_small(patch):
 BREAKS = [
     ("scorer_on_all_devices", devices_answer_out_of_order, "error of a log-probability"),
     ("scorer_on_all_devices", scores_are_not_numbers, "log-probability nan"),
-    ("fused_attention", blocks_lose_their_bias, "error of blocks"),
+    ("fused_attention", the_kernel_loses_its_bias, "error of tiles"),
     ("gradient_step", accumulation_forgets, "the gradient"),
     ("gradient_step", updates_do_nothing, "the update 1.0e+00"),
     ("gradient_step_with_split_weights", a_split_mesh_gets_the_first_row_everywhere, "error of the loss"),

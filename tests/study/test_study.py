@@ -192,7 +192,7 @@ def test_a_study_of_two_stages_on_a_user_s_file(coat, tiny_dir, qa_file, tmp_pat
     ("flags", "message"),
     [
         (["papre"], "Did you mean 'paper'"),
-        (["paper", "--gin.DATA_DIR=nowhere"], "is missing"),
+        (["paper", "--gin.DATA_DIR=nowhere"], "aren't in nowhere"),
         (["paper", "--control-only"], "has no control"),
         (["paper", "--only", "coat-4"], "has no coat-4"),
         (["paper", "--seeds", "1", "1"], "a seed is given twice"),

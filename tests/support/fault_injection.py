@@ -34,8 +34,8 @@ def _send(number):
 
 
 def _freeze(run):
-    frozen, score = jax.tree.map(jax.numpy.copy, run._engine.params), run._scorer.log_probs
-    run._scorer.log_probs = lambda _live, requests: score(frozen, requests)
+    frozen = jax.tree.map(jax.numpy.copy, run._weights())
+    run._weights = lambda: frozen
 
 
 def _kill_before_pruning(folder):

@@ -11,7 +11,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from coat_jax.devices.buckets import pad_rows, real_mask
 from coat_jax.models.config import Config
 from coat_jax.models.family import Batch, Family, Request
 from coat_jax.storage.identity import recorded
@@ -69,13 +68,8 @@ class LetterFamily(Family):
         table, out = jax.random.normal(key, (2, self.config.vocab_size, self.config.width))
         return {"params": {"table": table, "out": out.T}}
 
-    def for_inference(self, platform, dtype=None):
-        return self
-
-    def batch(self, requests, rows):
-        prompts, targets = [one.prompt for one in requests], [one.targets[0] for one in requests]
-        sides = (prompts, LONGEST_PROMPT), (targets, LONGEST_TARGET)
-        return Batch(*(make(side, rows, length) for side, length in sides for make in (pad_rows, real_mask)))
+    def step_lengths(self, prompt_length, target_length):
+        return LONGEST_PROMPT, LONGEST_TARGET
 
     def states(self, params, tokens_BL, mask_BL):
         return jnp.asarray(params["table"])[tokens_BL]
@@ -104,10 +98,13 @@ class LetterFamily(Family):
             return np.asarray(program(params, self.batch([Request.whole(prompt, target)], 1)))[0, : len(target)]
 
         return types.SimpleNamespace(
-            log_probs=lambda params, requests: [[score(params, r.prompt, t) for t in r.targets] for r in requests],
+            log_probs=lambda params, requests: enumerate(
+                [score(params, r.prompt, t) for t in r.targets] for r in requests
+            ),
             check_fits=lambda *lengths: None,
             describe=lambda *lengths: "1 row a call",
-            working_bytes=lambda *given: 0,
+            programs=lambda *lengths: (),
+            held_bytes=lambda *lengths: 0,
         )
 
     def answerer(self, layout, max_tokens, batch_size):

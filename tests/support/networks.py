@@ -7,8 +7,14 @@ from coat_jax.devices.buckets import pad_rows, real_mask
 from coat_jax.devices.layout import MeshLayout
 from coat_jax.inference.scoring import Scorer
 from coat_jax.models.family import Request
-from coat_jax.training.objective import microbatches
+from coat_jax.models.working import WorkingCopy
+from coat_jax.training.objective import Batching, microbatches
 from coat_jax.training.step import loss_and_gradient
+
+
+def pairs_of(*lengths):
+    rng = np.random.default_rng(0)
+    return [(rng.integers(3, 208, n, np.int32), rng.integers(3, 208, 5, np.int32)) for n in lengths]
 
 
 def requests_of(pairs):
@@ -22,8 +28,9 @@ def scored(family, params, pairs, layout=None):
 def gradient_of(family, params, pairs, *, devices=1, microbatch_size=4, step=0):
     """The loss, its gradient and the gradient's norm."""
     layout = MeshLayout.data_parallel(tuple(jax.devices()[:devices]))
-    parts = microbatches(family, requests_of(pairs), microbatch_size * devices, 0, step)
-    return loss_and_gradient(layout, layout.replicate(params), parts)
+    parts = microbatches(family, requests_of(pairs), Batching.fixed(devices, microbatch_size), 0, step)
+    copy = WorkingCopy(layout, family.config.execution.matrix_dtype)
+    return loss_and_gradient(layout, layout.replicate(params), parts, copy)
 
 
 def greedy_answers(model, prompts, max_tokens):

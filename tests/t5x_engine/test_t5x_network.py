@@ -9,6 +9,8 @@ from flax import core, traverse_util
 from flax.linen import partitioning
 
 from coat_jax.devices.buckets import pad_rows
+from coat_jax.models.attention import attend
+from coat_jax.models.execution import Execution
 from coat_jax.models.loading import load_model
 from coat_jax.models.t5.config import from_hugging_face
 from coat_jax.models.t5.family import T5Family
@@ -82,7 +84,7 @@ def test_the_paper_s_recipes_have_t5x_s_shapes_and_axes_without_allocating(size)
     recipe = load_recipe(["gin/coat_stage1.gin", f"gin/models/mt5_{size}.gin", "gin/hardware/a100_x8.gin"])
     config = from_hugging_face(support.mt5_config(recipe.pretrained_model.removeprefix("google/mt5-")), size)
     family = T5Family(config)
-    model = CoatModel(family, recipe.rules.max_target_tokens, make_optimizer(schedule_of(recipe)))
+    model = CoatModel(family, family, recipe.rules.max_target_tokens, make_optimizer(schedule_of(recipe)))
     partitioner = Partitioner(family, recipe.num_partitions, splits_over_data(recipe, family, 8, 80e9))
     state = utils.TrainStateInitializer(
         model.optimizer_def, model.get_initial_variables, {}, partitioner
@@ -118,3 +120,35 @@ def test_the_partitioner_builds_a_mesh_on_a_tpu_slice(name, monkeypatch):
         for host in {chip.process_index for chip in chips}:
             rows, columns = np.nonzero(np.vectorize(lambda chip: chip.process_index)(partitioner.mesh.devices) == host)
             assert (np.ptp(rows) + 1) * (np.ptp(columns) + 1) == len(rows)
+
+
+def test_attention_s_dropout_is_t5x_s():
+    """T5X drops weights, by one mask for all queries. We drop the values of the same keys."""
+    from t5x.examples.t5 import layers
+
+    q, k, v = np.random.default_rng(0).normal(size=(3, 2, 7, 3, 4)).astype(np.float32)
+    key = jax.random.key(1)
+    theirs = layers.dot_product_attention(q, k, v, dropout_rng=key, dropout_rate=0.5)
+    kept_BSH1 = jax.random.bernoulli(key, 0.5, (2, 3, 1, 7)).transpose(0, 3, 1, 2)
+    np.testing.assert_allclose(attend(Execution(), q, k, v * kept_BSH1 / 0.5), theirs, atol=1e-5)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(("program", "cards", "partitions"), [("train", 1, 1), ("train", 16, 2), ("eval", 8, 1)])
+def test_t5x_starts_on_a100s_that_can_only_compile(tiny_dir, qa_file, tmp_path, program, cards, partitions):
+    shared = {"num_partitions": partitions, "split_weights_over_data": cards > 1}
+    settings = {
+        "train": support.small_run(tiny_dir, qa_file) | {"model_dir": str(tmp_path)},
+        "eval": {
+            "checkpoint_path": str(tiny_dir),
+            "eval_output_dir": str(tmp_path),
+            "mixture_or_task_name": "generated_few_shot",
+            "infer_eval_examples": 8,
+        },
+    }[program]
+    recipe = f"--gin_file=coat_jax/recipes/coat_{'stage1' if program == 'train' else 'eval'}.gin"
+    flags = support.gin_flags(settings | shared)
+    result = support.run_python("-m", "compile_only_start", cards, program, recipe, *flags, cwd=tmp_path, XLA_FLAGS="")
+    assert f"placing on {{'data': {cards // partitions}, 'model': {partitions}}} of gpu" in result.stdout, (
+        result.stderr[-3000:]
+    )

@@ -24,7 +24,7 @@ from coat_jax.models.loading import load_model, open_model
 from coat_jax.models.model import RunAdapter
 from coat_jax.predict import answer
 from coat_jax.training.embedded import train
-from coat_jax.training.objective import microbatches
+from coat_jax.training.objective import Batching, microbatches
 from coat_jax.training.optimizer import OptaxLearner
 from coat_jax.training.placement import training_layout
 from coat_jax.training.recipe import Recipe, schedule_of
@@ -54,7 +54,10 @@ def five_updates(family, params, devices=1):
     schedule = schedule_of(Recipe(model_dir="-", mixture_or_task_name="-", **torch_reference.TRAINING))
     learner = OptaxLearner(layout, schedule, family.param_shapes)
     learner.start(params)
-    steps = [take_step(learner, microbatches(family, requests_of(PAIRS), 2, 0, step), "") for step in range(5)]
+    steps = [
+        take_step(learner, microbatches(family, requests_of(PAIRS), Batching.fixed(1, 2), 0, step), "")
+        for step in range(5)
+    ]
     return [loss for loss, _ in steps], [norm for _, norm in steps], jax.device_get(learner.params)
 
 
@@ -73,7 +76,7 @@ def assert_same_updates(family, params, theirs, devices=1):
 @pytest.mark.parametrize(("kind", "remat"), [("qwen3", False), ("gpt2", True)])
 def test_five_updates_of_all_weights_equal_pytorch_s(kind, remat, tmp_path):
     model = load_model(decoders.write(tmp_path, kind))
-    assert_same_updates(model.family.for_training("float32", 0.0, remat), model.params, decoders.load(tmp_path))
+    assert_same_updates(model.family.for_training("cpu", "float32", 0.0, remat), model.params, decoders.load(tmp_path))
 
 
 @pytest.mark.peft
@@ -83,7 +86,7 @@ def test_five_updates_of_an_adapter_equal_peft_s(kind, devices, tmp_path):
 
     files = open_model(write_base(tmp_path / "base", kind))
     model = files.load()
-    family = model.family.for_training("float32", 0.0, remat=False).with_config(lora=LORA)
+    family = model.family.for_training("cpu", "float32", 0.0, remat=False).with_config(lora=LORA)
     params = lora.with_trained(model.params, lora.new_adapter(family.param_shapes, seed=0))
     export_adapter(dataclasses.replace(files, adapter=RunAdapter(files.name, LORA, lambda: params)), tmp_path / "start")
     theirs = peft.PeftModel.from_pretrained(their_model(files.name, kind), tmp_path / "start", is_trainable=True).eval()

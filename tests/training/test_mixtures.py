@@ -20,7 +20,7 @@ from coat_jax.selection.interface import at_step
 from coat_jax.training.embedded import train
 from coat_jax.training.gin_files import load_recipe
 from coat_jax.training.job import prepare
-from coat_jax.training.objective import microbatches
+from coat_jax.training.objective import Batching, microbatches
 from coat_jax.training.recipe import Recipe
 
 
@@ -166,7 +166,7 @@ def test_a_decoder_s_loss_covers_the_demonstrations_that_can_be_solved(recipe, l
         answers += len(losses)
     assert (answers > 3) == learns
     requests, spans = ([of(*prompt) for prompt in prompts] for of in (episodes.request_of, episodes.taught_answers))
-    parts = microbatches(job.family, requests, 2, 0, 0, spans)
+    parts = microbatches(job.family, requests, Batching.fixed(1, 2), 0, 0, spans)
     loss = sum(jax.jit(objective)(model.params, rows, shared) for objective, rows, shared in parts)
     assert float(loss) == pytest.approx(np.mean(expected), abs=1e-4)
 

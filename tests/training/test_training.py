@@ -144,8 +144,8 @@ def test_early_stopping_keeps_the_best_and_stage_two_starts_from_it(recipe, tmp_
 def test_a_loss_that_isn_t_finite_stops_the_run_and_spares_its_checkpoint(recipe, copied, monkeypatch):
     before, honest, updates = support.run_record(copied), step_module.loss_and_gradient, itertools.count(8)
 
-    def poisoned(layout, params, parts):
-        return honest(layout, jax.tree.map(lambda x: x * np.nan, params) if next(updates) == 9 else params, parts)
+    def poisoned(layout, params, *more):
+        return honest(layout, jax.tree.map(lambda x: x * np.nan, params) if next(updates) == 9 else params, *more)
 
     monkeypatch.setattr(step_module, "loss_and_gradient", poisoned)
     with pytest.raises(TrainingDiverged, match=r"after update 9\. The loss is nan.*update 8 is intact"):
@@ -227,6 +227,15 @@ def test_another_s_folder_is_left_alone(recipe, tmp_path):
     with pytest.raises(CoatError, match="Name a new folder"):
         train(recipe(tmp_path))
     assert (tmp_path / "metrics.jsonl").read_text() == "mine\n"
+
+
+def test_a_resumed_run_keeps_its_microbatches_unless_others_are_asked_for(recipe, copied):
+    def resumed(**settings):
+        return prepare(recipe(copied, **settings)).recipe.microbatch_size
+
+    assert resumed(microbatch_size=1) == 1
+    assert resumed() == 1
+    assert resumed(microbatch_tokens=512) is None
 
 
 def test_a_newer_run_folder_is_refused(copied):

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from coat_jax.errors import CoatError
 from coat_jax.models.config import Config
 from coat_jax.models.decoding_rules import DecodingRules
+from coat_jax.models.execution import Heads
 from coat_jax.storage.identity import recorded
 from coat_jax.text.tokenizer import Ids
 
@@ -22,11 +23,10 @@ class DecoderConfig(Config):
     """The defaults are Llama's. What a `model_type` fixes is a property, and what its config may vary is a field.
 
     `num_kv_heads` and `d_kv` follow from the heads and the width unless given. `rope_scaling` has Transformers' names
-    and values. `attention` is how it attends: in `blocks` of queries; in such blocks of one of the `heads` at a time,
-    which stay in a CPU's cache; or with the kernel `cudnn` or `splash`. A plan has `planned cudnn` or `planned splash`.
+    and values.
     """
 
-    how_to_run = (*Config.how_to_run, "attention", "line_ends")
+    how_to_run = (*Config.how_to_run, "line_ends")
 
     model_type: str = "llama"
     d_model: int
@@ -47,12 +47,10 @@ class DecoderConfig(Config):
     end_ids: Ids = ()
     pad_id: int | None = None
     decoding: DecodingRules = _PLAIN_GREEDY
-    attention: str = "blocks"
     # The tokens that end an answer beside `end_ids`. Only the tokenizer knows them.
     line_ends: Ids = dataclasses.field(default=(), repr=False)
 
     def __post_init__(self) -> None:
-        super().__post_init__()
         # A run folder stores lists and mappings, which can't key a program.
         settled = {
             "num_kv_heads": self.num_kv_heads or self.num_heads,
@@ -115,8 +113,8 @@ class DecoderConfig(Config):
         return self.mlp_bias or self.is_gpt2
 
     @property
-    def fused(self) -> bool:
-        return self.attention not in ("blocks", "heads")
+    def attention(self) -> Heads:
+        return Heads(self.num_heads, self.num_kv_heads, self.d_kv, causal=True)
 
 
 # The models of the shipped recipes, so that a run can be planned and a card tested without reaching the Hub.

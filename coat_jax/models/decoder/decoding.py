@@ -11,9 +11,8 @@ import numpy as np
 from coat_jax.devices.buckets import length_bucket, pad_rows, real_mask, round_up
 from coat_jax.devices.layout import Params, RowFunction, RowLayout, one_ahead
 from coat_jax.models.decoder import network, prefixes
-from coat_jax.models.decoder.attention import TILE
 from coat_jax.models.decoder.config import DecoderConfig
-from coat_jax.models.decoder.kernels import fastest_config
+from coat_jax.models.execution import TILE
 from coat_jax.text.tokenizer import NO_TOKEN
 
 
@@ -110,7 +109,7 @@ class DecoderAnswerer:
     """A `FamilyAnswerer`. It keeps the latest prefix, so that a long file's demonstrations are computed once."""
 
     def __init__(self, config: DecoderConfig, layout: RowLayout, max_tokens: int, batch_size: int) -> None:
-        self._config, self._layout = fastest_config(config, layout), layout
+        self._config, self._layout = config, layout
         self._max_tokens, self._batch_size = max_tokens, batch_size
         self._answer = layout.map_rows(_program(self._config, max_tokens))
         self._kept: tuple[Params, np.ndarray, Prefix] | None = None
@@ -125,7 +124,7 @@ class DecoderAnswerer:
         if len(start) < prefixes.SHORTEST_SHARED:
             return None, np.zeros(len(prompts), np.int32)
         copies = [start] * layout.shards
-        tokens_GS = pad_rows(copies, layout.shards, prefixes.prefix_length(len(start), layout.platform))
+        tokens_GS = pad_rows(copies, layout.shards, prefixes.prefix_length(len(start), self._config.execution))
         prefix = Prefix(layout.put_rows(tokens_GS), prefixes.cache_of(self._config, layout, params, copies))
         self._kept = params, start, prefix
         return prefix, _shared_lengths(prompts, start)
@@ -143,7 +142,7 @@ class DecoderAnswerer:
         for start in range(0, len(order), rows):
             indices = order[start : start + rows]
             own = [prompts[i][shared_N[i] :] for i in indices]
-            length = round_up(length_bucket(len(own[0]), 4, shortest=32), 32 if layout.platform == "cpu" else TILE)
+            length = round_up(length_bucket(len(own[0]), 4, shortest=32), 32 if self._config.execution.on_cpu else TILE)
             shared_B = np.pad(shared_N[indices], (0, rows - len(indices)))
             arrays = pad_rows(own, rows, length), real_mask(own, rows, length), shared_B
             yield indices, self._answer(params, prefix, *map(layout.put_rows, arrays))

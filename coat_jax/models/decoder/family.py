@@ -6,13 +6,13 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 
-from coat_jax.devices.buckets import length_bucket, pad_rows, real_mask, target_bucket
+from coat_jax.devices.buckets import length_bucket, round_up, target_bucket
 from coat_jax.devices.layout import Params, RowLayout
-from coat_jax.models.config import device_dtype
-from coat_jax.models.decoder import decoding, hf_config, hf_names, kernels, network
+from coat_jax.models.decoder import decoding, hf_config, hf_names, network
 from coat_jax.models.decoder.config import DecoderConfig
 from coat_jax.models.decoder.scoring import DecoderScorer
 from coat_jax.models.decoder.tokenizer import DecoderTokenizer
+from coat_jax.models.execution import TILE
 from coat_jax.models.family import Batch, Family, FamilyAnswerer, Request
 from coat_jax.models.layers import Key, log_prob_of
 from coat_jax.models.lora import Place
@@ -61,36 +61,29 @@ class DecoderFamily(Family):
     def shallow(self) -> Self:
         return self.with_config(num_layers=2)
 
-    def attention_errors(self, platform: str) -> dict[str, float]:
-        plain = self.for_inference(platform, "auto").config
-        configs = plain, kernels.wanted_config(plain, platform)
-        return {config.attention: kernels.attention_error(config, 384) for config in dict.fromkeys(configs)}
-
-    def for_inference(self, platform: str, dtype: str | None = None) -> Self:
-        return self.with_config(
-            dtype=device_dtype(dtype or self.config.dtype, platform),
-            dropout_rate=0.0,
-            remat=False,
-            attention="heads" if platform == "cpu" else "blocks",
-        )
-
     def ending_at(self, tokenizer: Tokenizer) -> Self:
         return self.with_config(line_ends=tokenizer.answer_ends)
 
+    def step_lengths(self, prompt_length: int, target_length: int) -> tuple[int, int]:
+        """A prompt and its target are one row, so it is their sum that has few lengths, or is whole tiles."""
+        execution = self.config.execution
+        if execution.on_cpu:
+            short = target_bucket(target_length, 16)
+            return length_bucket(prompt_length + short, per_doubling=4) - short, short
+        long, short = execution.step_lengths(prompt_length, target_length)
+        return round_up(long + short, TILE) - short, short
+
     def batch(self, requests: Sequence[Request], rows: int) -> Batch:
-        prompts, targets = [one.prompt for one in requests], [one.targets[0] for one in requests]
-        for prompt, target in zip(prompts, targets, strict=True):
-            self.config.check_positions(len(prompt), len(target))
-        short = target_bucket(max(map(len, targets)), 16)
-        long = length_bucket(max(map(len, prompts)) + short, per_doubling=4) - short
-        prompts_BL, targets_BT = pad_rows(prompts, rows, long), pad_rows(targets, rows, short)
-        return Batch(prompts_BL, real_mask(prompts, rows, long), targets_BT, real_mask(targets, rows, short))
+        for one in requests:
+            self.config.check_positions(one.length, len(one.targets[0]))
+        return super().batch(requests, rows)
 
     def log_probs(self, params: Params, batch: Batch, key: Key = None) -> jax.Array:
         """Each target is moved up to its prompt, so that all the padding comes last."""
         rows, short = batch.targets_BT.shape
         places_BT = batch.mask_BL.sum(axis=1, keepdims=True) + jnp.arange(short)
-        tokens_BQ = jnp.pad(batch.tokens_BL, ((0, 0), (0, short)))
+        long, multiple = batch.tokens_BL.shape[1], 1 if self.config.execution.on_cpu else TILE
+        tokens_BQ = jnp.pad(batch.tokens_BL, ((0, 0), (0, round_up(long + short, multiple) - long)))
         tokens_BQ = tokens_BQ.at[jnp.arange(rows)[:, None], places_BT].set(batch.targets_BT)
         return self.log_probs_at(params, tokens_BQ, places_BT, key)
 
@@ -108,10 +101,10 @@ class DecoderFamily(Family):
         return Batch(tokens_BL, mask_BL, answers_BT, (jnp.cumsum(ends_BT, axis=1) == ends_BT) & mask_BL[:, :1])
 
     def scorer(self, layout: RowLayout, memory_mb: int) -> DecoderScorer:
-        return DecoderScorer(self.for_inference(layout.platform).config, layout, memory_mb)
+        return DecoderScorer(self.config, layout, memory_mb)
 
     def answerer(self, layout: RowLayout, max_tokens: int, batch_size: int) -> FamilyAnswerer:
-        return decoding.DecoderAnswerer(self.for_inference(layout.platform).config, layout, max_tokens, batch_size)
+        return decoding.DecoderAnswerer(self.config, layout, max_tokens, batch_size)
 
     def flops(self, prompt_tokens: float, target_tokens: float) -> float:
         config, tokens = self.config, prompt_tokens + target_tokens

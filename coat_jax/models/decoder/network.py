@@ -14,7 +14,7 @@ from flax import linen as nn
 from flax.linen import partitioning
 
 from coat_jax.devices.layout import Params
-from coat_jax.models.decoder.attention import Seen, attend
+from coat_jax.models.attention import Seen, attend
 from coat_jax.models.decoder.config import DecoderConfig
 from coat_jax.models.decoder.rotary import Rotation, rotation_at
 from coat_jax.models.layers import ACTIVATIONS, INIT_SCALE, Dense, Key, dropout_rngs, plain_dropout, rotated
@@ -76,11 +76,13 @@ class CausalAttention(nn.Module):
             q_BQNK, k_BQHK = Norm(cfg, "kv", name="query_norm")(q_BQNK), Norm(cfg, "kv", name="key_norm")(k_BQHK)
         if rotation is not None:
             q_BQNK, k_BQHK = rotated(q_BQNK, rotation), rotated(k_BQHK, rotation)
-        k_BHQK, v_BHQK = k_BQHK.swapaxes(1, 2), v_BQHK.swapaxes(1, 2)
-        mixed_BQNK = attend(q_BQNK * cfg.d_kv**-0.5, k_BHQK, v_BHQK, earlier, cfg.attention)
+        mixed_BQNK = attend(cfg.execution, q_BQNK * cfg.d_kv**-0.5, k_BQHK, v_BQHK, causal=True, earlier=earlier)
         shape = (cfg.num_heads * cfg.d_kv, cfg.d_model)
         out = Dense(shape, ("joined_kv", "embed"), biased=cfg.biased_out, lora=cfg.lora, name="out")
-        return out(mixed_BQNK.reshape(*x_BQE.shape[:2], -1), jnp.float32), (k_BHQK, v_BHQK)
+        return out(mixed_BQNK.reshape(*x_BQE.shape[:2], -1), jnp.float32), (
+            k_BQHK.swapaxes(1, 2),
+            v_BQHK.swapaxes(1, 2),
+        )
 
 
 class CausalMlp(nn.Module):
@@ -147,7 +149,7 @@ class CausalNetwork(nn.Module):
         if cfg.is_gpt2:
             self.position_embedder = EmbeddingTable((cfg.positions, cfg.d_model), "abspos_buckets")
         self.layers = partitioning.scan_with_axes(
-            nn.remat(CausalLayer, prevent_cse=False) if cfg.remat else CausalLayer,
+            nn.remat(CausalLayer, prevent_cse=False) if cfg.execution.remat else CausalLayer,
             variable_axes={"params": 0},
             split_rngs={"params": True, "dropout": True},
             in_axes=(1, nn.broadcast, nn.broadcast),

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import weakref
 from collections.abc import Iterator, Sequence
 
 import jax
@@ -12,14 +13,17 @@ from coat_jax.devices.buckets import coarse_length, length_bucket, pad_rows, rou
 from coat_jax.devices.layout import Params, RowFunction, RowLayout
 from coat_jax.models.decoder import network
 from coat_jax.models.decoder.config import DecoderConfig
+from coat_jax.models.execution import Execution
 
 # A shorter one, such as a start token, saves less than its padding costs.
 SHORTEST_SHARED = 16
+# An accelerator extends a prefix by so many tokens a call, so that each length of prefix is one program.
+EXTENSION = 256
 
 
-def prefix_length(length: int, platform: str) -> int:
+def prefix_length(length: int, execution: Execution) -> int:
     """Coarser than the rows' buckets, as each pair of the two is a program."""
-    return length_bucket(length, per_doubling=4, shortest=192) if platform == "cpu" else coarse_length(length)
+    return length_bucket(length, per_doubling=4, shortest=192) if execution.on_cpu else coarse_length(length)
 
 
 @functools.cache
@@ -31,7 +35,7 @@ def prefix_program(config: DecoderConfig) -> RowFunction:
 
 
 @functools.cache
-def _extension_program(config: DecoderConfig) -> RowFunction:
+def extension_program(config: DecoderConfig) -> RowFunction:
     def extend(params: Params, cache: network.Cache, known_G: jax.Array, tokens_GQ: jax.Array) -> network.Cache:
         _, new = network.read(config, params, tokens_GQ, pasts_of(cache, known_G))
         places_Q = known_G[0] + jnp.arange(tokens_GQ.shape[1])
@@ -43,7 +47,7 @@ def _extension_program(config: DecoderConfig) -> RowFunction:
 
 
 @functools.cache
-def _padding_program(length: int) -> RowFunction:
+def padding_program(length: int) -> RowFunction:
     def pad(_: Params, cache: network.Cache) -> network.Cache:
         return network.Cache(*(jnp.pad(x, [(0, 0)] * 3 + [(0, length - x.shape[3]), (0, 0)]) for x in cache))
 
@@ -52,7 +56,7 @@ def _padding_program(length: int) -> RowFunction:
 
 def cache_of(config: DecoderConfig, layout: RowLayout, params: Params, prefixes: Sequence[np.ndarray]) -> network.Cache:
     """Of one prefix on each of the layout's shards."""
-    tokens_GS = pad_rows(prefixes, layout.shards, prefix_length(max(map(len, prefixes)), layout.platform))
+    tokens_GS = pad_rows(prefixes, layout.shards, prefix_length(max(map(len, prefixes)), config.execution))
     cache: network.Cache = layout.map_rows(prefix_program(config))(params, layout.put_rows(tokens_GS))
     return cache
 
@@ -70,7 +74,7 @@ class GrowingCaches:
 
     def __init__(self, config: DecoderConfig, layout: RowLayout, room: int) -> None:
         self._config, self._layout, self._room = config, layout, room if layout.shards == 1 else 0
-        self._weights: list[jax.Array] = []
+        self._weights: list[weakref.ref[jax.Array]] = []
         self._earlier: dict[bytes, network.Cache] = {}
         self._latest: dict[bytes, network.Cache] = {}
 
@@ -78,8 +82,8 @@ class GrowingCaches:
     def under(self, params: Params) -> Iterator[None]:
         """For one call of the scorer. Nothing is carried over from other weights."""
         weights = jax.tree.leaves(params)
-        same = list(map(id, weights)) == list(map(id, self._weights))
-        self._weights, self._earlier, self._latest = weights, self._latest if same else {}, {}
+        same = list(map(id, weights)) == [id(held()) for held in self._weights]
+        self._weights, self._earlier, self._latest = list(map(weakref.ref, weights)), self._latest if same else {}, {}
         try:
             yield
         finally:
@@ -98,11 +102,11 @@ class GrowingCaches:
     def _extended(self, params: Params, cache: network.Cache, prefix: np.ndarray, known: int) -> network.Cache:
         if known == len(prefix):
             return cache
-        layout = self._layout
-        padded = layout.map_rows(_padding_program(prefix_length(len(prefix), layout.platform)))(params, cache)
-        tokens_GQ = pad_rows(
-            [prefix[known:]], 1, round_up(len(prefix) - known, 64 if layout.platform == "cpu" else 256)
-        )
-        rows = map(layout.put_rows, (np.array([known], np.int32), tokens_GQ))
-        extended: network.Cache = layout.map_rows(_extension_program(self._config))(params, padded, *rows)
-        return extended
+        layout, execution = self._layout, self._config.execution
+        if (length := prefix_length(len(prefix), execution)) > cache.keys_GDHSK.shape[-2]:
+            cache = layout.map_rows(padding_program(length))(params, cache)
+        piece = round_up(len(prefix) - known, 64) if execution.on_cpu else EXTENSION
+        for start in range(known, len(prefix), piece):
+            rows = np.array([start], np.int32), pad_rows([prefix[start : start + piece]], 1, piece)
+            cache = layout.map_rows(extension_program(self._config))(params, cache, *map(layout.put_rows, rows))
+        return cache

@@ -1,7 +1,9 @@
 """Teacher-forced scores. A prefix that requests share is computed once, and logits only at the targets' tokens."""
 
+import collections
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -9,15 +11,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from coat_jax.devices.buckets import coarse_length, fine_length, length_bucket, pad_rows, round_up, target_bucket
+from coat_jax.devices.buckets import buckets_up_to, coarse_length, length_bucket, pad_rows, round_up, target_bucket
 from coat_jax.devices.layout import Params, RowFunction, RowLayout, concurrent_calls, one_ahead
 from coat_jax.errors import CoatError
+from coat_jax.models.attention import causal_block
 from coat_jax.models.decoder import network, prefixes
-from coat_jax.models.decoder.attention import query_block
 from coat_jax.models.decoder.config import DecoderConfig
-from coat_jax.models.decoder.kernels import fastest_config
 from coat_jax.models.decoder.waves import Group, TargetRow, waves
-from coat_jax.models.family import Request
+from coat_jax.models.execution import TILE, Execution
+from coat_jax.models.family import Request, RowProgram
 from coat_jax.models.layers import log_prob_of
 
 # The output layer sees this many target positions at a time, and only as many as the longest target needs.
@@ -30,13 +32,14 @@ _PADDING = TargetRow(-1, 0, _NO_TOKENS, _NO_TOKENS)
 _Call = tuple[list[TargetRow], int]
 
 
-def row_length(length: int, platform: str) -> int:
-    """Under a prefix rows are short, so a CPU gains by buckets that are finer than a whole prompt's."""
-    if platform == "cpu" and length <= 64:  # Such as a label that is ranked.
+def row_length(length: int, execution: Execution, under_prefix: bool) -> int:
+    """Under a prefix most rows are short, so short ones get the finer buckets. Each is a program for each prefix."""
+    if not execution.on_cpu:
+        per_doubling = 4 if not under_prefix or length <= 512 else 2 if length <= 1024 else 1
+        return round_up(length_bucket(length, per_doubling), TILE)
+    if length <= 64:  # Such as a label that is ranked.
         return length_bucket(length, per_doubling=1, shortest=8)
-    if platform == "cpu" and 128 < length <= 512:
-        return round_up(length, 16)
-    return fine_length(length, platform)
+    return round_up(length, 16) if 128 < length <= 512 else round_up(length_bucket(length, 8), 32)
 
 
 @functools.cache
@@ -64,7 +67,7 @@ class DecoderScorer:
     """A `FamilyScorer`."""
 
     def __init__(self, config: DecoderConfig, layout: RowLayout, memory_mb: int) -> None:
-        self.layout, self.config, self._memory_mb = layout, fastest_config(config, layout), memory_mb
+        self.layout, self.config, self._execution, self._memory_mb = layout, config, config.execution, memory_mb
         self._score = layout.map_rows(scoring_program(self.config))
         # Half of the budget is for a call, and half for the prefixes that are kept from round to round.
         self._room = memory_mb * 2**19
@@ -74,11 +77,11 @@ class DecoderScorer:
         """Bounds for the caches that are held, of this wave and the next, and for one row of a call."""
         cfg, size = self.config, jnp.dtype(self.config.dtype).itemsize
         key_width = 2 * cfg.num_kv_heads * cfg.d_kv
-        heads = cfg.num_heads // cfg.num_kv_heads if cfg.attention == "heads" else cfg.num_heads
+        heads = cfg.num_heads // cfg.num_kv_heads if cfg.execution.kernel == "tiles" else cfg.num_heads
         # A kernel holds no logits, but a mask and each row's copy of the prefix's keys.
-        attention = (own + key_width if cfg.fused else 2 * heads * own) * (shared + own)
-        if not cfg.fused and not shared:
-            attention = heads * (own + query_block(own)) * own
+        attention = (own + key_width if cfg.execution.fused else 2 * heads * own) * (shared + own)
+        if not cfg.execution.fused and not shared:
+            attention = heads * (own + causal_block(own)) * own
         states = own * (3 * cfg.d_ff + 4 * cfg.d_model + 4 * cfg.num_heads * cfg.d_kv)
         # The rows are counted as if all were float32.
         row = 4 * (attention + states + 3 * _LOGIT_POSITIONS * cfg.vocab_size)
@@ -92,14 +95,17 @@ class DecoderScorer:
                 f"Scoring one prompt of {shared + own} tokens needs {(caches + row) // 2**19 + 1} MB, "
                 f"over the budget of {self._memory_mb}. Raise SCORER_MEMORY_MB, or lower MAX_PROMPT_TOKENS."
             )
-        busy = min(256 // own, 4) if self.layout.platform == "cpu" else 4096 // coarse_length(own)
+        busy = min(256 // own, 4) if self._execution.on_cpu else 4096 // coarse_length(own)
         return min(room, max(1, busy))
 
     def _extremes(self, prompt_length: int, target_length: int) -> list[tuple[int, int]]:
         """The padded lengths of a prefix and of a row that need most memory: all of it own, half of it, or little."""
-        platform, total = self.layout.platform, prompt_length + target_length
+        execution, total = self._execution, prompt_length + target_length
         return [
-            (prefixes.prefix_length(total - own, platform) if own < total else 0, row_length(own, platform))
+            (
+                prefixes.prefix_length(total - own, execution) if own < total else 0,
+                row_length(own, execution, own < total),
+            )
             for own in (total, total - 1, total // 2, target_length)
         ]
 
@@ -109,38 +115,62 @@ class DecoderScorer:
 
     def describe(self, prompt_length: int, target_length: int) -> str:
         rows = self._rows(*self._extremes(prompt_length, target_length)[0])
-        kind = self.config.attention.removeprefix("planned ") if self.config.fused else "plain"
-        return f"{rows} row{'s' * (rows > 1)} a call, with {kind.replace('cudnn', 'cuDNN')} attention"
+        return f"{rows} row{'s' * (rows > 1)} a call, with {self._execution.kernel_name} attention"
 
-    def working_bytes(self, usage: Callable[..., Any], prompt_length: int, target_length: int) -> int:
-        cfg, shards, like = self.config, self.layout.shards, jax.ShapeDtypeStruct
-        whole, _, _, (shared, _) = self._extremes(prompt_length, target_length)
-        rows = self._rows(*whole) * shards
-        targets_BT = like((rows, target_bucket(target_length, _SHORTEST_TARGETS)), np.int32)
-        call = usage(
-            scoring_program(cfg), None, like((rows, whole[1]), np.int32), targets_BT, like((rows, 3), np.int32)
+    def _cache_shape(self, length: int) -> network.Cache:
+        cfg = self.config
+        like: Any = jax.ShapeDtypeStruct(
+            (self.layout.shards, cfg.num_layers, cfg.num_kv_heads, length, cfg.d_kv), cfg.dtype
         )
-        prefix = usage(prefixes.prefix_program(cfg), like((shards, shared), np.int32))
-        calls = concurrent_calls(self.layout) * call.temp_size_in_bytes
-        kept = self._room if shards == 1 else 0
-        return int(max(calls, prefix.temp_size_in_bytes) + 2 * prefix.output_size_in_bytes + kept)
+        return network.Cache(like, like)
 
-    def log_probs(self, params: Params, requests: Sequence[Request]) -> list[list[np.ndarray]]:
+    def programs(self, prompt_length: int, target_length: int) -> Iterator[RowProgram]:
+        cfg, execution, shards = self.config, self._execution, self.layout.shards
+        total, like = prompt_length + target_length, functools.partial(jax.ShapeDtypeStruct, dtype=np.int32)
+        lengths = buckets_up_to(prompt_length, lambda length: prefixes.prefix_length(length, execution))
+        for number, shared in enumerate([0, *lengths]):
+            cache = self._cache_shape(shared) if shared else None
+            # One wave's prefixes are padded alike, so on several devices a long row may follow a long cache.
+            least_shared = lengths[number - 2] if number > 1 and shards == 1 else 0
+            for own in buckets_up_to(
+                total - least_shared, functools.partial(row_length, execution=execution, under_prefix=shared > 0)
+            ):
+                rows = self._rows(shared, own)
+                for targets in buckets_up_to(target_length, lambda length: target_bucket(length, _SHORTEST_TARGETS)):
+                    arrays = (like((rows * shards, width)) for width in (own, targets, 3))
+                    yield RowProgram(
+                        "score", min(shared + own, prompt_length), rows * own, scoring_program(cfg), (cache, *arrays)
+                    )
+            if shared:
+                yield RowProgram("prefix", shared, shared, prefixes.prefix_program(cfg), (like((shards, shared)),))
+            if shared and shards == 1:
+                more = cache, like((1,)), like((1, prefixes.EXTENSION))
+                yield RowProgram("extension", shared, prefixes.EXTENSION, prefixes.extension_program(cfg), more)
+                for longer in lengths[number:]:
+                    yield RowProgram("padding", longer, shared, prefixes.padding_program(longer), (cache,))
+
+    def held_bytes(self, prompt_length: int, target_length: int) -> int:
+        """The caches of two waves, and on a single device those that are kept from round to round."""
+        caches, _ = self._bytes(prefixes.prefix_length(prompt_length, self._execution), 0)
+        return caches + (self._room if self.layout.shards == 1 else 0)
+
+    def log_probs(self, params: Params, requests: Sequence[Request]) -> Iterator[tuple[int, list[np.ndarray]]]:
         for request in requests:
             self.config.check_positions(request.length, max(map(len, request.targets)))
-        found: dict[tuple[int, int], np.ndarray] = {}
+        found: dict[int, dict[int, np.ndarray]] = collections.defaultdict(dict)
         with self._prefixes.under(params), ThreadPoolExecutor(concurrent_calls(self.layout)) as threads:
             started = (self._start(params, wave, threads) for wave in waves(requests, self.layout.shards))
-            for results in one_ahead(started):
-                for rows, result in results:
-                    for row, row_T in zip(rows, self.layout.fetch_rows(result), strict=True):
-                        found[row.request, row.number] = row_T[: len(row.target)]
-        return [[found[i, number] for number in range(len(request.targets))] for i, request in enumerate(requests)]
+            for rows, result in itertools.chain.from_iterable(one_ahead(started)):
+                for row, row_T in zip(rows, self.layout.fetch_rows(result), strict=True):
+                    own = found[row.request]
+                    own[row.number] = row_T[: len(row.target)]
+                    if row is not _PADDING and len(own) == len(requests[row.request].targets):
+                        yield row.request, [own[number] for number in range(len(own))]
 
     def _calls(self, wave: Sequence[Group], shared: int) -> Iterator[_Call]:
         done = 0
         while waiting := [group.rows[done] for group in wave if len(group.rows) > done]:
-            own = row_length(max(len(row.tokens) for row in waiting), self.layout.platform)
+            own = row_length(max(len(row.tokens) for row in waiting), self._execution, shared > 0)
             count = self._rows(shared, own)
             yield [row for group in wave for row in (group.rows[done : done + count] + [_PADDING] * count)[:count]], own
             done += count
@@ -150,7 +180,7 @@ class DecoderScorer:
     ) -> Iterable[tuple[list[TargetRow], jax.Array]]:
         """Sets a wave's calls going, and gives each one's rows with its result."""
         layout, lengths_G = self.layout, np.array([len(group.prefix) for group in wave])
-        shared = prefixes.prefix_length(int(lengths_G.max()), layout.platform) if lengths_G.any() else 0
+        shared = prefixes.prefix_length(int(lengths_G.max()), self._execution) if lengths_G.any() else 0
         calls = list(self._calls(wave, shared))
         cache = self._prefixes.cache_of(params, [group.prefix for group in wave]) if shared else None
 

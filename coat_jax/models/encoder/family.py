@@ -11,11 +11,11 @@ from flax import linen as nn
 
 from coat_jax.devices.layout import Params
 from coat_jax.models.cloze import CLASS_HEAD, ClozeFamily, is_classifier
-from coat_jax.models.config import device_dtype
 from coat_jax.models.encoder import hf_config, hf_names
 from coat_jax.models.encoder.modern_network import ModernBertConfig, ModernBertEncoder, ModernClassHead, ModernWordHead
 from coat_jax.models.encoder.network import EncoderConfig, RobertaConfig, RobertaEncoder, WordHead, sequence_means
 from coat_jax.models.encoder.tokenizer import BertTokenizer, RobertaTokenizer
+from coat_jax.models.execution import device_dtype
 from coat_jax.models.layers import ClassHead, Key, dropout_rngs
 from coat_jax.models.slots import Arrays, Query, SlotBatch, packed_batches
 from coat_jax.models.tensors import Tensors
@@ -62,7 +62,8 @@ class EncoderFamily(ClozeFamily):
 
     def for_cloze(self, platform: str, dtype: str) -> Self:
         fastest = "bfloat16" if _cpu_has_bfloat16() else "auto"
-        return self.with_config(dtype=device_dtype(fastest if dtype == "fastest" else dtype, platform))
+        dtype = device_dtype(fastest if dtype == "fastest" else dtype, platform)
+        return self.with_execution(platform=platform, dtype=dtype)
 
     def without_word_head(self, params: Params) -> tuple[Self, Params]:
         return self, {"encoder": params["encoder"]}
@@ -104,7 +105,7 @@ class RobertaFamily(EncoderFamily):
         return cls(hf_config.roberta_config(raw, source))
 
     def first_description(self, tokenizer: Tokenizer) -> bytes:
-        network = f"RobertaNetwork(config={first_spelling(self.config)})"
+        network = f"RobertaNetwork(config={first_spelling(self.config, without=['execution'])})"
         return network.encode() + tokenizer.files.get("tokenizer.json", b"")
 
     def class_head(self, classes: int) -> nn.Module:

@@ -11,7 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from flax import linen as nn
 
-from coat_jax.models.encoder.network import MASKED, EncoderConfig, attend, gelu, same_sequence, stacked, word_logits
+from coat_jax.models.attention import MASKED
+from coat_jax.models.encoder.network import EncoderConfig, gelu, same_sequence, self_attention, stacked, word_logits
 from coat_jax.models.layers import PlainDense, plain_dropout, rotated
 from coat_jax.storage.identity import recorded
 
@@ -80,7 +81,7 @@ class ModernLayer(nn.Module):
         near_BLL = jnp.abs(positions_BL[:, :, None] - positions_BL[:, None, :]) <= cfg.local_attention // 2
         bias_BLL = jnp.where(same_sequence(segments_BL) & (is_global | near_BLL), 0.0, MASKED)
         q_BLHK, k_BLHK = rotated(q_BLHK, rotation), rotated(k_BLHK, rotation)
-        mixed_NE = attend(self, q_BLHK, k_BLHK, v_BLHK, bias_BLL[:, None], cfg.attention_dropout)
+        mixed_NE = self_attention(self, q_BLHK, k_BLHK, v_BLHK, bias_BLL[:, None], cfg.attention_dropout)
         if slots_S is not None:
             x_NE, mixed_NE = x_NE[slots_S], mixed_NE[slots_S]
         attended_NE = _unbiased(cfg.hidden_size, cfg.dtype, name="attention_out")(mixed_NE)

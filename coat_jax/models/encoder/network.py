@@ -16,12 +16,12 @@ import jax.numpy as jnp
 import numpy as np
 from flax import linen as nn
 
+from coat_jax.models.attention import MASKED, attend
 from coat_jax.models.config import Config
 from coat_jax.models.layers import INIT_SCALE, PlainDense, plain_dropout, relative_buckets
 from coat_jax.models.products import einsum
 from coat_jax.storage.identity import recorded
 
-MASKED = -1e10
 _BUCKETS = 32
 
 
@@ -90,14 +90,13 @@ def sequence_means(states_NE: jax.Array, segments_BL: jax.Array, firsts_S: jax.A
     return jnp.matmul(own_SN / own_SN.sum(axis=1, keepdims=True), states_NE, precision="highest")
 
 
-def attend(
-    layer: nn.Module, q_BLHK: jax.Array, k_BLHK: jax.Array, v_BLHK: jax.Array, bias_BHLL: jax.Array, dropout_rate: float
+def self_attention(
+    layer: Any, q_BLHK: jax.Array, k_BLHK: jax.Array, v_BLHK: jax.Array, bias_BHLL: jax.Array, dropout_rate: float
 ) -> jax.Array:
     """`[N, E]`. All heads may share one bias."""
-    q_BHLK, k_BHLK, v_BHLK = (x.swapaxes(1, 2) for x in (q_BLHK, k_BLHK, v_BLHK))
-    logits_BHLL = einsum("bhqk,bhsk->bhqs", q_BHLK * q_BHLK.shape[-1] ** -0.5, k_BHLK) + bias_BHLL
-    weights_BHLL = plain_dropout(layer, jax.nn.softmax(logits_BHLL), dropout_rate)
-    mixed_BLHK = einsum("bhqs,bhsk->bhqk", weights_BHLL, v_BHLK).swapaxes(1, 2)
+    scaled_BLHK = q_BLHK * q_BLHK.shape[-1] ** -0.5
+    drop = functools.partial(plain_dropout, layer, rate=dropout_rate)
+    mixed_BLHK = attend(layer.config.execution, scaled_BLHK, k_BLHK, v_BLHK, bias=bias_BHLL, drop=drop)
     return jax.lax.collapse(jax.lax.collapse(mixed_BLHK, 2), 0, 2)
 
 
@@ -129,7 +128,7 @@ class Layer(nn.Module):
         q_BLHK, k_BLHK, v_BLHK = (
             dense(name=name)(x_NE).reshape(*bias_BHLL.shape[::2], cfg.heads, -1) for name in ("query", "key", "value")
         )
-        mixed_NE = attend(self, q_BLHK, k_BLHK, v_BLHK, bias_BHLL, cfg.attention_probs_dropout_prob)
+        mixed_NE = self_attention(self, q_BLHK, k_BLHK, v_BLHK, bias_BHLL, cfg.attention_probs_dropout_prob)
         if slots_S is not None:
             x_NE, mixed_NE = x_NE[slots_S], mixed_NE[slots_S]
         x_NE += plain_dropout(self, dense(name="attention_out")(mixed_NE), cfg.hidden_dropout_prob)

@@ -10,7 +10,7 @@ import numpy as np
 from coat_jax.devices.layout import Params
 from coat_jax.errors import CoatError
 from coat_jax.models.cloze import CLASS_HEAD, HEAD_LAYERS, ClozeFamily, is_classifier
-from coat_jax.models.config import device_dtype
+from coat_jax.models.execution import device_dtype
 from coat_jax.models.layers import Key, log_prob_of
 from coat_jax.models.products import einsum
 from coat_jax.models.slots import Arrays, Query, SlotBatch, padded_batches
@@ -72,13 +72,15 @@ class T5ClozeFamily(T5Architecture, ClozeFamily):
         return tensors | _head_tensors(params), raw
 
     def first_description(self, tokenizer: Any) -> bytes:
-        network = f"T5Network(config={first_spelling(self.config)}, mask={tokenizer.mask}, head_dropout=0.0)"
+        config = first_spelling(self.config, without=["execution"]).removesuffix(")")
+        config += ", remat=False, attention='whole', ragged_decoding=False)"
+        network = f"T5Network(config={config}, mask={tokenizer.mask}, head_dropout=0.0)"
         return network.encode() + b"".join(tokenizer.files_as_found.get(name, b"") for name in _FIRST_KEY_FILES)
 
     def for_cloze(self, platform: str, dtype: str) -> Self:
         """On a CPU, its products aren't arranged to gain from bfloat16."""
         dtype = device_dtype("auto" if dtype == "fastest" else dtype, platform)
-        return self.with_config(dtype=dtype, dropout_rate=_DROPOUT)
+        return self.with_execution(platform=platform, dtype=dtype).with_config(dropout_rate=_DROPOUT)
 
     def without_word_head(self, params: Params) -> tuple[Self, Params]:
         decoder = {name: part for name, part in params["decoder"].items() if name != "logits_dense"}

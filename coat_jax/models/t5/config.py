@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from coat_jax.errors import CoatError
-from coat_jax.models.config import Config, device_dtype
+from coat_jax.models.config import Config
 from coat_jax.models.decoding_rules import DecodingRules
+from coat_jax.models.execution import Heads
 from coat_jax.models.hf_settings import GENERATION_KEY, check_sizes, read_config, unsupported
 from coat_jax.models.layers import ACTIVATIONS, SAME_ACTIVATIONS
 from coat_jax.models.t5.tokenizer import EOS, PAD
@@ -14,27 +15,16 @@ from coat_jax.storage.identity import recorded
 
 _SIZES = ("vocab_size", "d_model", "d_ff", "d_kv", "num_heads", "num_layers", "num_decoder_layers")
 _PLAIN_GREEDY = DecodingRules()
-# The attention logits that fit a core's second-level cache beside their keys and values.
-_CACHED_LOGITS = 200_000
 
 
 @recorded(
     "T5Config",
     "vocab_size d_model d_ff num_heads num_layers num_decoder_layers d_kv activation gated tied_output scale_output "
-    "relative_buckets relative_max_distance norm_epsilon model_type dtype dropout_rate remat attention ragged_decoding",
+    "relative_buckets relative_max_distance norm_epsilon model_type dtype dropout_rate",
 )
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class T5Config(Config):
-    """An architecture. The defaults are T5 1.1's, which mT5 and Flan-T5 share.
-
-    `dtype` is that of the activations; weights, norms, softmax and logits are always float32.
-    `attention` is how the encoder attends: to the `whole` prompt at once; in `blocks` of queries, which never holds all
-    logits; in such blocks of one of the `heads` at a time, which stay in a CPU's cache; or with `cudnn`'s kernel.
-    A plan without a GPU has `planned cudnn` in its place.
-    With `ragged_decoding`, the decoder reads no padding and no prompt whose answer has ended.
-    """
-
-    how_to_run = (*Config.how_to_run, "attention", "ragged_decoding")
+    """An architecture. The defaults are T5 1.1's, which mT5 and Flan-T5 share."""
 
     d_model: int
     d_ff: int
@@ -51,11 +41,8 @@ class T5Config(Config):
     norm_epsilon: float = 1e-6
     model_type: str = "t5"
     decoding: DecodingRules = _PLAIN_GREEDY
-    attention: str = "whole"
-    ragged_decoding: bool = False
 
     def __post_init__(self) -> None:
-        super().__post_init__()
         if isinstance(self.decoding, Mapping):  # As a run folder stores it.
             object.__setattr__(self, "decoding", DecodingRules.from_settings(self.decoding, self.vocab_size, "the run"))
         if self.activation not in ACTIVATIONS:
@@ -70,27 +57,8 @@ class T5Config(Config):
         return self.num_heads
 
     @property
-    def fused(self) -> bool:
-        return self.attention in ("cudnn", "planned cudnn")
-
-    def for_inference(self, platform: str, dtype: str | None = None) -> "T5Config":
-        """How to run without gradients, in plain XLA."""
-        return dataclasses.replace(
-            self,
-            dtype=device_dtype(dtype or self.dtype, platform),
-            dropout_rate=0.0,
-            remat=False,
-            attention="heads" if platform == "cpu" else "blocks",
-            fine_padding=self.gains_by_fine_padding(platform),
-        )
-
-    def query_block(self, length: int) -> int:
-        """The queries that the encoder attends with at a time: the most that divide the length and aren't too many."""
-        in_cache = max(_CACHED_LOGITS // length // 8 * 8, 128)
-        most, multiple = {"heads": (in_cache, 8), "blocks": (512, 128)}.get(self.attention, (length, 1))
-        if length <= most:
-            return length
-        return next((block for block in range(most, 63, -multiple) if length % block == 0), length)
+    def attention(self) -> Heads:
+        return Heads(self.num_heads, self.num_heads, self.d_kv, causal=False)
 
 
 # The public mT5 models (Xue et al., 2021), so that a run can be planned without reaching the Hub.

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -10,19 +9,21 @@ import numpy as np
 
 from coat_jax.devices.layout import Params, RowFunction, RowLayout, concurrent_calls
 from coat_jax.models.family import FamilyAnswerer
-from coat_jax.models.t5.attention import LayerCache
 from coat_jax.models.t5.config import T5Config
-from coat_jax.models.t5.encoding import CallShape, Part, PromptEncoder, encoder_rows, joined
-from coat_jax.models.t5.kernels import fastest_config
-from coat_jax.models.t5.network import T5, apply
+from coat_jax.models.t5.encoding import CallShape, PromptEncoder
+from coat_jax.models.t5.network import T5, Cache, apply
 from coat_jax.models.t5.tokenizer import EOS, PAD
+from coat_jax.models.working import STACKED
 
 # The position, the tokens [B, T], the last tokens [B], which rows have ended [B], and the cache.
-_State = tuple[jax.Array, jax.Array, jax.Array, jax.Array, list[LayerCache]]
+_State = tuple[jax.Array, jax.Array, jax.Array, jax.Array, Cache]
 
 
-def empty_cache(config: T5Config, batch: int, length: int) -> list[LayerCache]:
+def empty_cache(config: T5Config, params: Params, batch: int, length: int) -> Cache:
     zeros_BHSK = jnp.zeros((batch, config.num_heads, length, config.d_kv), config.dtype)
+    if STACKED in params["decoder"]:
+        zeros_DBHSK = jnp.broadcast_to(zeros_BHSK, (config.num_decoder_layers, *zeros_BHSK.shape))
+        return zeros_DBHSK, zeros_DBHSK
     return [(zeros_BHSK, zeros_BHSK)] * config.num_decoder_layers
 
 
@@ -45,31 +46,29 @@ def greedy_from_states(
         return position + 1, tokens_BT.at[:, position].set(next_B), next_B, ended_B | (next_B == EOS), cache
 
     tokens_BT = jnp.zeros((batch, max_tokens), jnp.int32)
-    cache = empty_cache(module.config, batch, max_tokens)
+    cache = empty_cache(module.config, params, batch, max_tokens)
     return jax.lax.while_loop(unfinished, step, (jnp.int32(0), tokens_BT, tokens_BT[:, 0], ~mask_BL[:, 0], cache))[1]
 
 
 @functools.cache
 def _decoder_program(module: T5, max_tokens: int) -> RowFunction:
-    def decode(params: Params, parts: Sequence[Part]) -> jax.Array:
-        return greedy_from_states(module, params, *joined(parts), max_tokens).reshape(-1, len(parts), max_tokens)
+    def decode(params: Params, encoded_BLE: jax.Array, mask_BL: jax.Array) -> jax.Array:
+        return greedy_from_states(module, params, encoded_BLE, mask_BL, max_tokens)
 
     return decode
 
 
 def make_answerer(config: T5Config, layout: RowLayout, max_tokens: int, batch_size: int) -> FamilyAnswerer:
-    config = fastest_config(config, layout.platform)
-    encoder, decoder = PromptEncoder(T5(config), layout), T5(replace(config, ragged_decoding=layout.platform == "cpu"))
-    decode = layout.map_rows(_decoder_program(decoder, max_tokens))
+    encoder, decode = PromptEncoder(T5(config), layout), layout.map_rows(_decoder_program(T5(config), max_tokens))
 
     def answer(params: Params, prompts: Sequence[np.ndarray]) -> Iterator[tuple[int, np.ndarray]]:
         batch = min(batch_size, -(-len(prompts) // layout.shards))
 
         def shape_for(index: int) -> CallShape:
-            rows = min(batch, encoder_rows(len(prompts[index]), layout.platform))
+            rows = min(batch, config.execution.scored_rows(len(prompts[index])))
             return CallShape(rows, batch // rows, concurrent_calls(layout))
 
         encoded = encoder.calls(params, prompts, shape_for)
-        return encoder.results((indices, decode(params, parts)) for indices, parts, _ in encoded)
+        return encoder.results((order, decode(params, *states)) for order, states in encoded)
 
     return answer

@@ -1,18 +1,17 @@
 """T5 behind the `Family` interface."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 
-from coat_jax.devices.buckets import length_bucket, pad_rows, real_mask, round_up, target_bucket
 from coat_jax.devices.layout import Params, RowLayout
-from coat_jax.models.family import Architecture, Batch, Family, FamilyAnswerer, Request
+from coat_jax.models.family import Architecture, Batch, Family, FamilyAnswerer
 from coat_jax.models.layers import Key, log_prob_of
 from coat_jax.models.lora import Place
-from coat_jax.models.t5 import hf_names, kernels
+from coat_jax.models.t5 import hf_names
 from coat_jax.models.t5.config import T5Config, from_hugging_face, to_hugging_face
 from coat_jax.models.t5.decoding import greedy_from_states, make_answerer
 from coat_jax.models.t5.network import T5, apply, init_variables
@@ -47,39 +46,11 @@ class T5Architecture(Architecture):
 class T5Family(T5Architecture, Family):
     tokenizer_class = T5Tokenizer
 
-    def for_training(self, dtype: str, dropout_rate: float, remat: bool) -> Self:
-        """`remat` saves memory within attention too."""
-        return super().for_training(dtype, dropout_rate, remat).with_config(attention="blocks" if remat else "whole")
-
-    def tuned_for(self, platform: str) -> Self:
-        tuned = super().tuned_for(platform)
-        return tuned.with_config(attention="heads") if platform == "cpu" and not self.config.remat else tuned
-
     def matrices(self) -> dict[str, Place]:
         return hf_names.matrices(self.config)
 
     def shallow(self) -> Self:
         return self.with_config(num_layers=2, num_decoder_layers=2)
-
-    def attention_errors(self, platform: str) -> dict[str, float]:
-        scoring = kernels.wanted_config(self.config, platform, "auto")
-        training = self.for_training(scoring.dtype, dropout_rate=0.0, remat=True).config
-        # At 640 tokens, each path that takes its queries in blocks has several.
-        return {config.attention: kernels.fused_error(config, 640) for config in (training, scoring)}
-
-    def for_inference(self, platform: str, dtype: str | None = None) -> Self:
-        return type(self)(self.config.for_inference(platform, dtype))
-
-    def batch(self, requests: Sequence[Request], rows: int) -> Batch:
-        prompts, targets = [one.prompt for one in requests], [one.targets[0] for one in requests]
-        long, short = max(map(len, prompts)), max(map(len, targets))
-        # A step takes far longer to compile than the scorer and far less of the run, so it has fewer buckets.
-        if self.config.fine_padding:
-            long, short = round_up(length_bucket(long, per_doubling=4, shortest=96), 32), target_bucket(short, 8)
-        else:
-            long, short = length_bucket(long, per_doubling=2), target_bucket(short, 16)
-        prompts_BL, targets_BT = pad_rows(prompts, rows, long), pad_rows(targets, rows, short)
-        return Batch(prompts_BL, real_mask(prompts, rows, long), targets_BT, real_mask(targets, rows, short))
 
     def log_probs(self, params: Params, batch: Batch, key: Key = None) -> jax.Array:
         inputs = batch.tokens_BL, batch.mask_BL, batch.targets_BT

@@ -11,10 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from flax import linen as nn
 from flax.linen import partitioning
+from jax.ad_checkpoint import checkpoint_name
 
 from coat_jax.models.layers import ACTIVATIONS, Dense, relative_buckets
+from coat_jax.models.products import COSTLY
 from coat_jax.models.t5.config import T5Config
-from coat_jax.models.t5.dropout import dropout
+from coat_jax.models.t5.dropout import Seed, drop
 
 
 class Embedder(nn.Module):
@@ -38,22 +40,25 @@ class RMSNorm(nn.Module):
         scale_E = partitioning.param_with_axes(
             "scale", nn.initializers.ones, (self.config.d_model,), jnp.float32, axes=("embed",)
         )
-        x_BLE = x_BLE.astype(jnp.float32)
-        mean_square_BL1 = jnp.mean(jnp.square(x_BLE), axis=-1, keepdims=True)
-        return (x_BLE * jax.lax.rsqrt(mean_square_BL1 + self.config.norm_epsilon) * scale_E).astype(self.config.dtype)
+        # A CPU sums thirty times as slowly over the second axis of an array whose first has length one.
+        x_NE = x_BLE.reshape(-1, len(scale_E)).astype(jnp.float32)
+        mean_square_N1 = jnp.mean(jnp.square(x_NE), axis=-1, keepdims=True)
+        normed_NE = x_NE * jax.lax.rsqrt(mean_square_N1 + self.config.norm_epsilon) * scale_E
+        return normed_NE.astype(self.config.dtype).reshape(x_BLE.shape)
 
 
 class Mlp(nn.Module):
     config: T5Config
 
     @nn.compact
-    def __call__(self, x_BLE: jax.Array) -> jax.Array:
+    def __call__(self, x_BLE: jax.Array, seed: Seed) -> jax.Array:
         cfg = self.config
         widen = functools.partial(Dense, (cfg.d_model, cfg.d_ff), ("embed", "mlp"), lora=cfg.lora)
         hidden_BLF = ACTIVATIONS[cfg.activation](widen(name="wi_0" if cfg.gated else "wi")(x_BLE))
         if cfg.gated:
             hidden_BLF *= widen(name="wi_1")(x_BLE)
-        hidden_BLF = dropout(self, hidden_BLF, cfg.dropout_rate)
+        # A CPU would compute it again within the backward pass's transposition, an element at a time.
+        hidden_BLF = checkpoint_name(drop(hidden_BLF, cfg.dropout_rate, seed), COSTLY)
         return Dense((cfg.d_ff, cfg.d_model), ("mlp", "embed"), lora=cfg.lora, name="wo")(hidden_BLF)
 
 
@@ -79,16 +84,3 @@ class RelativePositionBias(nn.Module):
             max_distance=cfg.relative_max_distance,
         )
         return jnp.asarray(table_HN)[:, buckets]
-
-
-def bias_band(by_offset_HO: jax.Array, rows: int) -> jax.Array:
-    """A `RelativePositionBias` as a band `[H, rows, 2 * length - rows]`.
-
-    The bias of `rows` queries from position p on is the band's `length` columns from `length - rows - p` on.
-    With `rows == length`, the band is the whole bias.
-    """
-    # Repeating the offsets, and reading them back in rows one shorter, shifts each row by one: no gather of length
-    # squared, and no scatter in the gradient.
-    heads, offsets = by_offset_HO.shape
-    repeated = jnp.tile(by_offset_HO, (1, rows))[:, : rows * (offsets - 1)]
-    return repeated.reshape(heads, rows, offsets - 1)[:, :, rows - 1 :]

@@ -1,0 +1,116 @@
+"""Compiles a run's programs for a device, with its own compiler where there is one, and reads their figures."""
+
+import contextlib
+import dataclasses
+import time
+from collections.abc import Iterator, Sequence
+
+import jax
+from jax.experimental.compilation_cache import compilation_cache
+
+from coat_jax.devices.cudnn import has_cuda_plugin
+from coat_jax.errors import CoatError
+from coat_jax.planning.cards import compile_only_devices
+from coat_jax.planning.devices import Device
+from coat_jax.planning.programs import PlannedProgram
+from coat_jax.planning.traffic import bytes_moved
+
+_KERNEL_CALLS = ('custom_call_target="__cudnn$fmha', 'custom_call_target="tpu_custom_call"')
+
+
+@dataclasses.dataclass(frozen=True)
+class Compiler:
+    """`name` is `cuda`, `tpu` or `cpu`. The CPU's compiler `stands_in` for one that isn't installed."""
+
+    name: str
+    devices: tuple[jax.Device, ...]
+    stands_in: bool = False
+
+    def describe(self) -> str:
+        if self.stands_in:
+            return "the CPU's compiler, which stands in for the device's, has no fused kernel and overstates memory"
+        return f"XLA's own compiler for {'a CPU' if self.name == 'cpu' else self.name.upper()}"
+
+
+def find_compiler(device: Device, count: int) -> Compiler:
+    name = "cuda" if device.platform == "gpu" else device.platform
+    if device.card and has_cuda_plugin():
+        return Compiler(name, tuple(compile_only_devices(device.card, count, device.per_host)))
+    here = jax.local_devices()
+    if here[0].platform == device.platform and len(here) >= count:
+        return Compiler(name, tuple(here[:count]))
+    if len(stand_ins := jax.local_devices(backend="cpu")) < count:
+        raise CoatError(f"A plan for {count} devices needs as many stand-ins. Set JAX_NUM_CPU_DEVICES={count}.")
+    return Compiler("cpu", tuple(stand_ins[:count]), stands_in=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class Compiled:
+    """A `PlannedProgram`'s figures, for one call on one device. Only CUDA's programs tell their `bytes_moved`."""
+
+    kind: str
+    length: int
+    tokens: int
+    flops: float
+    compile_seconds: float
+    temporary_bytes: int
+    result_bytes: int
+    bytes_moved: int | None
+    fused_attention: bool
+    text: str = dataclasses.field(repr=False)
+
+    def floors(self, device: Device) -> dict[str, float]:
+        """The seconds that a call would take if only memory, or only arithmetic, held it back."""
+        if not (self.bytes_moved and self.flops and device.card):
+            return {}
+        return {"memory": self.bytes_moved / device.card.bandwidth, "arithmetic": self.flops / device.flops}
+
+    def binds(self, device: Device) -> str | None:
+        floors = self.floors(device)
+        return max(floors, key=floors.__getitem__, default=None)
+
+
+@contextlib.contextmanager
+def _without_kept_programs() -> Iterator[None]:
+    """A program that is read from the cache would tell nothing of the time to compile it."""
+    enabled = jax.config.values["jax_enable_compilation_cache"]
+    jax.config.update("jax_enable_compilation_cache", False)
+    compilation_cache.reset_cache()
+    try:
+        yield
+    finally:
+        jax.config.update("jax_enable_compilation_cache", enabled)
+        compilation_cache.reset_cache()
+
+
+def _options(compiler: Compiler) -> dict[str, str | int]:
+    if compiler.name != "cpu":
+        return {}
+    # Machine code isn't needed, and buffers are assigned before it is made.
+    options: dict[str, str | int] = {"xla_backend_optimization_level": 0}
+    if compiler.stands_in:
+        # An accelerator's scheduler orders operations to save memory, where a CPU's spends it on parallelism.
+        options["xla_cpu_scheduler_type"] = "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
+    return options
+
+
+def compile_all(programs: Sequence[PlannedProgram], compiler: Compiler) -> Iterator[Compiled]:
+    """One after another, so that the processor's time, tracing included, is each program's own."""
+    with _without_kept_programs():
+        for program in programs:
+            start = time.process_time()
+            compiled = program.lower().compile(_options(compiler))  # type: ignore[arg-type]
+            seconds, text, memory = time.process_time() - start, compiled.as_text() or "", compiled.memory_analysis()
+            assert memory
+            yield Compiled(
+                kind=program.kind,
+                length=program.length,
+                tokens=program.tokens,
+                flops=program.flops,
+                compile_seconds=seconds,
+                temporary_bytes=memory.temp_size_in_bytes,
+                result_bytes=memory.output_size_in_bytes - memory.alias_size_in_bytes,
+                bytes_moved=bytes_moved(text) if compiler.name == "cuda" else None,
+                fused_attention=any(call in text for call in _KERNEL_CALLS),
+                text=text,
+            )
