@@ -4,6 +4,7 @@ import argparse
 import contextlib
 
 from coat_jax.cli import flags, train
+from coat_jax.devices.cudnn import has_cuda_plugin
 from coat_jax.planning.devices import HERE, KNOWN, measured_device
 from coat_jax.terminal import show
 
@@ -31,11 +32,12 @@ def run(args: argparse.Namespace) -> int:
     out = local_output(args.out) if args.out else None
     if out:
         check_folder(out)
-    if args.selftest or args.device != HERE:
-        # A plan for a named device must leave this machine's own alone: a run may be using them.
+    named = measured_device(args.selftest) if args.selftest else KNOWN.get(args.device)
+    if named and named.card and has_cuda_plugin():
+        # The compiler needs no card, so this machine's are left alone: a run may be using them.
         jax.config.update("jax_platforms", "cpu")
     # CPU devices may have to stand in for those that aren't here. Once JAX has started, their number is settled.
-    if count := args.devices or (args.selftest and measured_device(args.selftest).per_host):
+    if count := args.devices or (named and args.selftest and named.per_host):
         with contextlib.suppress(RuntimeError):
             jax.config.update("jax_num_cpu_devices", count)
     files = args.gin_file or ["coat_jax/recipes/coat_stage1.gin"]

@@ -16,7 +16,7 @@ from coat_jax.models.attention import kernels
 from coat_jax.models.families import KNOWN_MODELS
 from coat_jax.models.t5.scoring import T5Scorer
 from coat_jax.planning.duration import sample_flops
-from coat_jax.selftest import capacity, trial
+from coat_jax.selftest import capacity, training, trial
 from coat_jax.selftest.run import PARTS
 from coat_jax.training import state_files, step
 from coat_jax.training.gin_files import load_recipe
@@ -42,8 +42,9 @@ def bare_run(tmp_path_factory):
 def test_it_passes_on_a_bare_image_and_skips_what_needs_orbax(bare_run):
     report = json.loads(bare_run[0].read_text())
     every = [check.__name__ for checks in PARTS.values() for check in checks]
-    assert [check["name"] for check in report["checks"] if check["passed"]] == every[:-1]
-    assert [check["name"] for check in report["skipped"]] == ["checkpoint_round_trip"]
+    skipped = ["gradient_step_with_the_kernel", "checkpoint_round_trip"]
+    assert [one["name"] for one in report["checks"] if one["passed"]] == [name for name in every if name not in skipped]
+    assert [one["name"] for one in report["skipped"]] == skipped
     assert "skipped  it needs Orbax" in bare_run[1]
 
 
@@ -156,6 +157,13 @@ def test_the_bfloat16_check_fails_when_products_lose_bits(selftest, monkeypatch,
     assert "error of a log-probability" in table
 
 
+def test_the_step_with_a_kernel_is_checked_on_split_weights(selftest, monkeypatch, cudnn_s_reference):
+    real = training._as_trained
+    monkeypatch.setattr(training, "_as_trained", lambda *given: real(*given).with_execution(kernel="cudnn"))
+    assert selftest("gradient_step_with_the_kernel")[1] == {"gradient_step_with_the_kernel": True}
+    assert cudnn_s_reference
+
+
 def test_a_crash_stops_no_later_check(selftest, monkeypatch):
     monkeypatch.setattr(capacity, "_Bench", lambda _: 1 / 0)
     _, passed, table = selftest("memory", "checkpoint_round_trip", "speed")
@@ -200,7 +208,7 @@ def test_a_plan_takes_the_measured_rates(bare_run, coat, tiny_dir, qa_file, tmp_
         (tmp_path / "report.json").write_text(json.dumps(report))
         texts.append(coat("plan", "--selftest", tmp_path / "report.json", *flags)[1])
     assert "the self-test's measured 1e-06 TFLOP/s in scoring and 1 in training" in texts[0]
-    assert "on 4 devices" in texts[0]
+    assert "on 4 x cpu" in texts[0]
     fast, slow = (float(text.split("of which selection ")[1].split()[0]) for text in texts)
     assert slow == pytest.approx(10 * fast, rel=0.01)
 

@@ -69,7 +69,7 @@ def test_importing_registers_the_built_in_tasks(tmp_path):
     )
     assert (first["concept"].tolist(), first["inputs"][-1]) == ([b"select count"], 1)
     tasks.use_data_dir(tmp_path)
-    with pytest.raises(CoatError, match="Download TeaBReaC"):
+    with pytest.raises(CoatError, match="coat data fetch teabreac"):
         rows_of(seqio.get_mixture_or_task("teabreac"))
     tasks.use_data_dir(None)
 
