@@ -91,7 +91,7 @@ def gradient_step(model: Model, dtype: str, requests: Sequence[Request]) -> Call
     workload = Workload(dtype=dtype, batch_size=len(requests))
     family = workload.for_training(model.family, layout.platform)
     batching = workload.batching(family, layout.shards)
-    copy = WorkingCopy(layout, family.config.execution.matrix_dtype)
+    copy = WorkingCopy(layout, family.config.execution)
     schedule = Schedule(learning_rate=5e-5, warmup_steps=0, decay_steps=1000, weight_decay=0.0, clip_norm=1.0)
     learner = OptaxLearner(layout, schedule, family.param_shapes)
     learner.start(model.params)

@@ -59,30 +59,39 @@ def predict(
     max_labels: int = Choice.max_labels,
     calibrate: bool = False,
     seed: int = 0,
+    allow_unknown: bool = False,
     **decoding: Any,
 ) -> Iterator[dict[str, Any]]:
     """Each input's `id`, `input`, `prediction` and the ids of its `demonstrations`, and `cut` if the answer is.
 
     A text or an example alone is one input. `decoding` goes to `answer`. With `rank`, the prediction is one of the
-    demonstrations' labels, and a record has its `confidence` and all labels' `probabilities`. A model that was trained
-    on labels ranks unless told not to. The other arguments are those of `Choice`.
+    demonstrations' labels, and a record has its `confidence` and all labels' `probabilities`. That is the default for
+    a model that was trained on labels, and for demonstrations whose concepts are their targets, as those of a table of
+    labels are. `allow_unknown` goes on although the model can't spell the texts. The rest are those of `Choice`.
     """
     candidates = _checked(demonstrations)
+    of_labels = ranks_by_default(model.history) or all(one.concepts == one.targets for one in candidates)
     choice = Choice(
         rank=rank, choose=choose, k=k, embedder=embedder, max_labels=max_labels, calibrate=calibrate, seed=seed
-    ).ranking_if(ranks_by_default(model.history) and bool(candidates))
+    ).ranking_if(of_labels and bool(candidates))
     inputs = [inputs] if isinstance(inputs, str | Example) else inputs
     samples = [Example(str(i), one) if isinstance(one, str) else one for i, one in enumerate(inputs, 1)]
     if not samples:
         return iter(())
     max_target_tokens = decoding.get("max_target_tokens", Rules.max_target_tokens)
     framing = Framing(
-        model.config, model.tokenizer, model.prompt_format, instruction, max_prompt_tokens, max_target_tokens
+        model.config,
+        model.tokenizer,
+        model.prompt_format,
+        instruction,
+        max_prompt_tokens,
+        max_target_tokens,
+        allow_unknown,
     )
     chosen, questions = zip(*questions_for(samples, candidates, choice, framing), strict=True)
     if choice.rank:
-        decoding.pop("max_target_tokens", None)
-        scores: Iterable[np.ndarray] = Ranker(model, **decoding).scores(questions)
+        running = {name: value for name, value in decoding.items() if name not in ("max_target_tokens", "penalties")}
+        scores: Iterable[np.ndarray] = Ranker(model, **running).scores(questions)
         rankings = map(ranking_of, questions, calibrated(questions, list(scores)) if calibrate else scores)
         return map(_ranked_record, samples, chosen, rankings)
     answers = answer(model, [question.prompt for question in questions], **decoding)

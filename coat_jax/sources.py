@@ -10,7 +10,7 @@ from typing import Any
 
 from coat_jax.data import concepts
 from coat_jax.data.concept_functions import FunctionConcepts, import_function
-from coat_jax.data.example import Example, Source
+from coat_jax.data.example import Example, Source, has_labels
 from coat_jax.data.in_memory import as_file
 from coat_jax.data.readers.files import STANDARD_INPUT_NAMES, named_file
 from coat_jax.data.readers.records import Record, composed
@@ -79,7 +79,7 @@ def _with_options(source: TaskSource, options: DataOptions, model: str | None) -
     if rule.kind not in concepts.COMPUTED:
         return source.with_options(options)
     rows = dataclasses.replace(
-        source.with_options(dataclasses.replace(options, concept=None)), roles=("input", "target")
+        source.with_options(dataclasses.replace(options, concept=None)), roles=("input", "target"), finds_labels=False
     )
     if rule.kind == concepts.PYTHON:
         return FunctionConcepts(rows, import_function(rule.argument))
@@ -118,6 +118,19 @@ def open_source(
     from coat_jax.tf_data.seqio_source import SeqioSource
 
     return SeqioSource.named(name, options)
+
+
+def under_first_defaults(source: Source) -> Source:
+    """The source as the first edition of the defaults read it: a table of labels is grouped as any other."""
+    return dataclasses.replace(source, finds_labels=False) if isinstance(source, TaskSource) else source
+
+
+def columns_read(file: str, options: DataOptions) -> set[str]:
+    """The fields of a data file that training reads."""
+    source = file_source(file).with_options(options)
+    if concepts.parse(options.concept or concepts.FIRST_WORD).kind in concepts.COMPUTED:
+        source = dataclasses.replace(source, roles=("input", "target"))
+    return source.columns_read("train")
 
 
 def members_of(name: str, module: str | None = None) -> dict[str, float]:
@@ -160,10 +173,14 @@ def read_demonstrations(
 ) -> tuple[list[Example], str]:
     """The training split's examples, which need no concept here, and the source's instruction.
 
+    Those of a table of labels have their labels as their concepts, by which `predict` knows to answer with one.
     `likely_fields` are read where the file has them and nothing names others, as a model's `history.fields` are.
     """
     source = likely_with(open_source(name, data_dir, options), likely_fields)
-    return list(source.examples("train")), source.instruction
+    examples = list(source.examples("train"))
+    if has_labels(source):
+        examples = [dataclasses.replace(one, concepts=one.targets) for one in examples]
+    return examples, source.instruction
 
 
 def _inputs_in(name: str, options: DataOptions, likely_fields: Mapping[str, str]) -> Iterable[Example]:
@@ -173,11 +190,10 @@ def _inputs_in(name: str, options: DataOptions, likely_fields: Mapping[str, str]
         return source.examples("train")
     lines = enumerate(read_lines(path, options.encoding), 1)
     inputs = [Example(str(number), composed(line.strip())) for number, line in lines if line.strip()]
-    if inputs and all("\t" in one.input for one in inputs):
-        logger.warning(
-            "%s: each line is read as one input, tabs and all. If it is a table, give it a header and name the "
-            "input's column with --input-field.",
-            path,
+    if len(inputs) > 1 and all("\t" in one.input for one in inputs):
+        raise CoatError(
+            f"Each line of {path} has a tab, so it seems to be a table without a header. Add a first line that names "
+            "its columns, with `text` for the input. If each line is one input, replace the tabs with spaces."
         )
     return inputs
 
@@ -192,7 +208,7 @@ def read_inputs(
         if names_a_file(argument):
             inputs += _inputs_in(argument, options, likely_fields)
         elif argument.strip():
-            inputs.append(Example(str(len(inputs) + 1), argument.strip()))
+            inputs.append(Example(str(len(inputs) + 1), composed(argument.strip())))
         else:
             raise CoatError("An input is empty.")
     if not inputs:

@@ -11,6 +11,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("folders", nargs="+", metavar="DIR", help="what `coat eval` wrote")
     add("--out", metavar="REPORT.html", help="(default: only the tables, on standard output)")
+    flags.add_overwrite(parser)
     add("--common", action="store_true", help="use only the samples that all have, where tasks or --limit differ")
     add("--bootstrap", choices=("paired", "paper"), default="paired", help="the intervals (default: paired)")
     add("--reference", nargs="+", default=[], metavar="NAME", help="compare only these with the rest (default: all)")
@@ -23,7 +24,9 @@ def run(args: argparse.Namespace) -> None:
     from coat_jax.evaluation.report.comparison import Comparison
 
     comparison = Comparison(args.folders, **flags.given(args, ["common", "bootstrap", "reference", "seed"]))
-    written = page.write_report(comparison, args.out, **flags.given(args, ["examples"])) if args.out else []
+    written = (
+        page.write_report(comparison, args.out, **flags.given(args, ["examples", "overwrite"])) if args.out else []
+    )
     text.show(comparison)
     for path in written:
         show(f"Wrote {path}")

@@ -14,6 +14,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", metavar="FILE", help=flags.DATA_HELP)
     parser.add_argument("--model", help=f"{flags.MODEL_HELP}; only the strategy coat and --scores need one")
     parser.add_argument("--out", required=True, metavar="F.jsonl")
+    flags.add_overwrite(parser)
     parser.add_argument("--split", default="train", help="of a task (default: train)")
     parser.add_argument("--limit", type=flags.positive, metavar="N", help="stop after N prompts")
     parser.add_argument("--scores", action="store_true", help="score the picks of info and random too")
@@ -48,5 +49,5 @@ def run(args: argparse.Namespace) -> None:
         **flags.given(args, ["split", "limit", "scores", "dtype", "allow_unknown", "scorer_memory_mb"]),
     )
     with Progress("Constructing") as bar:
-        path = construction.write(args.out, bar)
+        path = construction.write(args.out, bar, overwrite=args.overwrite)
     say(f"Wrote {len(construction)} prompts to {path}.")

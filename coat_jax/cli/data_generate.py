@@ -14,6 +14,7 @@ _ROWS_AN_UPDATE = 1000
 def add_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--out", metavar="F.jsonl", help="gzipped if it ends in .gz (default: standard output)")
+    flags.add_overwrite(parser)
     add("--count", "-n", type=flags.at_least(0), default=10_000, metavar="N", help="rows (default: %(default)s)")
     add("--seed", type=flags.at_least(0), default=0, metavar="N", help="(default: 0)")
     add("--language", metavar="NAME_OR_FILE", help="en, nl or a language file of your own (default: en)")
@@ -57,7 +58,7 @@ def run(args: argparse.Namespace) -> None:
         sys.stdout.writelines(lines)
         return
     with Progress("Generating") as bar:
-        output.write_lines(lines, path)
+        output.write_lines(lines, path, args.overwrite)
     chains = len(generator.chains)
     written = f"{chains}" if args.list_chains else f"{args.count} generated rows over {min(chains, args.count)}"
     say(f"Wrote {written} chains to {path}.")

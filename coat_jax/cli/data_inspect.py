@@ -7,6 +7,7 @@ from coat_jax.cli.overwrites import in_out
 from coat_jax.data.prompt import FORMATS
 from coat_jax.errors import CoatError
 from coat_jax.selection.rules import Rules
+from coat_jax.storage.outputs import has_fields, require_own_or_free
 from coat_jax.storage.paths import local_output
 from coat_jax.terminal import show
 
@@ -22,6 +23,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--prompts", type=flags.at_least(0), default=1, metavar="N", help="prompts to show (default: 1)")
     flags.add_running(parser)
     flags.add_reading(parser)
+    flags.add_overwrite(parser)
     flags.add_selection(parser, picking=False)
 
 
@@ -29,6 +31,9 @@ def run(args: argparse.Namespace) -> None:
     folder = local_output(args.out) if args.out else None
     if folder and folder.is_file():
         raise CoatError(f"{folder} can't be a folder, as a file is in the way. Name another with --out.")
+    if folder:
+        require_own_or_free(folder / "inspection.json", has_fields("format_version", "concepts"), args.overwrite)
+        require_own_or_free(folder / "inspection.png", lambda png: png.with_suffix(".json").exists(), args.overwrite)
     rules = Rules(**flags.given_fields(args, Rules), **flags.k_range(args))
     from coat_jax.cli.display import Progress, say
     from coat_jax.data.task_source import DataOptions

@@ -36,6 +36,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--batch-size", type=flags.positive, metavar="N", help="prompts on a device at once")
     add("--dtype", help="float32 or bfloat16 (default: float32 on a CPU, else bfloat16)")
     flags.add_tokenizer(parser)
+    flags.add_answering(parser)
     flags.add_choice(parser)
     flags.add_reading(parser)
     add = parser.add_argument_group("your own tasks").add_argument
@@ -97,8 +98,10 @@ def run(args: argparse.Namespace) -> None:
         files = given or open_model(model, args.tokenizer)
         wording = PromptFormat.named(args.prompt_format) if args.prompt_format else files.prompt_format
         lengths = flags.given(args, ["k", "seed", "limit", "max_prompt_chars", "max_prompt_tokens"])
-        protocol = Protocol(prompt_format=wording, choice=choice, **lengths)
-        decoding = flags.given(args, ["max_target_tokens", "batch_size", "dtype"])
+        protocol = Protocol(
+            prompt_format=wording, choice=choice, for_labels=Choice(**flags.given(args, ["k", "seed"])), **lengths
+        )
+        decoding = flags.given(args, ["max_target_tokens", "batch_size", "dtype", "allow_unknown", "penalties"])
         with Progress("Answering") as bar:
             evaluate(files, tasks, folder, protocol, name=name, on_progress=bar, **decoding)
     text.show(Comparison(list(runs)))

@@ -16,7 +16,8 @@ DATA_HELP = "a JSONL, JSON, CSV, TSV, Parquet or Excel file, - for standard inpu
 ENCODING_HELP = "of the files that aren't Unicode, such as windows-1250 (default: guessed, with a warning)"
 CONCEPT_HELP = (
     "a field, tags:FIELD, first-word, regex:PATTERN, answer-type, python:FILE_OR_MODULE:FUNCTION or "
-    "clusters[:N[:MODEL]]; label-mapping for rows of classes (default: `concept`, or a question's first word)"
+    "clusters[:N[:MODEL]]; label-mapping for rows of classes (default: the field `concept`; else label-mapping for a "
+    "table of labels, and a question's first word)"
 )
 
 
@@ -45,6 +46,22 @@ def add_tokenizer(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--tokenizer", metavar="MODEL", help="where to take one from, for a bare T5X checkpoint")
 
 
+def add_allow_unknown(parser: Any) -> None:
+    meaning = "go on when over 10%% of the tokens are unknown to the model"
+    parser.add_argument("--allow-unknown", action="store_const", const=True, help=meaning)
+
+
+def add_overwrite(parser: argparse.ArgumentParser) -> None:
+    meaning = "replace a file at --out even if this command didn't write it"
+    parser.add_argument("--overwrite", action="store_true", help=meaning)
+
+
+def add_answering(parser: argparse.ArgumentParser) -> None:
+    add_allow_unknown(parser)
+    meaning = "apply the penalties of the model's generation config, on repeats and on lengths"
+    parser.add_argument("--penalties", action="store_const", const=True, help=meaning)
+
+
 def add_running(parser: argparse.ArgumentParser) -> None:
     add_tokenizer(parser)
     parser.add_argument("--dtype", help="float32 or bfloat16 (default: float32 on a CPU, else bfloat16)")
@@ -69,10 +86,10 @@ def add_selection(parser: argparse.ArgumentParser, *, picking: bool = True) -> N
     add = group.add_argument
     add("--concept", metavar="FIELD", help=CONCEPT_HELP)
     if picking:
-        add("--strategy", choices=STRATEGIES, help=f"(default: {Rules.strategy})")
+        add("--strategy", choices=STRATEGIES, help="(default: coat, and info for labelled rows)")
         add("--shortlist", type=positive, metavar="N", help="after round 1, score only the N lowest (default: all)")
         add("--one-round", action="store_const", const=True, help="score each candidate only once; the fastest mode")
-        add("--allow-unknown", action="store_const", const=True, help="go on when over 10%% of the tokens are unknown")
+        add_allow_unknown(group)
         shares = ",".join(f"{kind}={share:g}" for kind, share in LabelRules().label_shares.items())
         add("--labels", metavar="SHARES", help=f"label-mapping's kinds of labels (default: {shares})")
         classes = f"{LabelRules.classes_min}-{LabelRules.classes_max}"
@@ -88,7 +105,7 @@ def add_selection(parser: argparse.ArgumentParser, *, picking: bool = True) -> N
 
 def add_choice(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("labels and demonstrations").add_argument
-    add("--rank", action=Switch, help="answer with one of the labels (default: only for a model trained on labels)")
+    add("--rank", action=Switch, help="answer with one of the labels (default: for a table or a model of labels)")
     add("--choose", choices=CHOICES, help="which demonstrations to show (with --rank: a few all, else the similar)")
     add("--embedder", metavar="MODEL", help=f"what finds the similar ones, or {BM25} (default: {DEFAULT_EMBEDDER})")
     labels = Choice.max_labels

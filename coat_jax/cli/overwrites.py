@@ -72,10 +72,10 @@ def _matching(folder: str, pattern: str) -> list[Path]:
 
 
 def _existing_outputs(out: str, writes: Sequence[str]) -> list[Path]:
-    """With the drafts and locks that writing makes beside them."""
+    """With the drafts that writing makes beside them."""
     path = os.path.expanduser(out)
     spellings = {"out": glob.escape(path), "stem": glob.escape(os.path.splitext(path)[0])}
-    patterns = [pattern.format(**spellings) + end for pattern in writes for end in ("", "*.partial", ".lock")]
+    patterns = [pattern.format(**spellings) + end for pattern in writes for end in ("", "*.partial")]
     return [Path(name) for pattern in patterns for name in glob.glob(pattern) if os.path.isfile(name)]
 
 

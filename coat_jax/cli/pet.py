@@ -23,7 +23,7 @@ _ACTIONS = {
     "train": "Train a classifier with PET or iPET. The same command resumes after the last finished model.",
     "predict": "Label new rows with a trained run, as one JSON object a line.",
 }
-_RUNNING = ("max_length", "decoding", "one_mask_from", "dtype", "batch_tokens")
+_RUNNING = ("max_length", "decoding", "one_mask_from", "dtype", "batch_tokens", "allow_unknown")
 
 
 def _add_setting(group: Any, name: str) -> None:
@@ -92,12 +92,15 @@ def _task_and_files(args: argparse.Namespace) -> tuple["Task | None", "Files"]:
 
 def _check(args: argparse.Namespace, task: "Task", data: "Data", settings: PetSettings) -> None:
     from coat_jax.pet.modelling.language_models import open_language_model
-    from coat_jax.pet.stages.check import check_data, describe, make_clozes
+    from coat_jax.pet.rows import keys_of, unscored_if_among
+    from coat_jax.pet.stages.check import check_data, check_spelling, describe, make_clozes
     from coat_jax.pet.stages.duration import describe_duration
     from coat_jax.pet.stages.plan import RunPlan
 
     check_data(task, data, settings)
+    unscored_if_among(data.test, keys_of(data.labeled))
     model = open_language_model(args.model, args.tokenizer)
+    check_spelling(model, [*data.labeled, *data.unlabeled, *data.test], settings)
     plan = RunPlan(make_clozes(task, model, settings.max_length, settings.one_mask_from), data, settings)
     show(describe(plan.clozes, data), plan.describe() + describe_duration(plan, model.family))
 
@@ -142,19 +145,14 @@ def _predict(args: argparse.Namespace) -> None:
 def _task_of_table(args: argparse.Namespace) -> tuple["Task", bool]:
     """The task that an earlier start left in the run's folder, or else a new one, and whether it has its words."""
     from coat_jax.data.readers.files import named_file
-    from coat_jax.pet.stages.folder import TASK, PetFolder
+    from coat_jax.pet.general_task import resumed_task
     from coat_jax.pet.tables import task_of_table
-    from coat_jax.pet.task import load_task
 
     if not args.train:
         raise CoatError("Give --train, a table of texts and labels, or else --task.")
     new = task_of_table(named_file(args.train), args.text_field or (), args.label_field, args.encoding)
-    if args.action == "train" and (folder := PetFolder(args.out)).exists() and (folder.path / TASK).exists():
-        earlier = load_task(folder.path / TASK)
-        if (earlier.label_names, earlier.texts, earlier.label) != (new.label_names, new.texts, new.label):
-            raise CoatError(f"{folder.path} holds a run with other labels or fields. Name a new folder.")
-        return earlier, True
-    return new, False
+    earlier = resumed_task(new, args.out) if args.action == "train" else None
+    return earlier or new, bool(earlier)
 
 
 def _settings(args: argparse.Namespace, task: "Task") -> PetSettings:

@@ -15,9 +15,6 @@ if TYPE_CHECKING:
     from coat_jax.training.recipe import Recipe
     from coat_jax.training.run import Outcome
 
-# An adapter starts at zero, and hardly moves at the rate for whole weights.
-_LORA_LEARNING_RATE = 3e-4
-
 
 def rewrite_gin_flags(argv: Sequence[str]) -> list[str]:
     """T5X's `--gin.NAME=VALUE` as a binding. Unlike T5X, it lets text do without a second pair of quotes."""
@@ -82,7 +79,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     flags.add_selection(parser)
 
 
-def run(args: argparse.Namespace) -> None:
+def recipe_of(args: argparse.Namespace) -> "Recipe":
     needed = {"--data": args.mixture_or_task_name, "--model": args.pretrained_model, "--out": args.model_dir}
     if not args.gin_file and (missing := [flag for flag, value in needed.items() if not value]):
         raise CoatError(f"Give --gin_file, or --data, --model and --out. Missing: {', '.join(missing)}.")
@@ -95,10 +92,11 @@ def run(args: argparse.Namespace) -> None:
         overrides |= {"mixture_or_task_name": names if len(names) > 1 else names[0], "rates": args.rates}
     if args.pretrained_model:
         overrides |= {"initial_checkpoint_path": None, "random_model": None}
-    defaults: dict[str, Any] = {"fit_to_data": True} if args.mixture_or_task_name else {}
-    if args.lora_rank:
-        defaults["learning_rate"] = _LORA_LEARNING_RATE
-    recipe = load_recipe(args.gin_file, args.gin_bindings, overrides, args.gin_search_paths.split(","), defaults)
+    return load_recipe(args.gin_file, args.gin_bindings, overrides, args.gin_search_paths.split(","))
+
+
+def run(args: argparse.Namespace) -> None:
+    recipe = recipe_of(args)
     refuse_overwriting(recipe.settings() | {"out": recipe.model_dir}, in_out(*RUN_LOGS))
     outcome = train_with_progress(recipe, args.final_weights_only)
     folder = shlex.quote(outcome.model_dir.rstrip("/"))

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterator
 from typing import Any, Protocol
 
+from coat_jax.errors import check_text
 from coat_jax.storage.identity import recorded
 
 
@@ -33,6 +34,8 @@ class Example:
         for name in ("targets", "concepts"):
             if isinstance(text := getattr(self, name), str):
                 object.__setattr__(self, name, (text,) if text else ())
+        for text in (self.input, *self.targets):
+            check_text(text, f"The row {self.id}")
 
     @property
     def passage(self) -> str:
@@ -65,3 +68,13 @@ class Source(Protocol):
 def is_labelled(source: Source) -> bool:
     """Whether the source says, by `labelled`, that its targets are classes. Those are then its concepts too."""
     return bool(getattr(source, "labelled", False))
+
+
+def has_labels(source: Source) -> bool:
+    """Whether its targets are classes, which the source says by `has_labels` where they aren't its concepts."""
+    return bool(getattr(source, "has_labels", False)) or is_labelled(source)
+
+
+def is_fleeting(source: Source) -> bool:
+    """Whether the source says, by `fleeting`, that nothing of its rows may outlast this process."""
+    return bool(getattr(source, "fleeting", False))

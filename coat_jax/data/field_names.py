@@ -83,6 +83,8 @@ def no_fields(record: Record, missing: Mapping[str, Sequence[str]]) -> CoatError
         hints += did_you_mean(names[0], record.fields) if len(names) == 1 else ""
     if printed := [name for name, value in record.fields.items() if is_printed(value, record.origin)]:
         hints += f" {printed[0]!r} is a list or an object printed as text: to keep its parts, save the rows as JSONL."
+    if record.origin == Origin.TABLE and missing.keys() >= {"input", "target"}:
+        hints += " If the table has no header, add a first line that names its columns."
     mend = "Rename the field, or name it" if len(missing) == 1 else "Rename the fields, or name them"
     return CoatError(
         f"{record.where}: there is {', and '.join(lacks)}; the row has {', '.join(record.fields) or 'no fields'}."
@@ -101,7 +103,22 @@ def _usual_names(first: Record, role: str, names: Mapping[str, str]) -> Sequence
     return USUAL_NAMES[role]
 
 
-def _guess(first: Record, spec: TaskSpec) -> dict[str, str]:
+def is_label_name(name: str) -> bool:
+    """
+    >>> [is_label_name(name) for name in ("label", "gold_label", "label_name", "meta.category", "answer")]
+    [True, True, True, True, False]
+    """
+    return bool(re.fullmatch(rf"(.*[_.])?({'|'.join(LABEL_NAMES)})(_name)?", name))
+
+
+def is_question_and_answer(names: Mapping[str, str]) -> bool:
+    """Whether the name of the input or of the target says that something is asked and answered."""
+    answers = {*USUAL_NAMES["target"]} - {*_LABELS, "target", "targets"}
+    return names["input"] in (*_INPUTS, *_REQUESTS) or names["target"] in answers or "context" in names
+
+
+def guess_names(first: Record, spec: TaskSpec) -> dict[str, str]:
+    """The field that each role would be read from. `choose_names` also checks and reports them."""
     names = _given_names(spec)
     for role in USUAL_NAMES:
         if role in names or (role == "concept" and spec.concept):
@@ -202,7 +219,7 @@ def _report_guesses(first: Record, names: Mapping[str, str], spec: TaskSpec, rol
 
 def choose_names(first: Record, spec: TaskSpec, roles: Collection[str]) -> dict[str, str]:
     """The field for each role, settled on the first row. No `concept` entry means that a rule gives it."""
-    names = _guess(first, spec)
+    names = guess_names(first, spec)
     if "input" in names and not spec.fields.input:
         _refuse_two_inputs(first, names)
     missing: dict[str, Sequence[str]] = {}

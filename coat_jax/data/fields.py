@@ -10,6 +10,7 @@ from coat_jax.data import concepts, field_names, layouts
 from coat_jax.data.example import Example
 from coat_jax.data.field_names import MISSING
 from coat_jax.data.label_doubts import LabelDoubts
+from coat_jax.data.layouts import chats, passages
 from coat_jax.data.readers.class_labels import NO_LABEL, ClassName
 from coat_jax.data.readers.doubts import Doubts
 from coat_jax.data.readers.records import Origin, Record, is_printed
@@ -188,3 +189,20 @@ def to_examples(
         if example := maker.make(record, number):
             yield example
     maker.report(number)
+
+
+def columns_read(records: Iterable[Record], spec: TaskSpec, roles: tuple[str, ...]) -> set[str]:
+    """The top-level fields that `to_examples` depends on, for a file that has at least one row."""
+    first = next(iter(records))
+    row = next(layouts.flattened([first], field_names.input_names(spec), field_names.target_names(spec)), first)
+    names = field_names.choose_names(row, spec, roles).values()
+    columns = {
+        *names,
+        *(name.partition(".")[0] for name in names),
+        *field_names.USUAL_NAMES["context"],
+        "is_impossible",
+    }
+    # A label's name is read only beside its number, and Alpaca's first row may lack its `input`.
+    columns |= {name.removesuffix("_text").removesuffix("_name") for name in names}
+    columns |= {"input"} if "instruction" in names else set()
+    return columns | {Origin.PASSAGE: {*passages.FIELDS}, Origin.CHAT: {*chats.FIELDS}}.get(row.origin, set())

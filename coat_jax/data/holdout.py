@@ -3,20 +3,15 @@
 import collections
 import dataclasses
 import functools
-import hashlib
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from coat_jax.data.example import Example, Source, is_labelled
+from coat_jax.data.copies import copy_key, text_hash
+from coat_jax.data.example import Example, Source, has_labels, is_fleeting, is_labelled
 from coat_jax.errors import CoatError
 
 _VALIDATION_SHARE = 0.1
-
-
-def text_hash(text: str) -> int:
-    """64 bits that are the same in every process, and ignore differences in spacing."""
-    return int.from_bytes(hashlib.blake2b(" ".join(text.split()).encode(), digest_size=8).digest())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,6 +36,14 @@ class View:
     def labelled(self) -> bool:
         return is_labelled(self.source)
 
+    @property
+    def has_labels(self) -> bool:
+        return has_labels(self.source)
+
+    @property
+    def fleeting(self) -> bool:
+        return is_fleeting(self.source)
+
     def describe(self, split: str) -> str:
         return self.source.describe(split)
 
@@ -50,20 +53,28 @@ class PassageHoldout(View):
     """Makes a validation split of a tenth of the training split, whole passages at a time.
 
     It takes no seed, so runs with different seeds are validated on the same rows. Of labelled rows it takes a tenth
-    of each class, and leaves each at least two inputs.
+    of each class, and leaves each at least two inputs. Passages with one `key` are one passage.
     """
 
+    key: Callable[[str], int] = copy_key
     splits = ("train", "validation")
+
+    @functools.cached_property
+    def _passages(self) -> list[int]:
+        """Each row's passage, as the hash of its first spelling. The lowest are held out."""
+        firsts: dict[int, int] = {}
+        rows = self.source.examples("train")
+        return [firsts.setdefault(self.key(one.passage), text_hash(one.passage)) for one in rows]
 
     def _of_each_class(self) -> set[int]:
         by_class = collections.defaultdict(set)
-        for example in self.source.examples("train"):
-            by_class[example.concepts].add(text_hash(example.passage))
+        for example, passage in zip(self.source.examples("train"), self._passages, strict=True):
+            by_class[example.targets].add(passage)
         large = [sorted(passages) for passages in by_class.values() if len(passages) > 2]
         if len(large) < 2:
             raise CoatError(
                 f"{self.source.describe('train')} needs two classes with three different inputs each, so that one can "
-                "be held out. Add rows, give a validation file, or check that the target field holds classes."
+                "be held out. Add rows, give a validation file, or name a --concept if the targets aren't classes."
             )
         return {one for passages in large for one in passages[: math.ceil(_VALIDATION_SHARE * len(passages))]}
 
@@ -71,7 +82,7 @@ class PassageHoldout(View):
     def _held_out(self) -> set[int]:
         if self.labelled:
             return self._of_each_class()
-        sizes = collections.Counter(text_hash(example.passage) for example in self.source.examples("train"))
+        sizes = collections.Counter(self._passages)
         if len(sizes) < 2:
             raise CoatError(
                 f"All rows of {self.source.describe('train')} are about one passage, so none can be held out. "
@@ -89,11 +100,24 @@ class PassageHoldout(View):
         return f"{self.source.describe('train')} ({'training part' if split == 'train' else 'held-out tenth'})"
 
     def examples(self, split: str) -> Iterator[Example]:
-        held_out, wanted = self._held_out, split == "validation"
-        return (one for one in self.source.examples("train") if (text_hash(one.passage) in held_out) == wanted)
+        rows, wanted = zip(self.source.examples("train"), self._passages, strict=True), split == "validation"
+        return (one for one, passage in rows if (passage in self._held_out) == wanted)
 
     def fingerprint(self, split: str) -> Any:
         return [self.source.fingerprint("train"), "passage holdout", split]
+
+
+@dataclasses.dataclass(frozen=True)
+class WithoutCopies(View):
+    """Leaves out the rows whose inputs have these `copy_key`s."""
+
+    keys: frozenset[int]
+
+    def examples(self, split: str) -> Iterator[Example]:
+        return (one for one in self.source.examples(split) if copy_key(one.input) not in self.keys)
+
+    def fingerprint(self, split: str) -> Any:
+        return [self.source.fingerprint(split), "without", sorted(self.keys)]
 
 
 def _ranked_concepts(source: Source, seed: int) -> list[str]:

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from coat_jax.data.holdout import text_hash
+from coat_jax.data.copies import text_hash
 
 # No made-up word has more characters.
 LONGEST = 6

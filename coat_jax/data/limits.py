@@ -10,11 +10,23 @@ SETTINGS_CHARS = 2**22
 NESTING = 100
 PROMPT_TOKENS = 2**15
 TARGET_TOKENS = 2**12
+# With more different targets than these, they are free text or ids, and no classes.
+LABELS = 1000
 DEFAULT_TARGET_TOKENS = 64
 DEFAULT_SCORER_MEMORY_MB = 4096
 UNPACKED_BYTES = 50 * 2**30
 # Text packs to a tenth or so. Small files are exempt, as a few repeated rows pack far better.
 UNPACKED_RATIO, ANY_RATIO_BYTES = 500, 2**26
+
+
+def workbook_bytes(file_size: int) -> int:
+    """The memory that reading a workbook may take."""
+    return 2**30 + 200 * file_size
+
+
+def workbook_cells(file_size: int) -> int:
+    """Of a sheet, from its first cell to its last, the empty ones included."""
+    return max(2**22, 10 * file_size)
 
 
 def check_tokens(name: str, count: int, most: int) -> None:

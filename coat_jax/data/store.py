@@ -7,6 +7,7 @@ import numpy as np
 
 from coat_jax.data.example import Example
 from coat_jax.data.prompt import PromptFormat
+from coat_jax.data.unknown_tokens import UnknownShares
 from coat_jax.storage.formats import Format, Json
 
 
@@ -47,9 +48,7 @@ class TokenStore:
         # Both are absent from the stores of tokenizers that never need them.
         self.replaced_by_opening: int = meta.get("replaced_by_opening", 0)
         self._reworded = {int(row): np.array(ids, np.int32) for row, ids in meta.get("reworded_targets", {}).items()}
-        self.unknown_share: float = meta["unknown_share"]
-        self.unknown_target_share: float = meta["unknown_target_share"]
-        self.unknown_words: list[str] = meta["unknown_words"]
+        self.unknown = UnknownShares(meta["unknown_share"], meta["unknown_target_share"], meta["unknown_words"])
         self.digest: str = meta["digest"]
         self._arrays = arrays = {
             name: np.asarray(np.memmap(folder / name, dtype, "r", shape=(meta["sizes"][name],)))

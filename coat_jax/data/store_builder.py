@@ -1,38 +1,45 @@
 """Tokenises a split once, into the cache."""
 
-import collections
 import dataclasses
 import hashlib
 import itertools
 import json
 import logging
 from array import array
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
 
 from coat_jax.data import store_notes
-from coat_jax.data.example import Example, Source
-from coat_jax.data.holdout import text_hash
+from coat_jax.data.copies import copy_key, text_hash
+from coat_jax.data.example import Example, Source, is_fleeting
 from coat_jax.data.prompt import PromptFormat
 from coat_jax.data.store import ARRAYS, FORMAT, TokenStore
+from coat_jax.data.unknown_tokens import UnknownTally
 from coat_jax.errors import CoatError
 from coat_jax.storage.cache import cached
 from coat_jax.storage.identity import Identity, json_key
-from coat_jax.text.tokenizer import WARN_UNKNOWN, Tokenizer
+from coat_jax.text.tokenizer import Tokenizer
 
 logger = logging.getLogger(__name__)
 
-REFUSE_UNKNOWN = 0.10
-_UNKNOWN_ROWS_SHOWN = 200
 _WARN_ALONE = 0.5
 
 
 def open_store(
-    source: Source, split: str, tokenizer: Tokenizer, prompt_format: PromptFormat, *, allow_unknown: bool = False
+    source: Source,
+    split: str,
+    tokenizer: Tokenizer,
+    prompt_format: PromptFormat,
+    *,
+    allow_unknown: bool = False,
+    first_defaults: bool = False,
 ) -> TokenStore:
-    """The split's store, built unless the cache has one for the same rows, tokenizer and prompt format."""
+    """The split's store, built unless the cache has one for the same rows, tokenizer and prompt format.
+
+    With `first_defaults`, a copy of an input must be spelt as it is.
+    """
     tokenizer.check_pieces(prompt_format.query("a"))
     rows, description = source.fingerprint(split), source.describe(split)
     parts = {
@@ -40,16 +47,17 @@ def open_store(
         "instruction": source.instruction,
         "tokenizer": tokenizer.fingerprint,
         "words": prompt_format,
-    }
+    } | ({} if first_defaults else {"copies": "however spelt"})
 
     written = False
 
     def write(folder: Path) -> None:
         nonlocal written
         written = True
-        folder.mkdir()
+        folder.mkdir(mode=0o700)
         with store_notes.taken(folder, description):
-            write_store(folder, source.examples(split), tokenizer, prompt_format, source.instruction, description)
+            key = text_hash if first_defaults else copy_key
+            write_store(folder, source.examples(split), tokenizer, prompt_format, source.instruction, description, key)
 
     def read(folder: Path) -> TokenStore:
         store = TokenStore(folder, description)
@@ -61,7 +69,7 @@ def open_store(
         return store
 
     identity = Identity("token store", parts, lambda: json_key([1, *parts.values()]))
-    store = cached("stores/{}", identity, read, write)
+    store = cached("stores/{}", identity, read, write, fleeting=is_fleeting(source))
     _report(store, allow_unknown)
     return store
 
@@ -74,25 +82,14 @@ def _require_same_examples(store: TokenStore, examples: Iterable[Example]) -> No
 
 
 def _report(store: TokenStore, allow_unknown: bool) -> None:
-    counts = f"{len(store)} examples, {len(store.concept_names)} concepts, {store.unknown_share:.2%} unknown tokens"
+    counts = f"{len(store)} examples, {len(store.concept_names)} concepts, {store.unknown.overall:.2%} unknown tokens"
     logger.info("%s: %s.", store.description, counts)
     if (alone := int(store.alone.sum())) > _WARN_ALONE * len(store):
         logger.warning(
             "%s: %d of %d examples share their concept with no other. Compare broader ones with `coat data inspect`.",
             *(store.description, alone, len(store)),
         )
-    # Targets are judged apart too: beside long inputs, labels that are all unknown would go unnoticed.
-    share, part = max((store.unknown_share, "tokens"), (store.unknown_target_share, "targets' tokens"))
-    if share <= WARN_UNKNOWN:
-        return
-    problem = (
-        f"{store.description}: {share:.2%} of the {part} are unknown to the model, as in "
-        f"{', '.join(store.unknown_words)}. It can neither read nor write those. "
-        "Use a model whose vocabulary covers the language, such as google/mt5-large"
-    )
-    if share > REFUSE_UNKNOWN and not allow_unknown:
-        raise CoatError(f"{problem}, or pass --allow-unknown (ALLOW_UNKNOWN in gin).")
-    logger.warning("%s.", problem)
+    store.unknown.check(store.description, allow_unknown)
 
 
 def write_store(
@@ -102,13 +99,17 @@ def write_store(
     prompt_format: PromptFormat,
     instruction: str,
     description: str,
+    key: Callable[[str], int] = copy_key,
 ) -> None:
-    """Writes a `TokenStore`'s files into an empty folder. `store.json`, which makes it whole, comes last."""
+    """Writes a `TokenStore`'s files into an empty folder. `store.json`, which makes it whole, comes last.
+
+    Inputs with one `key` are copies.
+    """
     token_offsets, text_offsets, concept_offsets = array("q", [0]), array("q", [0]), array("q", [0])
     query_lengths, concept_ids, input_hashes, id_hashes = array("i"), array("i"), array("Q"), array("Q")
     concepts: dict[str, int] = {}
     reworded: dict[str, list[int]] = {}
-    unknown = _UnknownTally(tokenizer, tokenizer.encode_query(prompt_format.query("")))
+    unknown = UnknownTally(tokenizer, tokenizer.encode_query(prompt_format.query("")))
     digest = hashlib.sha256()
     with (folder / "tokens").open("wb") as tokens, (folder / "texts").open("wb") as texts:
         for example in examples:
@@ -122,7 +123,7 @@ def write_store(
                 )
             if (written := tokenizer.encode_target(example.targets[0])) != [*target_ids, *tokenizer.target_end]:
                 reworded[str(len(query_lengths))] = written
-            unknown.add(example, query_ids, target_ids)
+            unknown.add(f"{example.input} {example.targets[0]}", query_ids, target_ids)
             row = array("i", query_ids + target_ids)
             text = json.dumps([example.id, example.input, example.targets], ensure_ascii=False).encode()
             tokens.write(row)
@@ -131,7 +132,7 @@ def write_store(
             token_offsets.append(token_offsets[-1] + len(row))
             text_offsets.append(text_offsets[-1] + len(text))
             query_lengths.append(len(query_ids))
-            input_hashes.append(text_hash(example.input))
+            input_hashes.append(key(example.input))
             id_hashes.append(text_hash(example.id))
             concept_ids.extend(concepts.setdefault(name, len(concepts)) for name in example.concepts)
             concept_offsets.append(len(concept_ids))
@@ -164,33 +165,10 @@ def write_store(
         "reworded_targets": reworded,
         "prompt_end": tokenizer.prompt_end,
         "target_end": tokenizer.target_end,
-        "unknown_share": unknown.count / unknown.total,
-        "unknown_target_share": unknown.in_targets / unknown.target_total,
-        "unknown_words": [word[:20] for word, _ in unknown.words.most_common(3)],
+        **dict(zip(("unknown_share", "unknown_target_share", "unknown_words"), unknown.shares(), strict=True)),
         "digest": digest.hexdigest(),
     }
     FORMAT.write(folder / "store.json", meta)
-
-
-class _UnknownTally:
-    """Counts within the examples' own text. `frame_ids` are those of the words around an input."""
-
-    def __init__(self, tokenizer: Tokenizer, frame_ids: list[int]) -> None:
-        self._tokenizer, self._frame_ids = tokenizer, frame_ids
-        self._rows = self.count = self.total = self.in_targets = self.target_total = 0
-        self.words: collections.Counter[str] = collections.Counter()
-
-    def add(self, example: Example, query_ids: list[int], target_ids: list[int]) -> None:
-        unknown_in = self._tokenizer.count_unknown
-        found = unknown_in(query_ids) - unknown_in(self._frame_ids) + unknown_in(target_ids)
-        self.count += found
-        self.total += len(query_ids) - len(self._frame_ids) + len(target_ids)
-        self.in_targets += unknown_in(target_ids)
-        self.target_total += len(target_ids)
-        if found and self._rows < _UNKNOWN_ROWS_SHOWN:
-            self._rows += 1
-            words = f"{example.input} {example.targets[0]}".split()
-            self.words.update(word for word in words if unknown_in(self._tokenizer.encode(word)))
 
 
 def _refuse_repeated_ids(hashes: np.ndarray, texts: Path, offsets: "array[int]", description: str) -> None:

@@ -12,13 +12,15 @@ from typing import Any
 
 from coat_jax.data import concepts, field_names, fields, generator
 from coat_jax.data.example import Example
+from coat_jax.data.label_tables import TableKind, kind_of_table
 from coat_jax.data.readers.class_labels import descriptions_beside
 from coat_jax.data.readers.files import STANDARD_INPUT_NAMES, is_stream, named_file, on_disk, require_file, version_of
 from coat_jax.data.readers.label_sets import LAYOUTS, files_beside, read_label_set
 from coat_jax.data.readers.records import Record, field_key
 from coat_jax.data.readers.rows import read_records
 from coat_jax.data.task_file import SplitSpec, TaskSpec
-from coat_jax.errors import CoatError
+from coat_jax.errors import CoatError, check_types
+from coat_jax.storage.cache import fleeting_dir
 from coat_jax.storage.identity import record
 
 logger = logging.getLogger(__name__)
@@ -48,6 +50,7 @@ class DataOptions:
     unanswerable: str | None = None
 
     def __post_init__(self) -> None:
+        check_types(self)
         if self.max_context_chars is not None and self.max_context_chars < 1:
             raise CoatError(f"max_context_chars must be at least 1, not {self.max_context_chars}.")
         if self.concept:
@@ -60,7 +63,7 @@ class TaskSource:
 
     `read_tfds` is passed in because reading TFDS needs TensorFlow. `published` says that the files are a public
     dataset's, and so not the user's to mend. `likely_fields` are read where the first row has them and the task names
-    no others.
+    no others. With `finds_labels`, a user's table of labels that names no concept has the concept `label-mapping`.
     """
 
     spec: TaskSpec
@@ -69,6 +72,7 @@ class TaskSource:
     roles: tuple[str, ...] = ("input", "target", "concept")
     published: bool = False
     likely_fields: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    finds_labels: bool = True
 
     @property
     def name(self) -> str:
@@ -82,9 +86,33 @@ class TaskSource:
     def splits(self) -> tuple[str, ...]:
         return tuple(self.spec.splits)
 
+    @functools.cached_property
+    def _kind(self) -> TableKind:
+        split = "train" if "train" in self.splits else self.splits[0]
+        if self.published or not self.finds_labels or self._split(split).generated:
+            return TableKind()
+        return kind_of_table(*self._records_and_spec(split))
+
+    @property
+    def has_labels(self) -> bool:
+        """Whether its targets are classes, whatever its concept is."""
+        return self.spec.concept == concepts.LABEL_MAPPING or self._kind.has_labels
+
     @property
     def labelled(self) -> bool:
-        return self.spec.concept == concepts.LABEL_MAPPING
+        if self.spec.concept:
+            return self.spec.concept == concepts.LABEL_MAPPING
+        return self._kind.has_labels and not self._kind.has_concepts
+
+    @property
+    def fleeting(self) -> bool:
+        files = (Path(file) for split in self.spec.splits.values() for file in split.file)
+        return any(file.is_relative_to(fleeting_dir()) for file in files)
+
+    def _with_concept(self, spec: TaskSpec) -> TaskSpec:
+        if "concept" in self.roles and self.labelled:
+            return spec.model_copy(update={"concept": concepts.LABEL_MAPPING})
+        return spec
 
     @property
     def wanted_names(self) -> set[str]:
@@ -166,12 +194,21 @@ class TaskSource:
             raise CoatError(f"The task {self.name} reads TFDS. Open it with coat_jax.sources.open_source.")
         return self.read_tfds(origin.tfds, origin.tfds_split or split)
 
+    def _records_and_spec(self, split: str) -> tuple[Iterator[Record], TaskSpec]:
+        records = self._records(split)
+        if self.likely_fields and (first := next(records, None)):
+            return itertools.chain([first], records), self._spec_for(first)
+        return records, self.spec
+
+    def columns_read(self, split: str) -> set[str]:
+        """The top-level fields that the split's examples depend on."""
+        return fields.columns_read(*self._records_and_spec(split), self.roles)
+
     def examples(self, split: str) -> Iterator[Example]:
         limit = self._split(split).max_context_chars
         kept = total = 0
-        records, spec = self._records(split), self.spec
-        if self.likely_fields and (first := next(records, None)):
-            records, spec = itertools.chain([first], records), self._spec_for(first)
+        records, spec = self._records_and_spec(split)
+        spec = self._with_concept(spec)
         for example in fields.to_examples(records, spec, self.roles, max_context_chars=limit, published=self.published):
             total += 1
             if limit is None or len(example.context) < limit:
@@ -199,7 +236,8 @@ class TaskSource:
             origin["content"] = [generator.VERSION, split, generator.load_wording(settings.language).digest, chains]
         elif origin["tfds"]:
             origin["content"] = split
-        return [record(self.spec, without={"name", "description", "obtain", "splits"}), origin, concepts.VERSION]
+        spec = self._with_concept(self.spec)
+        return [record(spec, without={"name", "description", "obtain", "splits"}), origin, concepts.VERSION]
 
 
 def file_source(path: str | os.PathLike[str]) -> TaskSource:

@@ -44,15 +44,22 @@ def _explain(error: Any, schema: type[pydantic.BaseModel], naming: _Naming) -> s
     return ": ".join(filter(None, [place, f"{message}."]))
 
 
+def explained(
+    error: pydantic.ValidationError, schema: type[pydantic.BaseModel], naming: _Naming, source: object = None
+) -> CoatError:
+    """One error that names the settings' `source` and each wrong one."""
+    # These follow from another error: a list whose only item is wrong is also reported as too short.
+    errors = [one for one in error.errors() if one["type"] not in ("too_short", "default_factory_not_called")]
+    problems = " ".join(dict.fromkeys(_explain(one, schema, naming) for one in errors or error.errors()))
+    return CoatError(f"{source}: {problems}" if source else problems)
+
+
 def validated(schema: type[_Schema], values: Any, source: object = None, naming: _Naming = _dotted) -> _Schema:
-    """The values as a `schema`, or else one error that names their `source` and each wrong setting."""
+    """The values as a `schema`, or else the error that `explained` makes."""
     try:
         return schema.model_validate(values)
     except pydantic.ValidationError as error:
-        # A list whose only item is wrong is also reported as too short.
-        errors = [each for each in error.errors() if each["type"] != "too_short"] or error.errors()
-        problems = " ".join(dict.fromkeys(_explain(each, schema, naming) for each in errors))
-        raise CoatError(f"{source}: {problems}" if source else problems) from error
+        raise explained(error, schema, naming, source) from error
 
 
 def with_checked_arguments(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:

@@ -27,14 +27,17 @@ class Answers:
     """Those that the same weights have given in the folder, and the rest once `complete` has run. Hold its lock."""
 
     def __init__(
-        self, folder: EvaluationFolder, name: str, model: Model, max_target_tokens: int, **running: Any
+        self, folder: EvaluationFolder, name: str, model: Model, max_target_tokens: int, penalties: bool, **running: Any
     ) -> None:
         self._folder, self._tokenizer, self._max_target_tokens = folder, model.tokenizer, max_target_tokens
-        self._make_answerer = functools.partial(Answerer, model, max_target_tokens=max_target_tokens, **running)
+        first_defaults = folder.began_under_first_defaults()
+        writing: dict[str, Any] = {"max_target_tokens": max_target_tokens, "penalties": penalties or first_defaults}
+        self._make_answerer = functools.partial(Answerer, model, **writing, **running)
         self._make_ranker = functools.partial(Ranker, model, **running)
         dtype = model.family.for_inference(jax.default_backend(), running["dtype"]).config.dtype
-        self.weights, self.settings = model.identity(), {"dtype": dtype, "max_target_tokens": max_target_tokens}
-        self._known = folder.answers(name, self.weights, self.settings, {"max_target_tokens": Rules.max_target_tokens})
+        self.weights, self.settings = model.identity(), {"dtype": dtype, **writing}
+        defaults = {"max_target_tokens": Rules.max_target_tokens, "penalties": True}
+        self._known = folder.answers(name, self.weights, self.settings, defaults)
 
     def _new_rows(self, wanted: Mapping[str, Question]) -> Iterator[dict[str, Any]]:
         if written := [key for key, question in wanted.items() if not question.ranked]:

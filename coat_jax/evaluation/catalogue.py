@@ -21,6 +21,7 @@ from coat_jax.evaluation.suites import concepts, diagnostics, natural_instructio
 from coat_jax.evaluation.suites.files import Folders
 from coat_jax.evaluation.task import CONCEPTS, LABELS, NEW_LABELS, SUPER_GLUE, EvaluationTask, MissingData
 from coat_jax.models.history import History
+from coat_jax.storage.editions import has_first_defaults
 from coat_jax.storage.run_folder import RunFolder
 
 logger = logging.getLogger(__name__)
@@ -120,7 +121,10 @@ def _own_task(name: str, folders: Folders, reading: Reading) -> EvaluationTask:
     label = re.sub(r"(\.\w+)(\.gz)?$", "", path.name) if bare else source.name
     label = "stdin" if name in STANDARD_INPUT_NAMES else label
     if reading.unseen_by:
-        return own.unseen_concepts(label, source, _held_out_concepts(reading.unseen_by))
+        held_out = _held_out_concepts(reading.unseen_by)
+        if has_first_defaults(RunFolder(reading.unseen_by).read_manifest()):
+            source = sources.under_first_defaults(source)
+        return own.unseen_concepts(label, source, held_out)
     demos = sources.open_source(reading.demos, folders.data_dir, options, model=model) if reading.demos else None
     if demos and options.concept and parse_concept(options.concept).kind == CLUSTERS:
         source = _in_clusters_of(demos, source)

@@ -34,18 +34,33 @@ class ChosenPrompts:
     """Like `Prompts`, for a protocol with a `choice`. `questions` go with the `records`."""
 
     def __init__(
-        self, task: EvaluationTask, protocol: Protocol, choice: Choice, model: ModelFiles, max_target_tokens: int
+        self,
+        task: EvaluationTask,
+        protocol: Protocol,
+        choice: Choice,
+        model: ModelFiles,
+        max_target_tokens: int,
+        allow_unknown: bool = False,
+        by_length: bool = True,
     ) -> None:
         if choice.rank and task.pool is task.samples:
             _warn_of_gaps(task)
         samples = [_example(row) for row in in_seeded_order(task, protocol)[: protocol.limit]]
         longest = protocol.max_prompt_tokens or Rules.max_prompt_tokens
         framing = Framing(
-            model.family.config, model.tokenizer, protocol.prompt_format, task.instruction, longest, max_target_tokens
+            model.family.config,
+            model.tokenizer,
+            protocol.prompt_format,
+            task.instruction,
+            longest,
+            max_target_tokens,
+            allow_unknown,
         )
         self.records: list[dict[str, Any]] = []
         self.questions: list[Question] = []
-        asked = questions_for(samples, list(map(_example, task.pool)), choice, framing)
+        asked = questions_for(
+            samples, list(map(_example, task.pool)), choice, framing, hides_copies=True, by_length=by_length
+        )
         for sample, (shown, question) in zip(samples, asked, strict=True):
             self.questions.append(question)
             self.records.append(

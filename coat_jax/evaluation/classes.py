@@ -17,28 +17,22 @@ def _label_meant(answer: str, labels: tuple[str, ...]) -> str | None:
     return answer if answer in labels else next((label for label in labels if exact_match(answer, [label])), None)
 
 
-def _true_label(sample: Mapping[str, Any]) -> str:
-    """Of several references, the one that was answered."""
-    references: list[str] = sample["references"]
-    return str(sample["prediction"]) if sample["prediction"] in references else references[0]
-
-
 def chance(samples: _Samples) -> float:
     """What a guess among each sample's labels scores on average."""
     return float(np.mean([len({*one["references"]} & {*one["labels"]}) / len(one["labels"]) for one in samples]))
 
 
 def class_figures(samples: _Samples) -> dict[str, Any] | None:
-    """None unless every sample has labels, and `chance` alone unless they all have the same.
+    """None unless every sample has labels, and `chance` alone unless they all have the same, and one right one.
 
     The confusion matrix has a row for each true label and a column for each answer, and a last column for answers that
     are no label. Macro-F1 is over the labels that are true or answered at least once.
     """
     if not all(sample["labels"] for sample in samples):
         return None
-    if len({frozenset(sample["labels"]) for sample in samples}) > 1:
+    if len({frozenset(one["labels"]) for one in samples}) > 1 or any(len(one["references"]) > 1 for one in samples):
         return {"chance": chance(samples)}
-    offered, true = tuple(samples[0]["labels"]), [_true_label(sample) for sample in samples]
+    offered, true = tuple(samples[0]["labels"]), [sample["references"][0] for sample in samples]
     labels = sorted({*offered, *true})
     numbers: dict[str | None, int] = {label: number for number, label in enumerate([*labels, None])}
     counts_CA = np.zeros((len(labels), len(labels) + 1), int)

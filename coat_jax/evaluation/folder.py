@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from coat_jax.errors import CoatError
+from coat_jax.storage.editions import edition_entry, has_first_defaults
 from coat_jax.storage.files import replacing
 from coat_jax.storage.folder import Folder
 from coat_jax.storage.formats import Format, Json, changed_settings, json_object, with_first_keys
@@ -46,12 +47,17 @@ class EvaluationFolder(Folder):
     def write_manifest(self, content: Mapping[str, Any]) -> None:
         self._answers.rewrite([self.format.stamped(content)])
 
+    def began_under_first_defaults(self) -> bool:
+        self.require_ours_or_free()
+        rows = self._answers.rows()
+        return len(rows) > 1 and has_first_defaults(rows[0])
+
     def answers(
         self, model: str, weights: Identity, settings: Mapping[str, Any], defaults: Mapping[str, Any]
     ) -> dict[str, Json]:
         """The lines of the answers so far, by `prompt_hash`. Refuses those of other weights or settings."""
         if self._answers.mend() < 2:
-            self.write_manifest({"model": model, "weights": weights.key, **settings})
+            self.write_manifest({"model": model, "weights": weights.key, **edition_entry(False), **settings})
         theirs = self.read_manifest()
         changed = list(changed_settings(theirs, settings, defaults))
         if not weights.matches(theirs.get("weights")):

@@ -7,9 +7,9 @@ import random
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from coat_jax.data.holdout import text_hash
+from coat_jax.data.copies import text_hash
 from coat_jax.data.prompt import PromptFormat
-from coat_jax.errors import CoatError
+from coat_jax.errors import CoatError, check_types
 from coat_jax.evaluation.mates import Mates
 from coat_jax.evaluation.task import CONCEPT, RANDOM, EvaluationTask, Item, Template, WordedItem
 from coat_jax.inference.choice import Choice
@@ -35,6 +35,7 @@ class Protocol:
 
     With a `choice`, a user's own tasks get the prompts of `coat predict`: its k and `max_prompt_tokens` then count, in
     place of `k` and `max_prompt_chars`. Built-in tasks keep their prompts, and take only its `rank` and `calibrate`.
+    Without one, `for_labels` is the choice for those of the user's tasks that are tables of labels.
     """
 
     k: int = 3
@@ -44,8 +45,10 @@ class Protocol:
     prompt_format: PromptFormat = dataclasses.field(default_factory=PromptFormat)
     choice: Choice | None = None
     max_prompt_tokens: int | None = None
+    for_labels: Choice | None = None
 
     def __post_init__(self) -> None:
+        check_types(self)
         for name, least in (("k", 0), ("limit", 1), ("max_prompt_chars", 1), ("max_prompt_tokens", 1)):
             if (value := getattr(self, name)) is not None and value < least:
                 raise CoatError(f"{name} must be at least {least}, not {value}.")

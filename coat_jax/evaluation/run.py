@@ -9,6 +9,7 @@ from typing import Any
 
 import coat_jax
 from coat_jax.data import limits
+from coat_jax.data.unknown_tokens import check_texts
 from coat_jax.errors import CoatError
 from coat_jax.evaluation import metrics, results, shortfalls
 from coat_jax.evaluation.answers import Answers
@@ -23,6 +24,7 @@ from coat_jax.models.history import ranks_by_default
 from coat_jax.models.loading import ModelFiles
 from coat_jax.progress import as_progress
 from coat_jax.selection.rules import Rules
+from coat_jax.storage.editions import edition_entry
 from coat_jax.text.tokenizer import SENTINEL
 
 
@@ -44,12 +46,32 @@ def _sample(record: Mapping[str, Any], answer: str) -> dict[str, Any]:
     return results.answered(record, answer) | ({"cut": True} if isinstance(answer, CutAnswer) else {})
 
 
-def _ask(task: EvaluationTask, protocol: Protocol, model: ModelFiles, max_target_tokens: int) -> _Asked:
+def _refuse_several_labels(task: EvaluationTask) -> None:
+    if several := [row.id for row in task.samples if len(row.fields["references"]) > 1]:
+        raise CoatError(
+            f"{task.name}: {len(several)} rows have several labels, such as id {several[0]}. Ranking gives one, and an "
+            "accuracy that counted it as wholly right would be too high. Keep the rows with one label, or use "
+            "--no-rank to count the written answers that match any of a row's labels."
+        )
+
+
+def _ask(
+    task: EvaluationTask,
+    protocol: Protocol,
+    model: ModelFiles,
+    max_target_tokens: int,
+    allow_unknown: bool,
+    by_length: bool,
+) -> _Asked:
     is_plain_own = task.family == OWN and CONCEPT not in task.conditions
-    usual = bool(task.drawn) or (is_plain_own and ranks_by_default(model.history))
-    choice = protocol.choice.ranking_if(usual) if protocol.choice else Choice(rank=bool(task.drawn))
-    if protocol.choice and is_plain_own:
-        chosen = ChosenPrompts(task, protocol, choice, model, max_target_tokens)
+    ranks_labels = task.has_labels and protocol.for_labels is not None
+    usual = bool(task.drawn) or ranks_labels or (is_plain_own and ranks_by_default(model.history))
+    given = protocol.choice or (protocol.for_labels if ranks_labels else None)
+    choice = given.ranking_if(usual) if given else Choice(rank=bool(task.drawn))
+    if choice.rank and task.family == OWN and not task.drawn:
+        _refuse_several_labels(task)
+    if given and is_plain_own:
+        chosen = ChosenPrompts(task, protocol, choice, model, max_target_tokens, allow_unknown, by_length)
         return _Asked(task.name, chosen.records, chosen.questions, collections.Counter())
     if choice.choose or choice.embedder:
         raise CoatError(
@@ -57,7 +79,10 @@ def _ask(task: EvaluationTask, protocol: Protocol, model: ModelFiles, max_target
             "--concept or --unseen-by."
         )
     prompts = Prompts(task, protocol, functools.partial(model.has_positions_for, target_tokens=max_target_tokens))
-    shortfalls.warn_of_unknown_tokens(task.name, prompts.records, model.tokenizer)
+    if task.family == OWN:
+        check_texts(model.tokenizer, [row.fields["input"] for row in task.samples], task.name, allow_unknown)
+    else:
+        shortfalls.warn_of_unknown_tokens(task.name, prompts.records, model.tokenizer)
     ranks = choice.rank or task.drawn
     if ranks and not all(record["labels"] for record in prompts.records):
         raise CoatError(f"{task.name} has free answers, so there are no labels to rank. Evaluate it without --rank.")
@@ -94,25 +119,32 @@ def evaluate(
     batch_size: int | None = None,
     dtype: str = "auto",
     on_progress: Callable[..., None] | None = None,
+    allow_unknown: bool = False,
+    penalties: bool = False,
 ) -> dict[str, Any]:
     """Writes `samples.jsonl` and `results.json` into `out`, and returns the results.
 
     A prompt that the same weights have answered in `out` isn't asked again: that resumes a run, and makes it cheap
-    to add tasks or raise the limit.
+    to add tasks or raise the limit. `allow_unknown` and `penalties` are as in `predict`.
     """
     protocol, folder = protocol or Protocol(prompt_format=model.prompt_format), EvaluationFolder(out)
     tasks = [tasks] if isinstance(tasks, EvaluationTask) else list(tasks)
     if not tasks or not all(isinstance(task, EvaluationTask) for task in tasks):
         raise CoatError("`evaluate` takes one or more tasks as `find_tasks` gives them, not their names.")
     limits.check_tokens("max_target_tokens", max_target_tokens, limits.TARGET_TOKENS)
-    all_asked = [_ask(task, protocol, model, max_target_tokens) for task in tasks]
+    edition = edition_entry(first_defaults := folder.began_under_first_defaults())
+    if first_defaults or not any(task.has_labels for task in tasks):
+        protocol = dataclasses.replace(protocol, for_labels=None)
+    all_asked = [_ask(task, protocol, model, max_target_tokens, allow_unknown, not first_defaults) for task in tasks]
     lost = {
         one.task: shortfalls.count_unwritable(one.task, one.records, model.tokenizer, max_target_tokens)
         for one in all_asked
         if not one.is_ranked
     }
     with folder.locked("evaluating into"):
-        answers = Answers(folder, model.name, model.load(), max_target_tokens, batch_size=batch_size, dtype=dtype)
+        answers = Answers(
+            folder, model.name, model.load(), max_target_tokens, penalties, batch_size=batch_size, dtype=dtype
+        )
         answers.complete([one for asked in all_asked for one in asked.questions], as_progress(on_progress, shorter=2))
         calibrate = bool(protocol.choice and protocol.choice.calibrate)
         samples = [sample for asked in all_asked for sample in _samples(asked, answers, calibrate)]
@@ -126,6 +158,7 @@ def evaluate(
             "model": model.name,
             "weights": answers.weights.key,
             **answers.settings,
+            **edition,
             "coat_jax": coat_jax.__version__,
             "metrics_version": metrics.VERSION,
             "protocol": dataclasses.asdict(protocol),

@@ -5,10 +5,11 @@ import functools
 import logging
 from collections.abc import Sequence
 
+from coat_jax.data.unknown_tokens import WARN_UNKNOWN
 from coat_jax.evaluation import results
 from coat_jax.evaluation.results import Sample
 from coat_jax.inference import writable
-from coat_jax.text.tokenizer import WARN_UNKNOWN, Tokenizer
+from coat_jax.text.tokenizer import Tokenizer
 
 logger = logging.getLogger(__name__)
 

@@ -73,7 +73,7 @@ class EvaluationTask:
 
     Tasks with one `dataset` draw the same samples and demonstrations. `without_concept` counts the dataset's rows
     that aren't among the samples for want of a concept. A task with `drawn` makes its prompts by itself, whatever the
-    protocol's k, and is answered by ranking.
+    protocol's k, and is answered by ranking. `has_labels` says that a user's rows are a table of labels.
     """
 
     name: str
@@ -87,6 +87,7 @@ class EvaluationTask:
     instruction: str = ""
     without_concept: int = 0
     drawn: Drawn | None = None
+    has_labels: bool = False
 
     def __post_init__(self) -> None:
         if not self.samples:

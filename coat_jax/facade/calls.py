@@ -5,7 +5,9 @@ list of dictionaries or of pairs of a text and its answer.
 A model is a Hugging Face name or folder, or a run's folder.
 """
 
+import contextlib
 import dataclasses
+import functools
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -16,7 +18,7 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from coat_jax import runtime
 from coat_jax.data.example import Example
-from coat_jax.data.in_memory import as_file
+from coat_jax.data.in_memory import TWO_TEXTS, WITH_ANSWER, as_file_for_now, as_lasting_file
 from coat_jax.data.task_source import DataOptions
 from coat_jax.data.validation import validated, with_checked_arguments
 from coat_jax.errors import CoatError, did_you_mean
@@ -28,7 +30,7 @@ from coat_jax.models.loading import Model, open_model
 from coat_jax.predict import predict as answer_each
 from coat_jax.selection.construct import Construction
 from coat_jax.selection.rules import Rules
-from coat_jax.sources import open_source, read_demonstrations, read_inputs
+from coat_jax.sources import columns_read, open_source, read_demonstrations, read_inputs
 from coat_jax.training import embedded
 from coat_jax.training.recipe import Recipe
 from coat_jax.training.run import Outcome
@@ -87,10 +89,11 @@ def train(
     if model is None or out is None:
         raise CoatError(f"train needs the argument {'model' if model is None else 'out'}.")
     runtime.configure()
-    given = {"mixture_or_task_name": as_file(recipe, "data"), "pretrained_model": os.fspath(model)}
+    read = functools.partial(columns_read, options=_group(DataOptions, settings))
+    given = {"mixture_or_task_name": as_lasting_file(recipe, "data", read), "pretrained_model": os.fspath(model)}
     if validation is not None:
-        given["validation_file"] = as_file(validation, "validation")
-    whole = {"fit_to_data": True, **settings, **given, "model_dir": os.fspath(out)}
+        given["validation_file"] = as_lasting_file(validation, "validation", read)
+    whole = {**settings, **given, "model_dir": os.fspath(out)}
     made = Recipe.from_settings(whole, in_capitals=False)
     return embedded.train(made, on_start, on_update, final_weights_only=final_weights_only)
 
@@ -102,6 +105,7 @@ def construct(
     model: _Name | None = None,
     limit: PositiveInt | None = None,
     seed: NonNegativeInt = 0,
+    allow_unknown: bool = False,
     **settings: Any,
 ) -> list[dict[str, Any]]:
     """CoAT's few-shot training prompts under a model's present weights, for any other trainer.
@@ -111,6 +115,7 @@ def construct(
         model: The model for which the hardest demonstrations are picked. Another `strategy` than "coat" needs none.
         limit: Stop after this many prompts.
         seed: Decides each prompt's candidates and its number of demonstrations.
+        allow_unknown: Go on although the model can't spell much of the text.
         settings: Those of `Rules`, such as `k_max` or `strategy`, and those for reading data, such as `concept`.
 
     >>> prompts = coat_jax.construct(questions, model=model, limit=2, k_max=2, candidates=2)
@@ -120,8 +125,17 @@ def construct(
     _refuse_unknown("construct", settings, Rules, DataOptions)
     rules, options = _group(Rules, settings), _group(DataOptions, settings)
     runtime.configure()
-    source = open_source(data, options=options, model=os.fspath(model) if model else None)
-    return list(Construction(source, open_model(model) if model else None, rules, seed=seed, limit=limit).records())
+    with as_file_for_now(data, "data") as file:
+        source = open_source(file, options=options, model=os.fspath(model) if model else None)
+        files = open_model(model) if model else None
+        return list(Construction(source, files, rules, seed=seed, limit=limit, allow_unknown=allow_unknown).records())
+
+
+def _parts_of_pairs(inputs: Any, shown: list[Example]) -> tuple[str, str]:
+    """An input that is a pair is two texts, unless all pairs end in a demonstration's answer, which is then theirs."""
+    answers = {target for one in shown for target in one.targets}
+    pairs = [one for one in inputs if isinstance(one, tuple | list)] if isinstance(inputs, list | tuple) else []
+    return WITH_ANSWER if pairs and all(str(one[-1]) in answers for one in pairs if one) else TWO_TEXTS
 
 
 @with_checked_arguments
@@ -131,6 +145,8 @@ def predict(
     inputs: Any,
     *,
     max_target_tokens: PositiveInt = Rules.max_target_tokens,
+    allow_unknown: bool = False,
+    penalties: bool = False,
     **settings: Any,
 ) -> list[dict[str, Any]]:
     """Answers inputs from a few demonstrations. Each record has an input's `id`, `input` and `prediction`.
@@ -138,8 +154,10 @@ def predict(
     Args:
         model: The model that answers, or what `load_model` gave.
         demonstrations: Inputs with their answers, or None.
-        inputs: A text, a list of texts, or rows like the demonstrations.
+        inputs: A text, a list of texts or of pairs of a text and its context, or a table like the demonstrations.
         max_target_tokens: The longest answer.
+        allow_unknown: Go on although the model can't spell much of the text.
+        penalties: Apply those of the model's generation config, on repeats and on lengths.
         settings: Those of `Choice`, such as `k`, or `rank=True` to answer with one of the demonstrations' labels.
             Also those for reading data, such as `instruction` or `input_field`.
 
@@ -156,11 +174,12 @@ def predict(
     history = loaded.history or NO_HISTORY
     shown, instruction = list[Example](), options.instruction
     if demonstrations is not None:
-        shown, instruction = read_demonstrations(
-            as_file(demonstrations, "demonstrations"), None, options, history.fields
-        )
-    asked = read_inputs([as_file(inputs, "inputs")], options, history.fields)
+        with as_file_for_now(demonstrations, "demonstrations") as file:
+            shown, instruction = read_demonstrations(file, None, options, history.fields)
+    with as_file_for_now(inputs, "inputs", _parts_of_pairs(inputs, shown)) as file:
+        asked = read_inputs([file], options, history.fields)
     how = {**dataclasses.asdict(choice), "instruction": history.instruction_unless(instruction, options.instruction)}
+    how |= {"allow_unknown": allow_unknown, "penalties": penalties}
     return list(answer_each(loaded, shown, asked, max_target_tokens=max_target_tokens, **how))
 
 
@@ -174,6 +193,8 @@ def evaluate(
     name: str | None = None,
     limit: PositiveInt | None = None,
     max_target_tokens: PositiveInt = Rules.max_target_tokens,
+    allow_unknown: bool = False,
+    penalties: bool = False,
     **settings: Any,
 ) -> dict[str, Any]:
     """Scores a model's few-shot answers, and gives what it writes to `results.json`. `coat compare` reads `out`.
@@ -186,6 +207,8 @@ def evaluate(
         name: What a report calls the model.
         limit: Ask about a seeded choice of this many rows.
         max_target_tokens: The longest answer.
+        allow_unknown: Go on although the model can't spell much of the text.
+        penalties: Apply those of the model's generation config, on repeats and on lengths.
         settings: Those of `Choice`, such as `k`, `seed` or `rank`, and those for reading data.
 
     >>> results = coat_jax.evaluate(model, questions, out="scores", limit=4, k=2, max_target_tokens=8)
@@ -198,11 +221,28 @@ def evaluate(
     files = open_model(model)
     history = files.history or NO_HISTORY
     chooses = ranks_by_default(history) or choice != Choice(k=choice.k, seed=choice.seed)
-    demos = None if demonstrations is None else as_file(demonstrations, "demonstrations")
-    reading = catalogue.Reading(options=options, demos=demos, as_predict=history if chooses else None)
-    tasks = catalogue.find_tasks(as_file(data, "data"), reading=reading)
+    with contextlib.ExitStack() as stack:
+        demos = (
+            None if demonstrations is None else stack.enter_context(as_file_for_now(demonstrations, "demonstrations"))
+        )
+        reading = catalogue.Reading(options=options, demos=demos, as_predict=history if chooses else None)
+        tasks = catalogue.find_tasks(stack.enter_context(as_file_for_now(data, "data")), reading=reading)
     k = Protocol.k if choice.k is None else choice.k
     protocol = Protocol(
-        k=k, seed=choice.seed, limit=limit, prompt_format=files.prompt_format, choice=choice if chooses else None
+        k=k,
+        seed=choice.seed,
+        limit=limit,
+        prompt_format=files.prompt_format,
+        choice=choice if chooses else None,
+        for_labels=Choice(k=choice.k, seed=choice.seed),
     )
-    return run.evaluate(files, tasks, Path(out), protocol, name=name, max_target_tokens=max_target_tokens)
+    return run.evaluate(
+        files,
+        tasks,
+        Path(out),
+        protocol,
+        name=name,
+        max_target_tokens=max_target_tokens,
+        allow_unknown=allow_unknown,
+        penalties=penalties,
+    )

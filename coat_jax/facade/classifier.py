@@ -1,25 +1,26 @@
 """A classifier that shows a language model a few labelled rows, with scikit-learn's interface."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 import numpy as np
 import pydantic
 from pydantic import NonNegativeInt, PositiveInt
-from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from coat_jax import runtime
+from coat_jax.data.estimators import TextClassifier, labels_of, samples_of
 from coat_jax.data.example import Example
-from coat_jax.data.in_memory import is_missing, listed_rows
 from coat_jax.data.readers.records import composed
 from coat_jax.data.validation import validated
-from coat_jax.errors import CoatError
-from coat_jax.inference.choice import Choice
+from coat_jax.errors import CoatError, check_text
+from coat_jax.inference.choice import BM25, DEFAULT_EMBEDDER, SIMILAR, Choice
+from coat_jax.inference.ranking import length_groups
+from coat_jax.inference.sentences import SentenceEmbedder
 from coat_jax.models.export import free_folder
 from coat_jax.models.history import NO_HISTORY
-from coat_jax.models.loading import load_model
+from coat_jax.models.loading import Model, load_model
 from coat_jax.predict import predict
 from coat_jax.storage.files import StrPath, as_path
 from coat_jax.storage.formats import Format
@@ -32,26 +33,31 @@ class _Parameters(pydantic.BaseModel):
     model: str | os.PathLike[str]
     k: NonNegativeInt | None
     choose: str | None
-    embedder: str | None
+    embedder: str | os.PathLike[str] | None
     max_labels: PositiveInt
     instruction: str | None
     seed: NonNegativeInt
+    allow_unknown: bool
 
 
 def _texts(X: Any) -> list[str]:
     """Of a list, or of a table with one column."""
-    if isinstance(X, str) or not isinstance(X, Iterable):
-        raise CoatError(f"X must be a list of texts, not {X!r:.60}.")
     texts = []
-    for i, item in enumerate(listed_rows(X)):
-        cells = list(item.values()) if isinstance(item, dict) else np.ravel(np.array(item, object)).tolist()
+    for i, sample in enumerate(samples_of(X)):
+        cells = list(sample.values() if isinstance(sample, Mapping) else sample)
         if len(cells) != 1 or not isinstance(cells[0], str) or not cells[0].strip():
-            raise CoatError(f"X[{i}] must be one text, not {item!r:.60}.")
+            raise CoatError(f"X[{i}] must be one text, not {sample!r:.60}.")
+        check_text(cells[0], f"X[{i}]")
         texts.append(composed(cells[0].strip()))
     return texts
 
 
-class FewShotClassifier(ClassifierMixin, BaseEstimator):
+def _names(classes_C: np.ndarray) -> list[str]:
+    """The labels as a prompt has them."""
+    return [composed(str(label).strip()) for label in classes_C]
+
+
+class FewShotClassifier(TextClassifier):
     """Labels a text by showing a language model the labelled rows that are most like it. Fitting trains nothing.
 
     Args:
@@ -63,6 +69,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         max_labels: How many of the nearest labels the model chooses among.
         instruction: A line to put before each prompt. By default, the one that the model was trained with.
         seed: Of a random choice of rows.
+        allow_unknown: Go on although the model can't spell much of the text.
 
     >>> texts, labels = ["Lovely soup.", "Cold and late."], ["good", "bad"]
     >>> classifier = coat_jax.FewShotClassifier(model).fit(texts, labels)
@@ -80,6 +87,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         max_labels: int = Choice.max_labels,
         instruction: str | None = None,
         seed: int = 0,
+        allow_unknown: bool = False,
     ) -> None:
         self.model = model
         self.k = k
@@ -88,62 +96,102 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         self.max_labels = max_labels
         self.instruction = instruction
         self.seed = seed
+        self.allow_unknown = allow_unknown
 
-    def _choice(self) -> dict[str, Any]:
+    def _choice(self) -> Choice:
         given = validated(_Parameters, self.get_params(), naming=lambda path: str(path[0]))
-        return vars(Choice(rank=True, **given.model_dump(exclude={"model", "instruction"})))
+        embedder = os.fspath(given.embedder) if given.embedder else None
+        return Choice(rank=True, embedder=embedder, **given.model_dump(include={"k", "choose", "max_labels", "seed"}))
 
     def fit(self, X: Any, y: Iterable[Any]) -> Self:
         """Keeps the texts `X` and their labels `y`, and loads the model. Labels may be words or numbers."""
         self._choice()
-        if isinstance(y, str) or not isinstance(y, Iterable):
-            raise CoatError(f"y must be a list of labels, not {y!r:.60}.")
-        texts, labels = _texts(X), list(y)
-        if len(texts) != len(labels):
-            raise CoatError(f"X has {len(texts)} rows, and y has {len(labels)}.")
-        if missing := [i for i, label in enumerate(labels) if is_missing(label) or not str(label).strip()]:
-            raise CoatError(f"y[{missing[0]}] is empty. Give each row a label.")
+        texts = _texts(X)
+        labels = labels_of(y, len(texts))
+        if None in labels:
+            raise CoatError(f"y[{labels.index(None)}] is empty. Give each row a label.")
         classes_C, numbers_N = np.unique(np.array(labels), return_inverse=True)
-        if len({str(label).strip() for label in classes_C}) < max(len(classes_C), 2):
-            raise CoatError(f"y needs two labels or more that differ in more than spaces, not {classes_C.tolist()}.")
+        if len(set(_names(classes_C))) < max(len(classes_C), 2):
+            raise CoatError(
+                f"y needs two labels or more that differ in more than spaces, and has {len(set(_names(classes_C)))} "
+                f"class(es): {classes_C.tolist()}."
+            )
         runtime.configure()
-        self._model = load_model(self.model)
+        self._model: Model | None = load_model(self.model)
+        self._lasting = self._lasting_names()
         self.classes_, self._texts, self._numbers_N = classes_C, texts, numbers_N
         return self
 
+    def _lasting_names(self) -> dict[str, tuple[Any, str]]:
+        """The parameters that may be folders, each as it was given and as it holds from any working folder."""
+        given = {name: getattr(self, name) for name in ("model", "embedder")}
+        return {name: (one, lasting_name(one)) for name, one in given.items() if one and str(one).lower() != BM25}
+
+    def _name(self, parameter: str) -> Any:
+        """A folder stays the one that `fit` found, unless the parameter has been set since."""
+        given, lasting = getattr(self, "_lasting", {}).get(parameter, (None, None))
+        return lasting if given == getattr(self, parameter) else getattr(self, parameter)
+
+    def _loaded(self) -> Model:
+        """A pickle has no weights, so they are read again."""
+        if self._model is None:
+            self._model = load_model(self._name("model"))
+            self._require(self.__dict__.pop("_pickled_digests", {}), "pickled")
+        return self._model
+
+    def _digests(self) -> dict[str, str]:
+        """Of the models that the probabilities depend on."""
+        digests, embedder = {"model": self._loaded().digest()}, os.fspath(self._name("embedder") or DEFAULT_EMBEDDER)
+        lengths = [len(self._loaded().tokenizer.encode_target(name)) for name in _names(self.classes_)]
+        is_similar = self._choice().way_for(len(self._texts), len(self.classes_)) == SIMILAR
+        if (is_similar or len({*length_groups(lengths)}) > 1) and embedder.lower() != BM25:
+            digests["embedder"] = SentenceEmbedder(embedder).model.digest()
+        return digests
+
+    def _require(self, digests: Mapping[str, str], how: str) -> None:
+        now = self._digests() if digests else {}
+        if changed := [name for name in now if digests.get(name, now[name]) != now[name]]:
+            self._model, self._pickled_digests = None, digests
+            raise CoatError(
+                f"The {changed[0]} {self._name(changed[0]) or DEFAULT_EMBEDDER} has changed since this classifier was "
+                f"{how}, so its answers would differ. Restore it, or fit a new classifier."
+            )
+
     def __getstate__(self) -> dict[str, Any]:
-        return dict(super().__getstate__()) | {"_model": None}
+        digests = {"_pickled_digests": self._digests()} if getattr(self, "_model", None) else {}
+        return dict(super().__getstate__()) | ({"_model": None} | digests if hasattr(self, "_model") else {})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A parameter that a pickle doesn't know has its default."""
+        super().__setstate__(type(self)().get_params() | state)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Each text's probability of each label: `[N, C]`, with columns in the order of `classes_`."""
         check_is_fitted(self)
-        self._model = self._model or load_model(self.model)
-        names = [str(label).strip() for label in self.classes_]
+        model, names = self._loaded(), _names(self.classes_)
         rows = zip(self._texts, self._numbers_N, strict=True)
         shown = [Example(str(i), text, (names[number],)) for i, (text, number) in enumerate(rows)]
-        instruction = (self._model.history or NO_HISTORY).instruction_unless(self.instruction, self.instruction)
-        records = predict(self._model, shown, _texts(X), instruction=instruction, **self._choice())
+        instruction = (model.history or NO_HISTORY).instruction_unless(self.instruction, self.instruction)
+        embedder = self._name("embedder")
+        choice = vars(self._choice()) | {"embedder": embedder and os.fspath(embedder)}
+        records = predict(model, shown, _texts(X), instruction=instruction, allow_unknown=self.allow_unknown, **choice)
         return np.array([[one["probabilities"].get(name, 0.0) for name in names] for one in records]).reshape(
             -1, len(names)
         )
 
-    def predict(self, X: Any) -> np.ndarray:
-        """Each text's likeliest label."""
-        best_N = self.predict_proba(X).argmax(axis=1)
-        return np.asarray(self.classes_[best_N])
-
     def save(self, folder: StrPath) -> None:
-        """Writes the labelled rows and the parameters into a new or empty folder. The model is kept by its name."""
+        """Writes the labelled rows and the parameters into a new or empty folder.
+
+        A model is kept by its name and a digest of its weights, and `load` refuses one that has changed.
+        """
         check_is_fitted(self)
         path = free_folder(folder)
-        path.mkdir(parents=True, exist_ok=True)
-        parameters = {
-            "model": lasting_name(self.model),
-            "instruction": self.instruction,
-        }
-        parameters |= {name: value for name, value in self._choice().items() if name in self.get_params()}
+        parameters = validated(_Parameters, self.get_params()).model_dump()
+        parameters |= {name: lasting_name(self._name(name)) for name in self._lasting_names()}
         rows = {"texts": self._texts, "labels": self.classes_[self._numbers_N].tolist()}
-        _FORMAT.write(path / _FILE, {"parameters": parameters, **rows})
+        content = {"parameters": parameters, "digests": self._digests(), **rows}
+        path.mkdir(parents=True, exist_ok=True)
+        _FORMAT.write(path / _FILE, content)
 
     @classmethod
     def load(cls, folder: StrPath) -> Self:
@@ -151,4 +199,6 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         if not (as_path(folder) / _FILE).exists():
             raise CoatError(f"The folder {folder} has no {_FILE}, so `FewShotClassifier.save` didn't write it.")
         saved = _FORMAT.read(as_path(folder) / _FILE)
-        return cls(**saved["parameters"]).fit(saved["texts"], saved["labels"])
+        classifier = cls(**saved["parameters"]).fit(saved["texts"], saved["labels"])
+        classifier._require(saved.get("digests", {}), "saved")
+        return classifier

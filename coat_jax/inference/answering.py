@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from coat_jax.data import limits
-from coat_jax.devices.layout import MeshLayout, PmapLayout
-from coat_jax.errors import CoatError, out_of_memory_advice
+from coat_jax.devices.layout import PmapLayout
+from coat_jax.errors import CoatError, check_text, out_of_memory_advice
 from coat_jax.models.loading import Model
-from coat_jax.models.working import WorkingCopy
+from coat_jax.models.working import placed_for_inference
 
 logger = logging.getLogger(__name__)
 
@@ -22,7 +22,10 @@ class CutAnswer(str):
 
 
 class Answerer:
-    """`batch_size` counts the answers that a device decodes at once. No answer depends on it."""
+    """`batch_size` counts the answers that a device decodes at once. No answer depends on it.
+
+    `penalties` applies those of the model's generation config, on repeats and on lengths.
+    """
 
     def __init__(
         self,
@@ -31,24 +34,23 @@ class Answerer:
         max_target_tokens: int = limits.DEFAULT_TARGET_TOKENS,
         batch_size: int | None = None,
         dtype: str = "auto",
+        penalties: bool = False,
         layout: PmapLayout | None = None,
     ) -> None:
         limits.check_tokens("max_target_tokens", max_target_tokens, limits.TARGET_TOKENS)
         self._layout = layout or PmapLayout()
-        family = model.family.for_inference(self._layout.platform, dtype).ending_at(model.tokenizer)
+        family = model.family.for_inference(self._layout.platform, dtype).for_answers(model.tokenizer, penalties)
         self.dtype, self._tokenizer = family.config.dtype, model.tokenizer
         self._batch_size = batch_size or (16 if family.config.execution.on_cpu else 32)
         self.max_target_tokens = max_target_tokens
         self._longest = model.config.longest_prompt(limits.PROMPT_TOKENS, max_target_tokens)
-        self._params = self._layout.put_params(model.params)
-        # A CPU would copy every layer out of the stack for each token that it writes.
-        if not family.config.execution.on_cpu:
-            copy = WorkingCopy(MeshLayout.data_parallel(self._layout.devices), family.config.execution.matrix_dtype)
-            self._params = copy.of(self._params)
+        self._params = placed_for_inference(model.params, self._layout, family.config.execution)
         self._answer = family.answerer(self._layout, max_target_tokens, self._batch_size)
 
     def as_made(self, prompts: Sequence[str]) -> Iterator[tuple[int, str]]:
         """Each prompt's index and answer. The longest come first, so that a lack of memory shows at once."""
+        for number, text in enumerate(prompts, 1):
+            check_text(text, f"Prompt {number}")
         ids = [np.array(self._tokenizer.encode_prompt(text), np.int32) for text in prompts]
         if (length := max(map(len, ids), default=0)) > self._longest:
             ending = prompts[list(map(len, ids)).index(length)][-80:]

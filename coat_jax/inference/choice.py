@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Self
 
-from coat_jax.errors import CoatError
+from coat_jax.errors import CoatError, check_types
 
 FIRST, RANDOM, BALANCED, SIMILAR = CHOICES = ("first", "random", "balanced", "similar")
 BM25, DEFAULT_EMBEDDER = "bm25", "sentence-transformers/all-MiniLM-L6-v2"
@@ -26,6 +26,7 @@ class Choice:
     seed: int = 0
 
     def __post_init__(self) -> None:
+        check_types(self)
         if self.choose not in (None, *CHOICES):
             raise CoatError(f"choose must be one of {', '.join(CHOICES)}, not {self.choose!r}.")
         for name, least in (("k", 0), ("max_labels", 1), ("seed", 0)):

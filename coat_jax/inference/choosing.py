@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from coat_jax.data.copies import copy_key, text_hash
 from coat_jax.data.example import Example
-from coat_jax.data.holdout import text_hash
 from coat_jax.inference import similarity
 from coat_jax.inference.choice import DEFAULT_EMBEDDER, FIRST, RANDOM, ROWS_A_LABEL, SIMILAR, SIMILAR_ROWS, Choice
 
@@ -35,21 +35,25 @@ def _in_turns(groups: Sequence[Iterable[int]]) -> list[int]:
 
 
 class Chooser:
-    """An input's demonstrations never depend on the other inputs. `labels` are in the order of their first rows."""
+    """An input's demonstrations never depend on the other inputs. `labels` are in the order of their first rows.
 
-    def __init__(self, demonstrations: Sequence[Example], choice: Choice) -> None:
+    With `hides_copies`, as in an evaluation, the rows that are copies of an input say nothing about it.
+    """
+
+    def __init__(self, demonstrations: Sequence[Example], choice: Choice, hides_copies: bool = False) -> None:
         self._demonstrations, self._choice = demonstrations, choice
         self._of_label: dict[str, list[int]] = {}
-        self._of_input: dict[str, list[int]] = {}
+        self._of_input: dict[int, list[int]] = {}
         for row, one in enumerate(demonstrations):
             self._of_label.setdefault(one.targets[0], []).append(row)
-            self._of_input.setdefault(one.input, []).append(row)
+            if hides_copies:
+                self._of_input.setdefault(copy_key(one.input), []).append(row)
         self.labels = tuple(self._of_label)
         self.way = choice.way_for(len(demonstrations), len(self.labels))
 
     def copies_of(self, text: str) -> list[int]:
-        """The rows that would give the input's answer away."""
-        return self._of_input.get(text, [])
+        """The rows that are hidden from this input."""
+        return self._of_input.get(copy_key(text), []) if self._of_input else []
 
     def wishes(self, texts: Sequence[str]) -> Iterator[Wish]:
         choice, count = self._choice, len(self._demonstrations)
@@ -65,6 +69,10 @@ class Chooser:
             usual = ROWS_A_LABEL * max(len(groups), choice.max_labels)
             wish = Wish(_in_turns([groups[c] for c in rng.permutation(len(groups))]), self._k_or(usual))
         return itertools.repeat(wish, len(texts))
+
+    def neighbours(self, texts: Sequence[str]) -> Iterator[np.ndarray | None]:
+        """The log-probability that similar rows give each label, whichever rows are shown."""
+        return (wish.neighbours for wish in self._similar(texts))
 
     def _k_or(self, usual: int) -> int:
         return usual if self._choice.k is None else self._choice.k

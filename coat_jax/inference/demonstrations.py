@@ -2,25 +2,25 @@
 
 import dataclasses
 import functools
+import itertools
 import logging
 from collections.abc import Sequence
 
 import numpy as np
 
+from coat_jax.data import limits
 from coat_jax.data.example import Example
 from coat_jax.data.prompt import PromptFormat
-from coat_jax.errors import CoatError
+from coat_jax.data.unknown_tokens import UnknownTally, check_texts
+from coat_jax.errors import CoatError, check_text
 from coat_jax.inference.choice import SIMILAR, Choice
 from coat_jax.inference.choosing import Chooser, Wish
-from coat_jax.inference.ranking import Question
+from coat_jax.inference.ranking import Question, length_groups
 from coat_jax.models.config import Config
 from coat_jax.text.fitting import FirstFit
-from coat_jax.text.tokenizer import WARN_UNKNOWN, Tokenizer
+from coat_jax.text.tokenizer import Tokenizer
 
 logger = logging.getLogger(__name__)
-
-# Ranking a label costs about as much as writing an answer, so more of them are probably no classes.
-_MOST_LABELS_RANKED = 1000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +33,10 @@ class Framing:
     instruction: str
     max_prompt_tokens: int
     max_target_tokens: int
+    allow_unknown: bool = False
+
+    def __post_init__(self) -> None:
+        check_text(self.instruction, "The instruction")
 
     @property
     def longest(self) -> int:
@@ -58,19 +62,25 @@ class Framing:
         )
 
 
-def _warn_of_unknown(tokenizer: Tokenizer, all_ids: Sequence[list[int]]) -> None:
-    if (share := sum(map(tokenizer.count_unknown, all_ids)) / sum(map(len, all_ids))) > WARN_UNKNOWN:
-        message = "%.1f%% of the tokens are unknown to the model, which can neither read nor write them."
-        logger.warning(message, 100 * share)
+def _shown_lengths(demonstrations: Sequence[Example], framing: Framing) -> np.ndarray:
+    """Each demonstration's tokens, `[D]`. They are refused if the model can't spell too many of them."""
+    tokenizer, lengths = framing.tokenizer, []
+    tally = UnknownTally(tokenizer, framing.query_ids(Example("", "")))
+    for one in demonstrations:
+        query_ids, answer_ids = framing.query_ids(one), tokenizer.encode_answer(one.targets[0])
+        tally.add(f"{one.input} {one.targets[0]}", query_ids, answer_ids)
+        lengths.append(len(query_ids) + len(answer_ids))
+    tally.shares().check("The demonstrations", framing.allow_unknown)
+    return np.array(lengths, int)
 
 
 def _check_labels(chooser: Chooser) -> None:
     if not chooser.labels:
         raise CoatError("Ranking answers with one of the demonstrations' labels, and there are none. Give --demos.")
-    if len(chooser.labels) > _MOST_LABELS_RANKED and chooser.way != SIMILAR:
+    if len(chooser.labels) > limits.LABELS and chooser.way != SIMILAR:
         raise CoatError(
             f"The demonstrations have {len(chooser.labels):,} different targets, too many to rank for every input. "
-            "Add --choose similar, or leave out --rank if they aren't labels."
+            "Add --choose similar, or --no-rank if they aren't labels."
         )
 
 
@@ -83,17 +93,24 @@ def _ranked(labels: Sequence[str], shown: Sequence[Example], wish: Wish) -> tupl
 
 
 def questions_for(
-    inputs: Sequence[Example], demonstrations: Sequence[Example], choice: Choice, framing: Framing
+    inputs: Sequence[Example],
+    demonstrations: Sequence[Example],
+    choice: Choice,
+    framing: Framing,
+    hides_copies: bool = False,
+    by_length: bool = True,
 ) -> list[tuple[list[Example], Question]]:
-    """For each input, whole demonstrations that fit, but never the input itself, and the question that they make."""
-    chooser, tokenizer = Chooser(demonstrations, choice), framing.tokenizer
+    """For each input, whole demonstrations that fit, and the question that they make.
+
+    A score needs `hides_copies`, with which an input is never shown itself. With `by_length`, the model compares only
+    labels of about one length, and the neighbours decide between those that aren't.
+    """
+    chooser = Chooser(demonstrations, choice, hides_copies)
     if choice.rank:
         _check_labels(chooser)
-    shown_ids = [framing.query_ids(one) + tokenizer.encode_answer(one.targets[0]) for one in demonstrations]
-    asked_ids = [framing.query_ids(one) for one in inputs]
-    _warn_of_unknown(tokenizer, shown_ids + asked_ids)
-    rooms = [framing.room_beside(sample, ids) for sample, ids in zip(inputs, asked_ids, strict=True)]
-    lengths_D = np.array([len(ids) for ids in shown_ids], int)
+    lengths_D = _shown_lengths(demonstrations, framing)
+    check_texts(framing.tokenizer, [one.input for one in inputs], "The inputs", framing.allow_unknown)
+    rooms = [framing.room_beside(sample, framing.query_ids(sample)) for sample in inputs]
 
     # Unless they are to be similar, all inputs share one wish.
     @functools.lru_cache(1)
@@ -101,24 +118,35 @@ def questions_for(
         return FirstFit(lengths_D[np.array(wish.rows, int)].tolist())
 
     @functools.lru_cache(4096)
-    def shown_with(wish: Wish, text: str, room: int) -> list[Example]:
-        places = fit_of(wish).taken(room, wish.most, lambda place: demonstrations[wish.rows[place]].input == text)
+    def shown_with(wish: Wish, hidden: frozenset[int], room: int) -> list[Example]:
+        places = fit_of(wish).taken(room, wish.most, lambda place: wish.rows[place] in hidden)
         return [demonstrations[row] for row in chooser.arranged([wish.rows[place] for place in places])]
 
+    @functools.cache
+    def groups_of(labels: tuple[str, ...]) -> tuple[int, ...]:
+        return length_groups([len(framing.tokenizer.encode_target(label)) for label in labels]) if by_length else ()
+
+    texts = [one.input for one in inputs]
+    needs_neighbours = (
+        choice.rank and chooser.way != SIMILAR and choice.k != 0 and len({*groups_of(chooser.labels)}) > 1
+    )
+    all_neighbours = chooser.neighbours(texts) if needs_neighbours else itertools.repeat(None, len(texts))
     questions, cut_short, too_few = [], 0, 0
-    for sample, room, wish in zip(inputs, rooms, chooser.wishes([one.input for one in inputs]), strict=True):
-        shown = shown_with(wish, sample.input, room)
+    for sample, room, wish, neighbours in zip(inputs, rooms, chooser.wishes(texts), all_neighbours, strict=True):
+        hidden = frozenset(chooser.copies_of(sample.input))
+        shown = shown_with(wish, hidden, room)
         if chooser.way == SIMILAR:
             shown_with.cache_clear()
         # The neighbours' rows are already without the input's copies.
-        others = len(wish.rows) - (len(chooser.copies_of(sample.input)) if wish.neighbours is None else 0)
+        others = len(wish.rows) - (len(hidden) if wish.neighbours is None else 0)
         cut_short += len(shown) not in (wish.most, others)
         too_few += choice.k is not None and others < choice.k
         lines = [(one.input, one.targets[0]) for one in shown]
         question = Question(framing.prompt_format.prompt(lines, sample.input, framing.instruction))
         if choice.rank:
             ranked = _ranked(chooser.labels, shown, wish)
-            question = Question(question.prompt, chooser.labels, ranked, wish.neighbours)
+            neighbours = neighbours if needs_neighbours else wish.neighbours
+            question = Question(question.prompt, chooser.labels, ranked, neighbours, groups_of(ranked))
         questions.append((shown, question))
     if too_few:
         message = "%d of %d prompts have fewer than %d demonstrations, as there are no more to show."

@@ -24,6 +24,8 @@ logger = logging.getLogger(__name__)
 # The model's log-probability counts as much as the neighbours', and this much once those have narrowed the labels.
 # `docs/results.md` says how it was chosen.
 WEIGHT_AMONG_NEAREST = 0.5
+# A model finds a label with this many more tokens than another far less likely, whatever the input is.
+LENGTH_GAP = 4
 _PROMPTS_A_CALL = 64
 # Fewer inputs than this say little about a label's usual score.
 _FEW_TO_CALIBRATE = 20
@@ -33,13 +35,28 @@ _FEW_TO_CALIBRATE = 20
 class Question:
     """A prompt. To be answered by ranking, it has `labels`, of which the model scores those that are `ranked`.
 
-    `neighbours` has the log-probability that similar rows give each of the labels.
+    `neighbours` has the log-probability that similar rows give each of the labels. With them, the model compares only
+    those ranked labels that have the same number in `groups`, or all if that is empty.
     """
 
     prompt: str
     labels: tuple[str, ...] = ()
     ranked: tuple[str, ...] = ()
     neighbours: np.ndarray | None = None
+    groups: tuple[int, ...] = ()
+
+
+def length_groups(lengths: Sequence[int]) -> tuple[int, ...]:
+    """For each label's number of tokens, the least among the labels of about its length.
+
+    >>> length_groups([2, 12, 3, 14, 5])
+    (2, 12, 2, 12, 2)
+    """
+    starts = [min(lengths)]
+    for length in sorted(lengths):
+        if length - starts[-1] >= LENGTH_GAP:
+            starts.append(length)
+    return tuple(max(start for start in starts if start <= length) for length in lengths)
 
 
 class Ranker:
@@ -118,6 +135,16 @@ class Ranking:
         return {"confidence": self.probabilities[self.prediction], "probabilities": self.probabilities}
 
 
+def _ordered_by_neighbours(logits_R: np.ndarray, neighbours_R: np.ndarray, groups: Sequence[int]) -> np.ndarray:
+    """Shifts each group's logits until its best is the best that the neighbours gave that group."""
+    shifted_R = logits_R.copy()
+    for group in set(groups):
+        members_R = np.equal(groups, group) & np.isfinite(logits_R)
+        if members_R.any():
+            shifted_R[members_R] += neighbours_R[members_R].max() - logits_R[members_R].max()
+    return shifted_R
+
+
 def ranking_of(question: Question, scores_R: np.ndarray) -> Ranking:
     """The ranked labels share out anew what the neighbours gave them together. The others keep what they had."""
     if question.neighbours is None:
@@ -126,6 +153,7 @@ def ranking_of(question: Question, scores_R: np.ndarray) -> Ranking:
         labels, log_probs_C = question.labels, question.neighbours.copy()
         ranked_R = [labels.index(label) for label in question.ranked]
         weight = WEIGHT_AMONG_NEAREST if len(ranked_R) < len(labels) else 1
-        together = np.logaddexp.reduce(log_probs_C[ranked_R])
-        log_probs_C[ranked_R] = together + log_softmax(log_probs_C[ranked_R] + weight * scores_R)
+        neighbours_R = log_probs_C[ranked_R]
+        logits_R = _ordered_by_neighbours(neighbours_R + weight * scores_R, neighbours_R, question.groups)
+        log_probs_C[ranked_R] = np.logaddexp.reduce(neighbours_R) + log_softmax(logits_R)
     return Ranking({labels[c]: float(np.exp(log_probs_C[c])) for c in np.argsort(-log_probs_C, kind="stable")})

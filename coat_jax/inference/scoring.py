@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from coat_jax.data.limits import DEFAULT_SCORER_MEMORY_MB
-from coat_jax.devices.layout import MeshLayout, Params, PmapLayout, RowLayout
+from coat_jax.devices.layout import Params, PmapLayout, RowLayout
 from coat_jax.errors import out_of_memory_advice
 from coat_jax.models.family import Family, Request
-from coat_jax.models.working import WorkingCopy
+from coat_jax.models.working import placed_for_inference
 
 if TYPE_CHECKING:  # The self-test scores without what loading imports.
     from coat_jax.models.loading import Model
@@ -21,7 +21,7 @@ LogProbs = Callable[[Sequence[Request]], Iterable[np.ndarray]]
 
 
 class Scorer:
-    """Scores under whatever weights each call is given, fastest if they are a `WorkingCopy`'s.
+    """Scores under whatever weights each call is given, fastest if they are `WorkingCopy.for_inference`'s.
 
     `memory_mb` bounds a device's memory beside them.
     """
@@ -55,5 +55,5 @@ def scorer_of(
     """Scores under a model's fixed weights, on all of this host's devices."""
     layout = PmapLayout()
     family = model.family.for_inference(layout.platform, dtype)
-    copy = WorkingCopy(MeshLayout.data_parallel(layout.devices), family.config.execution.matrix_dtype)
-    return functools.partial(Scorer(family, layout, memory_mb).log_probs, copy.of(layout.put_params(model.params)))
+    weights = placed_for_inference(model.params, layout, family.config.execution)
+    return functools.partial(Scorer(family, layout, memory_mb).log_probs, weights)

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from coat_jax.devices.layout import Params
+from coat_jax.errors import check_text
 from coat_jax.models.families import load_sentence_model
 from coat_jax.models.slots import Query, packed_batches
 from coat_jax.storage.files import StrPath
@@ -37,6 +38,8 @@ class SentenceEmbedder:
 
     def queries(self, texts: Sequence[str]) -> list[Query]:
         model, tokenizer = self.model, self.model.tokenizer
+        for number, text in enumerate(texts, 1):
+            check_text(text, f"Text {number}")
         room = model.max_tokens - len(tokenizer.start + tokenizer.prompt_end)
         ids = [tokenizer.encode(text.lower() if model.lower_case else text) for text in texts]
         if cut := sum(len(one) > room for one in ids):
@@ -50,4 +53,4 @@ class SentenceEmbedder:
         with jax.default_matmul_precision("highest"):
             for batch in packed_batches(queries, _BATCH_TOKENS):
                 vectors_NE[batch.members] = model.vectors(batch)
-        return unit_length(vectors_NE) if model.normalises else vectors_NE
+        return (unit_length(vectors_NE) if model.normalises else vectors_NE)[:, : model.dimensions]

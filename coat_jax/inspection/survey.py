@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from coat_jax.data.copies import copy_key
 from coat_jax.data.example import Source
-from coat_jax.data.holdout import text_hash
 from coat_jax.data.prompt import PromptFormat
 from coat_jax.data.store_builder import open_store
 from coat_jax.data.word_counter import WordCounter
@@ -142,7 +142,7 @@ class Survey:
     def _shared_with(self, split: str) -> int | None:
         """How many examples of another split have an input of this one. None if it can't be read."""
         try:
-            hashes = np.fromiter((text_hash(one.input) for one in self._source.examples(split)), np.uint64)
+            hashes = np.fromiter((copy_key(one.input) for one in self._source.examples(split)), np.uint64)
         except CoatError as error:
             logger.warning("The %s split isn't compared: %s", split, error)
             return None

@@ -3,6 +3,7 @@
 Shape suffixes: I inputs, O outputs, R rank.
 """
 
+import collections
 import dataclasses
 import logging
 import re
@@ -26,8 +27,11 @@ logger = logging.getLogger(__name__)
 CONFIG_FILE, WEIGHTS_FILE = "adapter_config.json", "adapter_model.safetensors"
 # What an exported model keeps in its config. PEFT warns of any field that it doesn't know, so it has its own file.
 NOTES_FILE = "coat_config.json"
+# The key there for the name and the checksum of the base that it was trained on.
+BASE_KEY = "coat_base"
 _WEIGHT_FILES = (WEIGHTS_FILE, "adapter_model.bin")
 _PREFIX = "base_model.model."
+_MATRICES = ("lora_a", "lora_A"), ("lora_b", "lora_B")
 _LORA_TENSOR = re.compile(r"(.+)\.(lora_A\.weight|lora_B\.weight|lora_magnitude_vector)")
 # Several modules share each of these tables, and PEFT changes only the module that it wraps.
 _TABLE = re.compile(r"(.*\.)?(shared|embed_tokens|word_embeddings|wte|wpe)\.")
@@ -167,11 +171,24 @@ def _is_among(module: str, modules: str | list[str]) -> bool:
     return any(f".{module}".endswith(f".{end}") for end in modules)
 
 
+def from_peft(family: Family, folder: str) -> Params:
+    """The adapter's part of the tree, from what `to_peft` wrote. The family has the adapter."""
+    tensors = read_file(Repository(folder), WEIGHTS_FILE)
+    flat: dict[str, dict[Any, np.ndarray]] = collections.defaultdict(dict)
+    for module, place in family.matrices().items():
+        for ours, theirs in _MATRICES:
+            if (name := f"{_PREFIX}{module}.{theirs}.weight") not in tensors:
+                raise CoatError(f"The {WEIGHTS_FILE} of {folder} is damaged: it has no {name}.")
+            flat[f"{place.path}/{ours}"][place.layer] = np.ascontiguousarray(tensors[name].T)
+    joined = {path: by[None] if None in by else np.stack([by[i] for i in sorted(by)]) for path, by in flat.items()}
+    return dict(traverse_util.unflatten_dict(joined, sep="/"))
+
+
 def to_peft(family: Family, params: Params, adapter: RunAdapter) -> tuple[Tensors, Json]:
     """The tensors and the config of PEFT's folder, from a tree that has the adapter."""
     flat, places, tensors = traverse_util.flatten_dict(params, sep="/"), family.matrices(), {}
     for module, place in places.items():
-        for ours, theirs in (("lora_a", "lora_A"), ("lora_b", "lora_B")):
+        for ours, theirs in _MATRICES:
             matrices = np.asarray(flat[f"{place.path}/{ours}"])
             matrix = matrices if place.layer is None else matrices[place.layer]
             tensors[f"{_PREFIX}{module}.{theirs}.weight"] = np.ascontiguousarray(matrix.T)

@@ -62,6 +62,19 @@ class DecodingRules:
                 raise _invalid(source, name, f"it needs ids from 0 to {vocab_size - 1}")
         return rules
 
+    def without_penalties(self) -> Self:
+        """Without the rules that are made for a chat or a summary: those on repeats and on the length.
+
+        A few-shot answer is short, and often repeats a label or a passage of its prompt. Bans on tokens stay.
+        """
+        return dataclasses.replace(
+            self,
+            repetition_penalty=1.0,
+            no_repeat_ngram_size=0,
+            min_new_tokens=0,
+            exponential_decay_length_penalty=None,
+        )
+
     def next_tokens(
         self,
         logits_BV: jax.Array,

@@ -102,6 +102,11 @@ class Execution:
         """The type that matrices are cast to once an update. XLA's loops on a CPU convert bfloat16 arrays whole."""
         return "float32" if self.on_cpu else self.dtype
 
+    @property
+    def infers_stacked(self) -> bool:
+        """Whether scoring and answering loop over stacked layers. A CPU would copy each layer out at every call."""
+        return not self.on_cpu
+
     def scored_length(self, length: int) -> int:
         """The length that the scorer pads a prompt to. A CPU pays for every padded token."""
         if self.fine_padding:
@@ -121,7 +126,7 @@ class Execution:
 
     def scored_rows(self, length: int) -> int:
         """The prompts of this length that keep a device busy in one call. More would only add padding."""
-        return max(1, (1024 if self.on_cpu else 8192) // coarse_length(length))
+        return max(1, (512 if self.on_cpu else 8192) // coarse_length(length))
 
     def step_lengths(self, prompt_length: int, target_length: int) -> tuple[int, int]:
         """The lengths that a gradient step pads a prompt and its target to.

@@ -50,13 +50,14 @@ def export_model(model: Model, out: str | os.PathLike[str]) -> Path:
 def export_adapter(files: ModelFiles, out: str | os.PathLike[str]) -> Path:
     """Writes the adapter of a run with LoRA as PEFT's folder, with the tokenizer and a card."""
     folder = free_folder(out)
-    if Path(files.name, adapters.CONFIG_FILE).is_file():
+    if not files.adapter and Path(files.name, adapters.CONFIG_FILE).is_file():
         raise CoatError(f"{files.name} is PEFT's folder already. Copy it, or merge it by leaving out --adapter.")
     if (adapter := files.adapter) is None:
         raise CoatError(f"{files.name} isn't a run that was trained with --lora. Export it without --adapter.")
     model = Model(files.family, adapter.read(), files.tokenizer, files.prompt_format, history=files.history)
     tensors, config = adapters.to_peft(model.family, model.params, adapter)
-    texts = {adapters.CONFIG_FILE: config, adapters.NOTES_FILE: _notes(model)}
+    notes = _notes(model) | {adapters.BASE_KEY: {"name": adapter.base, "checksum": adapter.base_checksum}}
+    texts = {adapters.CONFIG_FILE: config, adapters.NOTES_FILE: notes}
     written = {name: _json(content) for name, content in texts.items()}
     written |= {**model.tokenizer.files, CARD_FILE: model_card(model, adapter.base).encode()}
     folder.mkdir(parents=True, exist_ok=True)

@@ -185,6 +185,11 @@ class Family(Architecture):
         """Set to stop writing where this tokenizer's answers end."""
         return self
 
+    def for_answers(self, tokenizer: Tokenizer, penalties: bool = False) -> Self:
+        """Set to write few-shot answers, with the `penalties` of its generation config only on request."""
+        family, rules = self.ending_at(tokenizer), getattr(self.config, "decoding", None)
+        return family if penalties or not rules else family.with_config(decoding=rules.without_penalties())
+
     def _running(self, execution: Execution, dropout_rate: float) -> Self:
         """A fused kernel must first agree with plain attention on this machine, unless it is only being planned."""
         if self.config.attention and execution.platform == jax.default_backend():

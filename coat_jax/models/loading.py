@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import jax
@@ -12,7 +12,7 @@ from etils import epath
 from coat_jax.data.prompt import PromptFormat
 from coat_jax.devices.layout import Params
 from coat_jax.errors import CoatError, did_you_mean
-from coat_jax.models import checkpoints, families, hf_files, lora
+from coat_jax.models import adapters, checkpoints, families, hf_files, lora
 from coat_jax.models.adapters import LoraAdapter
 from coat_jax.models.config import Lora
 from coat_jax.models.family import Architecture, Family
@@ -22,7 +22,7 @@ from coat_jax.models.history import HISTORY_KEY, History
 from coat_jax.models.model import Model, ModelFiles, RunAdapter
 from coat_jax.models.tensors import checksum
 from coat_jax.storage.files import StrPath, as_path
-from coat_jax.storage.run_folder import RunFolder, checkpoint_step
+from coat_jax.storage.run_folder import VALIDATION, RunFolder, best_step, checkpoint_step
 from coat_jax.text.tokenizer import Tokenizer
 
 logger = logging.getLogger(__name__)
@@ -62,8 +62,10 @@ def find_model(name: StrPath, tokenizer: str | None, kinds: Mapping[str, type[_F
         raise CoatError(f"There is no checkpoint {path}. The steps kept there are {RunFolder(path.parent).steps()}.")
     if checkpoints.is_checkpoint(path):
         return _open_checkpoint(path, tokenizer, kinds)
-    if (run := RunFolder(path)).exists() and run.final.exists():
-        return _open_hugging_face(os.fspath(run.final), kinds)
+    for run in (RunFolder(path), RunFolder(path.parent)):
+        if path in (run.path, run.final) and run.exists() and run.final.exists():
+            return _open_final_weights(run, kinds)
+    run = RunFolder(path)
     if run.exists() or (run.steps() and not (path / "config.json").exists()):
         return _open_checkpoint(run.best_checkpoint(), tokenizer, kinds)
     return _open_hugging_face(os.fspath(name), kinds)
@@ -87,6 +89,14 @@ def _open_hugging_face(name: str, kinds: Mapping[str, type[_Family]]) -> ModelFi
 
     def read_weights() -> tuple[_Family, Params]:
         tensors = read_tensors(repository, raw)
+        # Whoever has named another base in the adapter's config means to use that one.
+        trained_on = notes.get(adapters.BASE_KEY, {}) if adapter else {}
+        expected = trained_on["checksum"] if trained_on.get("name") == repository.name else None
+        if expected is not None and checksum(kind.from_hugging_face(config, tensors, name)[1]) != expected:
+            raise CoatError(
+                f"{name} is an adapter for {repository.name}, whose weights have changed since it was trained. "
+                f"Restore that model, or put its new place as base_model_name_or_path in {adapters.CONFIG_FILE}."
+            )
         return kind.from_hugging_face(
             config, adapter.merged(tensors, family.inputs_first) if adapter else tensors, name
         )
@@ -103,15 +113,39 @@ def _open_checkpoint(
     name, run = str(path), RunFolder(checkpoints.absolute(path).parent)
     if not run.exists():
         return _open_bare_checkpoint(path, tokenizer, kinds)
-    manifest = run.read_manifest()
-    kind = families.kind_of(manifest["architecture"], kinds, name)
-    family = kind(kind.config_class(**manifest["architecture"]))
 
-    step, note = checkpoint_step(path) or 0, manifest.get("adapter") or {}
+    def read(family: Architecture) -> Params:
+        return checkpoints.to_params(family, checkpoints.read_tensors(path), name)
+
+    return _open_in_run(run, path, checkpoint_step(path) or 0, read, kinds)
+
+
+def _open_final_weights(run: RunFolder, kinds: Mapping[str, type[_Family]]) -> ModelFiles[_Family]:
+    """They are an export of the best checkpoint, and are checked as that was. The run says where its base is."""
+    name, step = os.fspath(run.final), best_step(run.log(VALIDATION).rows()) or 0
+    if run.read_manifest().get("adapter"):
+        return _open_in_run(run, run.final, step, lambda family: adapters.from_peft(family, name), kinds)
+    files = _open_hugging_face(name, kinds)
+
+    def read_weights() -> tuple[_Family, Params]:
+        family, params = files.read_weights()
+        run.verify(step, run.final, weights=checksum(params))
+        return family, params
+
+    return dataclasses.replace(files, read_weights=read_weights)
+
+
+def _open_in_run(
+    run: RunFolder, path: epath.Path, step: int, read: Callable[[Any], Params], kinds: Mapping[str, type[_Family]]
+) -> ModelFiles[_Family]:
+    """`read` gives a family's trained weights from the `path`."""
+    name, manifest = str(path), run.read_manifest()
+    kind = families.kind_of(manifest["architecture"], kinds, name)
+    family, note = kind(kind.config_class(**manifest["architecture"])), manifest.get("adapter") or {}
 
     def read_trained(of: Architecture) -> Params:
-        params = checkpoints.to_params(of, checkpoints.read_tensors(path), name)
-        run.verify(step, weights=checksum(params))
+        params = read(of)
+        run.verify(step, path, weights=checksum(params))
         return params
 
     def read_adapted() -> Params:
@@ -124,8 +158,8 @@ def _open_checkpoint(
 
     adapter = None
     if note:
-        base = note["base"] or os.fspath(run.frozen_base)
-        adapter = RunAdapter(base, Lora(note["rank"], note["alpha"]), read_adapted)
+        base = note["base"] or os.fspath(checkpoints.absolute(run.frozen_base))
+        adapter = RunAdapter(base, Lora(note["rank"], note["alpha"]), read_adapted, note["checksum"])
     own = kind.tokenizer_class.from_files(run.tokenizer_file, str(run.path), manifest["architecture"])
     prompt_format, generation = PromptFormat(**manifest["prompt_format"]), manifest.get("generation", {})
     return ModelFiles(

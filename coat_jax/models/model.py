@@ -51,11 +51,15 @@ class Model(Generic[_Family]):
 
 @dataclasses.dataclass(frozen=True)
 class RunAdapter:
-    """A run's adapter, kept apart from its `base`, a Hugging Face model. `read` gives the two in one tree."""
+    """A run's adapter, kept apart from its `base`, a Hugging Face model. `read` gives the two in one tree.
+
+    It refuses a base whose weights don't have the `base_checksum`.
+    """
 
     base: str
     lora: Lora
     read: Callable[[], Params]
+    base_checksum: int
 
 
 @dataclasses.dataclass(frozen=True)

@@ -16,7 +16,8 @@ import jax.numpy as jnp
 from flax import traverse_util
 from jax.sharding import PartitionSpec
 
-from coat_jax.devices.layout import MeshLayout, Params
+from coat_jax.devices.layout import MeshLayout, Params, PmapLayout, RowLayout
+from coat_jax.models.execution import Execution
 from coat_jax.models.lora import trained
 
 STACKED = "layers"
@@ -96,9 +97,15 @@ def _unstacking_program(layout: MeshLayout, stacks: tuple[tuple[_Path, tuple[_Pa
 class WorkingCopy:
     """Makes the working weights once for each set of weights. Tensors that don't change aren't copied."""
 
-    def __init__(self, layout: MeshLayout, matrix_dtype: str = "float32") -> None:
-        self._layout, self._dtype = layout, matrix_dtype
+    def __init__(self, layout: MeshLayout, execution: Execution | None = None) -> None:
+        execution = execution or Execution()
+        self._layout, self._dtype, self._infers_stacked = layout, execution.matrix_dtype, execution.infers_stacked
         self._held: tuple[Params, Params] | None = None
+
+    @property
+    def scoring_layout(self) -> RowLayout:
+        """The layout for a scorer that gets the weights `for_inference`."""
+        return (working_layout(self._layout) if self._infers_stacked else self._layout).for_scoring()
 
     def casting(self, params: Params) -> tuple[Any, Params]:
         """The program that makes the copy, and the part of the weights that it takes, which may be empty."""
@@ -118,6 +125,10 @@ class WorkingCopy:
             self._held = params, _through(*self.casting(params), params)
         return self._held[1]
 
+    def for_inference(self, params: Params) -> Params:
+        """The weights that scoring and answering read fastest."""
+        return self.of(params) if self._infers_stacked else params
+
     def release(self) -> None:
         """Frees the copy's memory."""
         self._held = None
@@ -126,6 +137,11 @@ class WorkingCopy:
         """A gradient of the working weights, in the tree of the `trained` ones among `params`."""
         flat = traverse_util.flatten_dict(_through(*self.unstacking(gradient, params), gradient))
         return jax.tree.map_with_path(lambda path, _: flat[tuple(key.key for key in path)], trained(params))
+
+
+def placed_for_inference(params: Params, layout: PmapLayout, execution: Execution) -> Params:
+    """Fixed weights on each of a host's devices, as scoring and answering read them fastest."""
+    return WorkingCopy(MeshLayout.data_parallel(layout.devices), execution).for_inference(layout.put_params(params))
 
 
 def _through(program: Callable[[Params], Params], part: Params, tree: Params) -> Params:

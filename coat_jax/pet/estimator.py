@@ -1,5 +1,6 @@
 """PET with scikit-learn's interface."""
 
+import logging
 import os
 import shutil
 import tempfile
@@ -9,18 +10,19 @@ from typing import Any, Self
 
 import numpy as np
 import pydantic
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from coat_jax.data.in_memory import is_missing, listed_rows
-from coat_jax.data.readers.records import Record
+from coat_jax.data.estimators import Sample, TextClassifier, labels_of, samples_of
+from coat_jax.data.readers.class_labels import NO_LABEL
+from coat_jax.data.readers.records import Record, composed
 from coat_jax.data.validation import validated
 from coat_jax.errors import CoatError
 from coat_jax.models.export import free_folder
-from coat_jax.pet.general_task import with_general_words, wordless_task
+from coat_jax.pet.general_task import resumed_task, with_general_words, wordless_task
 from coat_jax.pet.modelling.language_models import open_language_model
 from coat_jax.pet.predict import open_predictor
-from coat_jax.pet.rows import Row, label_index, to_row
+from coat_jax.pet.rows import Row, fields_of_texts, label_index, to_row
 from coat_jax.pet.run import run_pet
 from coat_jax.pet.settings import DEFAULT_MODEL, make_settings
 from coat_jax.pet.splits import Data, choose_unlabeled
@@ -29,36 +31,35 @@ from coat_jax.pet.stages.folder import CLASSES, OUTPUT_FORMAT
 from coat_jax.pet.task import Task, label_key, load_task, make_task
 from coat_jax.progress import OnProgress
 
-
-def _items(given: Any, name: str) -> list[Any]:
-    if isinstance(given, str):
-        raise CoatError(f"{name} must be a list of texts, not one text.")
-    if not isinstance(given, Iterable):
-        raise CoatError(f"{name} must be a list, not {given!r:.60}.")
-    return listed_rows(given)
+logger = logging.getLogger(__name__)
 
 
-def _text_fields(items: Sequence[Any]) -> list[str]:
-    """Those of the first item."""
-    if not items or isinstance(items[0], str) or not isinstance(items[0], Iterable):
-        return ["text"]
-    return (
-        list(map(str, items[0])) if isinstance(items[0], Mapping) else [f"text{i + 1}" for i, _ in enumerate(items[0])]
-    )
+def _text_fields(samples: Sequence[Sample]) -> list[str]:
+    """Those of the first sample."""
+    if samples and isinstance(samples[0], Mapping):
+        return list(samples[0])
+    return ["text"] if not samples or len(samples[0]) == 1 else [f"text{i + 1}" for i, _ in enumerate(samples[0])]
 
 
-def _rows(task: Task, items: Any, name: str) -> list[Row]:
-    fields = list(dict.fromkeys(field for fields in task.text_fields.values() for field in fields))
-    rows = []
-    for i, item in enumerate(_items(items, name)):
-        if not isinstance(item, Mapping):
-            texts = list(item) if isinstance(item, Iterable) and not isinstance(item, str) else [item]
-            if len(texts) not in (1, len(fields)):
-                raise CoatError(f"{name}[{i}] has {len(texts)} texts, and the task has {', '.join(fields)}.")
-            item = dict(zip(fields, texts + [""] * len(fields), strict=False))
-        record = Record.of(f"{name}[{i}]", {str(k): None if is_missing(v) else v for k, v in item.items()})
-        rows.append(to_row(task, record, i + 1, labels=False))
+def _rows(task: Task, samples: Sequence[Sample], name: str) -> list[Row]:
+    fields, rows = fields_of_texts(task), []
+    for i, sample in enumerate(samples):
+        if not isinstance(sample, Mapping):
+            if len(sample) != len(fields) and (len(sample) != 1 or task.relates_two_texts):
+                raise CoatError(f"{name}[{i}] has {len(sample)} text(s), and the task has {', '.join(fields)}.")
+            sample = dict(zip(fields, [*sample, *[""] * len(fields)], strict=False))
+        rows.append(to_row(task, Record.of(f"{name}[{i}]", dict(sample)), i + 1, labels=False))
     return rows
+
+
+def _without_minus_ones(labels: Sequence[Any], task: Task | None) -> list[Any]:
+    """As in scikit-learn, -1 marks a row without a label, unless the task has it, or it is one of only two."""
+    keys = [None if label is None else label_key(str(label)) for label in labels]
+    is_class = task.index_of(str(NO_LABEL)) is not None if task else len({*keys} - {None}) == 2
+    if is_class or str(NO_LABEL) not in keys:
+        return list(labels)
+    logger.warning("%d rows have the label -1, and count as unlabelled. If it is a class, rename it.", keys.count("-1"))
+    return [None if key == str(NO_LABEL) else label for key, label in zip(keys, labels, strict=True)]
 
 
 class _PetParameters(pydantic.BaseModel):
@@ -71,7 +72,7 @@ class _PetParameters(pydantic.BaseModel):
     out: str | os.PathLike[str] | None
 
 
-class PetClassifier(ClassifierMixin, BaseEstimator):
+class PetClassifier(TextClassifier):
     """Trains a classifier from a few labelled texts, with PET. By default it needs nothing but those.
 
     An item of `X` is a text, a tuple of texts, or a mapping from their names. A pandas DataFrame will do.
@@ -110,9 +111,14 @@ class PetClassifier(ClassifierMixin, BaseEstimator):
         self.settings = settings
         self.out = out
 
-    def _task(self, items: Sequence[Any], labels: Sequence[Any]) -> Task:
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = False
+        return tags
+
+    def _given_task(self) -> Task | None:
         if self.task is None and self.patterns is None and self.verbalizer is None:
-            return wordless_task("y", [str(label) for label in labels if not is_missing(label)], _text_fields(items))
+            return None
         if self.task is not None and self.patterns is None and self.verbalizer is None:
             return load_task(self.task)
         if self.task is not None or self.patterns is None or self.verbalizer is None:
@@ -133,25 +139,26 @@ class PetClassifier(ClassifierMixin, BaseEstimator):
     def fit(
         self, X: Any, y: Iterable[Any] | None = None, unlabeled: Any = (), on_progress: OnProgress | None = None
     ) -> Self:
-        """Rows whose label is None or NaN count as unlabelled. With no label at all, training is zero-shot."""
+        """Rows whose label is None, NaN or -1 count as unlabelled. With no label at all, training is zero-shot."""
         validated(_PetParameters, self.get_params(deep=False), naming=lambda path: str(path[0]))
-        items = _items(X, "X")
-        labels = [None] * len(items) if y is None else _items(y, "y")
-        task = self._task(items, labels)
-        settings, rows = make_settings(self.preset or task.preset, **dict(self.settings or {})), _rows(task, items, "X")
-        if len(labels) != len(rows):
-            raise CoatError(f"X has {len(rows)} rows, and y has {len(labels)}.")
-        known = {i: label_index(task, str(label), f"y[{i}]") for i, label in enumerate(labels) if not is_missing(label)}
+        samples, given = samples_of(X), self._given_task()
+        labels = [None] * len(samples) if y is None else _without_minus_ones(labels_of(y, len(samples)), given)
+        task = given or wordless_task("y", [str(one) for one in labels if one is not None], _text_fields(samples))
+        earlier = resumed_task(task, self.out) if self.out and not given else None
+        task = earlier or task
+        settings = make_settings(self.preset or task.preset, **dict(self.settings or {}))
+        rows = _rows(task, samples, "X")
+        known = {i: label_index(task, composed(str(one)), f"y[{i}]") for i, one in enumerate(labels) if one is not None}
         labeled = [Row(rows[i].id, rows[i].texts, label) for i, label in known.items()]
-        pool = [*rows, *_rows(task, unlabeled, "unlabeled")]
+        pool = [*rows, *_rows(task, samples_of(unlabeled, "unlabeled"), "unlabeled")]
         if not pool:
             raise CoatError("There are no rows to learn from.")
         scratch = None if self.out else tempfile.TemporaryDirectory(prefix="coat-pet-")
         out = scratch.name if scratch else os.fspath(self.out or "")
         data = Data(labeled, choose_unlabeled(pool, task, settings, labeled))
-        if is_general := self.task is None and self.patterns is None:
+        if not (given or earlier):
             task = with_general_words(task, open_language_model(self.model), labeled, settings)
-        self.results_ = run_pet(task, data, self.model, out, settings, on_progress=on_progress, write_task=is_general)
+        self.results_ = run_pet(task, data, self.model, out, settings, on_progress=on_progress, write_task=not given)
         self._scratch = scratch
         self._folder = os.path.abspath(os.path.expanduser(out))
         self.predictor_ = open_predictor(self._folder)
@@ -162,6 +169,8 @@ class PetClassifier(ClassifierMixin, BaseEstimator):
         """Copies the run into a new or empty folder, with the labels as `y` had them."""
         check_is_fitted(self)
         path = free_folder(folder)
+        if path.resolve().is_relative_to(Path(self._folder).resolve()):
+            raise CoatError(f"{path} is inside the run's own folder, which `save` copies. Name a folder outside it.")
         shutil.copytree(self._folder, path, dirs_exist_ok=True)
         OUTPUT_FORMAT.write(path / CLASSES, {"classes": self.classes_[np.argsort(self._columns)].tolist()})
 
@@ -186,8 +195,5 @@ class PetClassifier(ClassifierMixin, BaseEstimator):
     def predict_proba(self, X: Any) -> np.ndarray:
         """`[N, C]`, with columns in the order of `classes_`."""
         check_is_fitted(self)
-        return probabilities(self.predictor_.scores(_rows(self.predictor_.task, X, "X")))[:, self._columns]
-
-    def predict(self, X: Any) -> np.ndarray:
-        best_N = self.predict_proba(X).argmax(axis=1)
-        return np.asarray(self.classes_[best_N])
+        rows = _rows(self.predictor_.task, samples_of(X), "X")
+        return probabilities(self.predictor_.scores(rows))[:, self._columns]

@@ -1,16 +1,20 @@
 """The task of a table that comes without one: general patterns, and words for its labels."""
 
+import os
 from collections.abc import Iterable, Sequence
 
 import yaml
 
+from coat_jax.data import limits
+from coat_jax.data.readers.records import composed
 from coat_jax.errors import CoatError
 from coat_jax.pet.modelling.language_models import LanguageModelFiles
 from coat_jax.pet.modelling.verbalizers import best_patterns, found_words, named_words
 from coat_jax.pet.rows import Row
 from coat_jax.pet.settings import MANY_LABELS, PetSettings
 from coat_jax.pet.stages.check import make_clozes
-from coat_jax.pet.task import Task, label_key, make_task
+from coat_jax.pet.stages.folder import TASK, PetFolder
+from coat_jax.pet.task import Task, label_key, load_task, make_task
 
 # For a tone, a topic, and a label of any kind. Those of pairs also ask how the two texts relate.
 _OF_A_TEXT = ("{text} It was {mask}.", "{text} This is about {mask}.", "[ Category: {mask} ] {text}", "{mask}: {text}")
@@ -24,6 +28,7 @@ _OF_A_PAIR = (
 _BESIDE_A_NAME, _WITHOUT_A_NAME = 3, 10
 # With fewer rows a label, the words found in them do worse than the label's name alone.
 _ENOUGH_ROWS = 3
+_MOST_LABELS_OF_ONE_ROW = 256
 _HEADING = "# Edit the patterns and the words, and give this file to `coat pet train --task`, with a new --out.\n"
 _HEADING += (
     "# `found_words` counts the last words of each label, which came from the rows. Remove it if you change those.\n"
@@ -32,19 +37,37 @@ _HEADING += (
 
 def wordless_task(name: str, labels: Iterable[str], text_fields: Sequence[str], label_field: str = "label") -> Task:
     """It is enough to read rows with. Until `with_general_words`, a label's word is its number."""
-    spellings: dict[str, str] = {}
-    for label in labels:
-        spellings.setdefault(label_key(label), label.strip())
+    labels = [composed(label.strip()) for label in labels]
+    spellings = list(dict.fromkeys(labels))
     if len(spellings) < 2:
-        found = f"only the label {next(iter(spellings.values()))!r}" if spellings else "no label"
+        found = f"only the label {spellings[0]!r}, one class," if spellings else "no label"
         raise CoatError(f"{name} has {found} in {label_field!r}, and a classifier needs two or more.")
+    most = _MOST_LABELS_OF_ONE_ROW if len(spellings) == len(labels) else limits.LABELS
+    if len(spellings) > most:
+        raise CoatError(
+            f"{name} has {len(spellings):,} labels in {label_field!r} for {len(labels):,} rows. PET takes at most "
+            f"{limits.LABELS:,}, and {_MOST_LABELS_OF_ONE_ROW} if each has one row. Check that this field holds "
+            "classes, and not ids or free text."
+        )
     if len(text_fields) > 2:
         raise CoatError(f"A row may have one text or two, not {', '.join(text_fields)}. For more, write a task file.")
-    names = [spellings[key] for key in sorted(spellings, key=lambda key: (key.isdecimal() and len(key), key))]
+    names = sorted(spellings, key=lambda label: ((key := label_key(label)).isdecimal() and len(key), key, label))
     places, patterns = (["text"], _OF_A_TEXT) if len(text_fields) == 1 else (["a", "b"], _OF_A_PAIR)
     settings = {"name": name, "texts": dict(zip(places, text_fields, strict=True)), "label": label_field}
     verbalizer = {label: str(number) for number, label in enumerate(names)}
     return make_task(settings | {"verbalizers": verbalizer, "patterns": patterns, "preset": "table"}, name)
+
+
+def resumed_task(new: Task, out: str | os.PathLike[str]) -> Task | None:
+    """The task that an earlier start left in the run's folder, with its words. It must read the `new` one's rows."""
+    folder = PetFolder(out)
+    if not (folder.exists() and (folder.path / TASK).exists()):
+        return None
+    earlier = load_task(folder.path / TASK)
+    same_labels = set(map(earlier.index_of, new.label_names)) == set(range(len(earlier.label_names)))
+    if not same_labels or (earlier.texts, earlier.label) != (new.texts, new.label):
+        raise CoatError(f"{folder.path} holds a run with other labels or fields. Name a new folder.")
+    return earlier
 
 
 def _with_verbalizer(task: Task, words: Iterable[Sequence[str]], found: int = 0) -> Task:

@@ -10,7 +10,7 @@ from coat_jax.data.readers.rows import names_a_file
 from coat_jax.errors import CoatError
 from coat_jax.pet.outputs import results
 from coat_jax.pet.predict import Predictor
-from coat_jax.pet.rows import Row, read_rows, text_record, to_row
+from coat_jax.pet.rows import Row, read_rows, text_record, to_row, unscored_if_among
 from coat_jax.pet.splits import Files
 from coat_jax.pet.stages.folder import PREDICTIONS, RESULTS, PetFolder
 from coat_jax.pet.stages.pipeline import Generation, PetOutcome
@@ -60,7 +60,9 @@ def label_rows(
         scores_NC, outcome = results.ensemble_scores(generation), PetOutcome(generations=[generation])
     labelled = zip(rows, results.predictions(predictor.task, rows, scores_NC), strict=True)
     predictions = [prediction | {"texts": list(row.texts)} for row, prediction in labelled]
-    summary: Json = results.summarise(predictor.task, rows, outcome) | {"generations": []}
+    summary: Json = results.summarise(predictor.task, unscored_if_among(rows, predictor.trained_on), outcome) | {
+        "generations": []
+    }
     if folder:
         folder.write_lines(PREDICTIONS, predictions)
         folder.write(RESULTS, summary)

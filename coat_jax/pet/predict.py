@@ -18,7 +18,7 @@ from coat_jax.pet.modelling.scoring import Tick, classifier_scores, no_tick, pat
 from coat_jax.pet.rows import Row
 from coat_jax.pet.settings import MANY_LABELS, PetSettings, make_settings
 from coat_jax.pet.stages import folder as files
-from coat_jax.pet.stages.check import check_length, make_clozes
+from coat_jax.pet.stages.check import check_length, check_spelling, make_clozes
 from coat_jax.pet.stages.ensemble import Member, merge
 from coat_jax.pet.stages.folder import OUTPUT_FORMAT, PetFolder
 from coat_jax.pet.task import Task, make_task
@@ -34,7 +34,8 @@ _Loaded = list[SentenceEmbedder] | tuple[LanguageModelFiles, LanguageModel]
 class Voter:
     """A model of the ensemble, or with no `pair` the classifier. For `embedders`, `model` is their probe's file.
 
-    `tuned` is then the folder with the first embedder's new weights, if it has any.
+    `tuned` is then the folder with the first embedder's new weights, if it has any. `digests` are those that the run
+    saw of the models that it doesn't hold itself.
     """
 
     model: str
@@ -42,17 +43,29 @@ class Voter:
     weight: float = 1.0
     embedders: tuple[str, ...] = ()
     tuned: str | None = None
+    digests: tuple[str, ...] = ()
+
+
+def _require_same(name: str, digest: str, expected: str) -> None:
+    if digest != expected:
+        raise CoatError(
+            f"{name} has changed since the run used it, so its answers would differ. Restore it, or train again."
+        )
 
 
 @dataclasses.dataclass
 class Predictor:
-    """A few models stay loaded. Those of a larger ensemble are read again for each call."""
+    """A few models stay loaded. Those of a larger ensemble are read again for each call.
+
+    `trained_on` has the keys of the labelled rows, by which their copies are left out of a score.
+    """
 
     task: Task
     settings: PetSettings
     voters: Sequence[Voter]
     tokenizer: str | None = None
     trained: bool = True
+    trained_on: frozenset[int] = frozenset()
     _loaded: dict[str, _Loaded] | None = dataclasses.field(default=None, init=False, repr=False)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -60,10 +73,15 @@ class Predictor:
 
     def _load(self, voter: Voter) -> _Loaded:
         if voter.embedders:
-            first, *others = map(SentenceEmbedder, voter.embedders)
+            first, *others = embedders = list(map(SentenceEmbedder, voter.embedders))
+            for name, one, digest in zip(voter.embedders, embedders, voter.digests, strict=False):
+                _require_same(name, one.model.digest(), digest)
             return [with_tuned_weights(first, Path(voter.tuned)) if voter.tuned else first, *others]
         found = open_language_model(voter.model, self.tokenizer)
-        return found, found.load(self.settings.dtype, self.settings.batch_tokens).on_device()
+        model = found.load(self.settings.dtype, self.settings.batch_tokens)
+        for digest in voter.digests:
+            _require_same(voter.model, model.identity().key, digest)
+        return found, model.on_device()
 
     def _model(self, voter: Voter) -> Any:
         key = voter.model
@@ -81,6 +99,7 @@ class Predictor:
             with np.load(voter.model) as arrays:
                 return Probe(**arrays).scores(features(self._model(voter), [row.texts for row in rows], tick))
         found, model = self._model(voter)
+        check_spelling(found, rows, settings)
         if voter.pair is None:
             check_length(found, settings.max_length)
             return classifier_scores(model, rows, settings.max_length, tick)
@@ -108,7 +127,10 @@ def _saved(notes: Mapping[str, Any], source: object, voters: Sequence[Voter], ta
         raise CoatError(
             f"The models of {source} were trained with other patterns than {task.name}'s. Leave out --task."
         )
-    return Predictor(task or own, PetSettings(**notes["settings"]), voters, notes.get("tokenizer"))
+    trained_on = frozenset(notes.get("trained_on", ()))
+    return Predictor(
+        task or own, PetSettings(**notes["settings"]), voters, notes.get("tokenizer"), trained_on=trained_on
+    )
 
 
 def _of_run(folder: PetFolder, task: Task | None) -> Predictor:
@@ -118,13 +140,18 @@ def _of_run(folder: PetFolder, task: Task | None) -> Predictor:
     if not (folder.path / files.ENSEMBLE).exists():
         raise CoatError(f"The run in {folder.path} isn't finished. The command that started it resumes it.")
     ensemble = OUTPUT_FORMAT.read(folder.path / files.ENSEMBLE)
+    of_start = (manifest["weights"],) if "weights" in manifest else ()
     voters = [
-        Voter(str(folder.path / each["folder"]) if each["folder"] else manifest["model"], each["pair"], each["weight"])
+        Voter(str(folder.path / each["folder"]), each["pair"], each["weight"])
+        if each["folder"]
+        else Voter(manifest["model"], each["pair"], each["weight"], digests=of_start)
         for each in ensemble["members"]
     ]
     if embedder := ensemble.get("embedder"):
         probe, tuned = str(folder.path / files.PROBE), embedder.get("tuned") and str(folder.path / embedder["tuned"])
-        voters.append(Voter(probe, None, embedder["weight"], tuple(embedder["models"]), tuned))
+        voters.append(
+            Voter(probe, None, embedder["weight"], tuple(embedder["models"]), tuned, tuple(embedder.get("digests", ())))
+        )
     return dataclasses.replace(_saved(manifest, folder.path, voters, task), trained=ensemble["trained"])
 
 

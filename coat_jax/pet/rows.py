@@ -2,10 +2,12 @@
 
 import dataclasses
 import itertools
-from collections.abc import Collection, Iterable, Iterator, Mapping
+import logging
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from coat_jax.data import layouts
+from coat_jax.data.copies import copy_key
 from coat_jax.data.readers.class_labels import NO_LABEL, ClassName, label_number, name_field
 from coat_jax.data.readers.doubts import Doubts
 from coat_jax.data.readers.headers import Headerless
@@ -13,8 +15,10 @@ from coat_jax.data.readers.records import Record, composed, field_key
 from coat_jax.data.readers.rows import is_plain_text, read_records
 from coat_jax.data.readers.text_files import read_lines
 from coat_jax.errors import CoatError, did_you_mean
-from coat_jax.pet.task import Task, label_key
+from coat_jax.pet.task import Task
 from coat_jax.storage.identity import recorded
+
+logger = logging.getLogger(__name__)
 
 
 @recorded("Row", "id texts label group")
@@ -37,7 +41,7 @@ def _require(record: Record, fields: Iterable[str]) -> None:
         )
 
 
-def _text_fields(task: Task) -> list[str]:
+def fields_of_texts(task: Task) -> list[str]:
     return list(dict.fromkeys(field for fields in task.text_fields.values() for field in fields))
 
 
@@ -46,7 +50,7 @@ def _cell(record: Record, field: str) -> str:
 
 
 def label_index(task: Task, label: str, where: str) -> int:
-    if (index := task.label_indices.get(label_key(label))) is None:
+    if (index := task.index_of(label)) is None:
         known = [name if value == name else f"{value} ({name})" for value, name in task.labels.items()]
         raise CoatError(
             f"{where}: {label[:40]!r} isn't one of the task's labels: {', '.join(known or task.label_names)}."
@@ -57,12 +61,12 @@ def label_index(task: Task, label: str, where: str) -> int:
 
 def _class_label(task: Task, label: ClassName) -> str:
     """A task may know a dataset's classes by their numbers alone, unless the names that it knows say otherwise."""
-    by_name = [task.label_indices.get(label_key(str(name))) for name in label.names]
+    by_name = [task.index_of(str(name)) for name in label.names]
     numbers_agree = all(
-        index in (None, task.label_indices.get(str(number))) or label_number(name) is not None
+        index in (None, task.index_of(str(number))) or label_number(name) is not None
         for number, (name, index) in enumerate(zip(label.names, by_name, strict=True))
     )
-    if label and None in by_name and numbers_agree and str(label.number) in task.label_indices:
+    if label and None in by_name and numbers_agree and task.index_of(str(label.number)) is not None:
         return str(label.number)
     return str(label)
 
@@ -73,19 +77,19 @@ def _label(task: Task, record: Record) -> str:
     if isinstance(value, ClassName):
         return composed(_class_label(task, value))
     spelt = name_field(record, field_key(task.label))
-    if spelt and label_key(name := _cell(record, spelt)) in task.label_indices:
+    if spelt and task.index_of(name := _cell(record, spelt)) is not None:
         return name
     return "" if _marks_no_label(task, record) else _cell(record, task.label).strip()
 
 
 def _marks_no_label(task: Task, record: Record) -> bool:
     number = label_number(record.fields.get(field_key(task.label)))
-    return number == NO_LABEL and str(NO_LABEL) not in task.label_indices
+    return number == NO_LABEL and task.index_of(str(NO_LABEL)) is None
 
 
 def to_row(task: Task, record: Record, number: int, *, labels: bool = True) -> Row:
     """Without an `id`, a row's is its `number`. An empty label means that it has none."""
-    _require(record, _text_fields(task))
+    _require(record, fields_of_texts(task))
     texts = []
     for fields in task.text_fields.values():
         text = " ".join(_cell(record, field) for field in fields)
@@ -105,15 +109,17 @@ def to_row(task: Task, record: Record, number: int, *, labels: bool = True) -> R
 
 def text_record(task: Task, text: str, where: str) -> Record:
     """A lone text goes into the task's first field, and tabs separate further ones."""
-    fields = _text_fields(task)
+    fields = fields_of_texts(task)
+    if task.relates_two_texts and "\t" not in text:
+        raise CoatError(f"{where} is one text, and this task relates {' and '.join(fields)}. Separate them with a tab.")
     return Record.of(where, dict(itertools.zip_longest(fields, text.split("\t", len(fields) - 1))))
 
 
 def _records(task: Task, path: Path, labels: bool) -> Iterator[Record]:
-    texts, label = list(map(field_key, _text_fields(task))), field_key(task.label)
+    texts, label = list(map(field_key, fields_of_texts(task))), field_key(task.label)
     headerless = None
     if task.columns:
-        headerless = Headerless(task.columns, task.label, lambda cell: label_key(cell) in task.label_indices)
+        headerless = Headerless(task.columns, task.label, lambda cell: task.index_of(cell) is not None)
     if is_plain_text(path, task.encoding, [*texts, label], headerless):
         lines = enumerate(read_lines(path, task.encoding), 1)
         return (text_record(task, line.rstrip("\n"), f"{path}, line {n}") for n, line in lines if line.strip())
@@ -145,3 +151,22 @@ def read_rows(
     if not rows:
         raise CoatError(f"{path} has no rows{' that fit the `where` of the task' if where else ''}.")
     return rows
+
+
+def _key(row: Row) -> int:
+    return copy_key(" | ".join(row.texts))
+
+
+def keys_of(rows: Iterable[Row]) -> frozenset[int]:
+    """By these, copies of the rows are known."""
+    return frozenset(map(_key, rows))
+
+
+def unscored_if_among(rows: Sequence[Row], trained_keys: Collection[int]) -> list[Row]:
+    """The rows, of which the copies of training rows have lost their labels: they get a prediction, but no score."""
+    copies = [row.label is not None and _key(row) in trained_keys for row in rows]
+    if any(copies):
+        logger.warning(
+            "%d of %d test rows aren't scored, as they are also labelled training rows.", sum(copies), len(rows)
+        )
+    return [dataclasses.replace(row, label=None) if copy else row for row, copy in zip(rows, copies, strict=True)]

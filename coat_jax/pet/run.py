@@ -10,14 +10,16 @@ import numpy as np
 
 from coat_jax.devices.inventory import log_devices
 from coat_jax.errors import CoatError
+from coat_jax.models.families import load_sentence_model
 from coat_jax.pet.general_task import as_yaml
 from coat_jax.pet.modelling.language_models import LanguageModel, open_language_model, save_language_model
 from coat_jax.pet.outputs import report, results
 from coat_jax.pet.predict import NOTES_KEY
+from coat_jax.pet.rows import Row, keys_of, unscored_if_among
 from coat_jax.pet.settings import PetSettings
 from coat_jax.pet.splits import Data
 from coat_jax.pet.stages import folder as files
-from coat_jax.pet.stages.check import check_data, describe, make_clozes
+from coat_jax.pet.stages.check import check_data, check_spelling, describe, make_clozes
 from coat_jax.pet.stages.duration import describe_duration
 from coat_jax.pet.stages.ensemble import unlabeled_scores
 from coat_jax.pet.stages.folder import OUTPUT_FORMAT, PetFolder
@@ -25,6 +27,7 @@ from coat_jax.pet.stages.pipeline import PetOutcome, Pipeline
 from coat_jax.pet.stages.runner import StageRunner
 from coat_jax.pet.task import Task
 from coat_jax.progress import OnProgress, as_progress
+from coat_jax.storage.editions import edition_entry, has_first_defaults
 from coat_jax.storage.files import replacing, write_whole
 from coat_jax.storage.formats import Json
 from coat_jax.storage.identity import Identity, first_key_of, record
@@ -33,7 +36,10 @@ from coat_jax.storage.paths import lasting_name
 logger = logging.getLogger(__name__)
 
 
-def _write_outputs(folder: PetFolder, pipeline: Pipeline, outcome: PetOutcome, model: str) -> Json:
+def _write_outputs(
+    folder: PetFolder, pipeline: Pipeline, outcome: PetOutcome, model: str, scored: Sequence[Row]
+) -> Json:
+    """`scored` are the test rows, with the labels that count."""
     task, data = pipeline.task, pipeline.data
     last = outcome.generations[-1] if outcome.generations else None
     if last and data.unlabeled:
@@ -50,6 +56,7 @@ def _write_outputs(folder: PetFolder, pipeline: Pipeline, outcome: PetOutcome, m
                 np.savez(file, allow_pickle=False, **last.probe._asdict())
             ensemble["embedder"] = {
                 "models": list(map(lasting_name, pipeline.settings.embedder)),
+                "digests": [load_sentence_model(name).digest() for name in pipeline.settings.embedder],
                 "weight": last.members[-1].weight,
                 "tuned": pipeline.embedding[0].weights,
             }
@@ -57,9 +64,10 @@ def _write_outputs(folder: PetFolder, pipeline: Pipeline, outcome: PetOutcome, m
     if data.test:
         final = outcome.classifiers or ([results.ensemble_scores(last)] if last else outcome.baselines)
         folder.write_lines(files.PREDICTIONS, results.predictions(task, data.test, final[0]))
-    summary = results.summarise(task, data.test, outcome) | {
+    summary = results.summarise(task, scored, outcome) | {
         "model": model,
         "rows": {"labeled": len(data.labeled), "unlabeled": len(data.unlabeled), "test": len(data.test)},
+        "test_copies": sum(one.label != row.label for one, row in zip(scored, data.test, strict=True)),
         "settings": pipeline.settings.model_dump(mode="json"),
     }
     write_whole(folder.path / files.REPORT, report.as_html(summary).encode())
@@ -102,7 +110,11 @@ def run_pet(
     earlier = folder.read_manifest() if folder.exists() else {}
     settings = settings.resuming(earlier["settings"]) if earlier else settings
     check_data(task, data, settings)
+    first_defaults, trained_keys = has_first_defaults(earlier), keys_of(data.labeled)
+    scored = data.test if first_defaults else unscored_if_among(data.test, trained_keys)
     model_files = open_language_model(model, tokenizer)
+    if not first_defaults:
+        check_spelling(model_files, [*data.labeled, *data.unlabeled, *data.test], settings)
     pipeline = Pipeline(make_clozes(task, model_files, settings.max_length, settings.one_mask_from), data, settings)
     duration = describe_duration(pipeline, model_files.family)
     logger.info("%s\n%s%s", describe(pipeline.clozes, data), pipeline.describe(), duration)
@@ -121,10 +133,19 @@ def run_pet(
 
     common = {"model": inputs["model"], "texts": list(task.text_fields), "max_length": settings.max_length}
     identity = Identity("PET run", common, lambda: first_key_of(1, *common.values()))
-    manifest = {"model": lasting_name(model), "tokenizer": tokenizer, "dtype": language_model.config.dtype, **notes}
+    manifest = {
+        "model": lasting_name(model),
+        "tokenizer": tokenizer and lasting_name(tokenizer),
+        "dtype": language_model.config.dtype,
+        **notes,
+    }
+    manifest |= edition_entry(first_defaults) | {
+        "weights": language_model.identity().key,
+        "trained_on": sorted(trained_keys),
+    }
     with folder.opened(manifest, inputs):
         if write_task and not (folder.path / files.TASK).exists():
             write_whole(folder.path / files.TASK, as_yaml(task).encode())
         report_progress = as_progress(on_progress, shorter=3)
         runner = StageRunner(folder, reusable, identity, settings.seed, save, report_progress, pipeline.cost)
-        return _write_outputs(folder, pipeline, pipeline.run(language_model, runner), os.fspath(model))
+        return _write_outputs(folder, pipeline, pipeline.run(language_model, runner), os.fspath(model), scored)

@@ -120,6 +120,7 @@ class PetSettings(pydantic.BaseModel, extra="forbid", frozen=True):
         "auto", description="auto is bfloat16 on an accelerator; fastest also on a CPU that has it, for RoBERTa"
     )
     batch_tokens: PositiveInt | None = Field(None, description="tokens on each device at once; lower it to save memory")
+    allow_unknown: bool = Field(False, description="go on although the model can't spell much of the text")
 
     @pydantic.field_validator("embedder", mode="before")
     @classmethod

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from coat_jax.data.field_names import BOOKKEEPING, LABEL_NAMES
+from coat_jax.data.label_doubts import Spellings
 from coat_jax.data.readers.class_labels import NO_LABEL, ClassName, label_number, name_field
+from coat_jax.data.readers.doubts import Doubts
 from coat_jax.data.readers.records import Record, field_key
 from coat_jax.data.readers.rows import read_records
 from coat_jax.errors import CoatError, did_you_mean
@@ -63,6 +65,10 @@ def _labels(records: Sequence[Record], field: str, *, named: bool) -> list[str]:
             f"{minus[0].where}: the label {NO_LABEL} may be a class, or mean that the row has none. If it is a class, "
             f"say so with --label-field {field}. Otherwise leave such labels empty."
         )
+    spellings = Spellings(doubts := Doubts())
+    for record, cell in zip(records, cells, strict=True):
+        spellings.check(record.where, cell)
+    doubts.report()
     return [cell for cell in cells if cell]
 
 

@@ -1,5 +1,6 @@
 """The declarative description of a classification task. A user's file has the same form as those in `tasks/pet/`."""
 
+import collections
 import dataclasses
 import functools
 import os
@@ -44,7 +45,7 @@ class Pair:
 
 
 def label_key(label: str) -> str:
-    """Labels match whatever their case, and as a table with gaps writes whole numbers.
+    """A label that a task doesn't spell so is found whatever its case, and as a table with gaps writes whole numbers.
 
     >>> label_key(" World"), label_key("3.0")
     ('world', '3')
@@ -84,9 +85,24 @@ class Task(Section):
         return tuple(self.labels.values() or self.verbalizers[0])
 
     @functools.cached_property
-    def label_indices(self) -> dict[str, int]:
-        """From the `label_key` of a label's name, or of the value that stands for it in files."""
-        return {label_key(text): i for texts in (self.label_names, self.labels) for i, text in enumerate(texts)}
+    def _label_indices(self) -> tuple[dict[str, int], dict[str, int]]:
+        """By a label's name or the value that stands for it in files, and by their `label_key`s where those tell."""
+        spelt = {text: i for texts in (self.label_names, self.labels) for i, text in enumerate(texts)}
+        by_key = collections.defaultdict(set)
+        for text, i in spelt.items():
+            by_key[label_key(text)].add(i)
+        return spelt, {key: min(indices) for key, indices in by_key.items() if len(indices) == 1}
+
+    def index_of(self, label: str) -> int | None:
+        """The label that is spelt so, or else the only one with its `label_key`."""
+        spelt, by_key = self._label_indices
+        return spelt.get(label.strip(), by_key.get(label_key(label)))
+
+    @property
+    def relates_two_texts(self) -> bool:
+        """Whether a row means nothing without its second text, unlike a title without its body."""
+        first, *others = self.text_fields.values()
+        return bool(others) and not any("title" in field.lower() for field in first)
 
     @functools.cached_property
     def text_fields(self) -> dict[str, tuple[str, ...]]:
@@ -110,7 +126,7 @@ class Task(Section):
         if len(names) < 2:
             raise ValueError("a task needs two labels or more")
         for texts in (names, self.labels):
-            if any(self.label_indices[label_key(text)] != i for i, text in enumerate(texts)):
+            if any(self.index_of(text) != i for i, text in enumerate(texts)):
                 raise ValueError(f"two of the labels {', '.join(texts)} can't be told apart; rename one")
         for number, verbalizer in enumerate(self.verbalizers, 1):
             if set(verbalizer) != set(names):

@@ -23,7 +23,7 @@ class Memory:
 
     Args:
         state: The weights and AdamW's moments, which are always held.
-        copy: The working weights, which are held except while the weights are updated.
+        copy: The working weights, which are freed before the weights are updated.
         gradient: It is held during the step and the update.
         scorer: What selection and validation work in.
         step: The gradient step's temporaries.

@@ -92,9 +92,14 @@ def t5x_engine(
     return EngineShapes("t5x", t5x.layout, params, state, programs)
 
 
+def _unplaced(params: Params) -> Params:
+    shapes: Params = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), params)
+    return shapes
+
+
 def working_shapes(family: Family, params: Params) -> Params:
-    unplaced = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), params)
-    shapes: Params = jax.eval_shape(lambda tree: working_params(tree, family.config.execution.matrix_dtype), unplaced)
+    matrix_dtype = family.config.execution.matrix_dtype
+    shapes: Params = jax.eval_shape(lambda tree: working_params(tree, matrix_dtype), _unplaced(params))
     return shapes
 
 
@@ -106,7 +111,9 @@ def _gradient_shapes(weights: Params) -> Params:
 def scorer_programs(
     workload: Workload, family: Family, engine: EngineShapes, scorer: FamilyScorer
 ) -> Iterator[PlannedProgram]:
-    layout, weights, met = working_layout(engine.layout).for_scoring(), working_shapes(family, engine.params), set()
+    execution, met = family.config.execution, set()
+    layout = WorkingCopy(engine.layout, execution).scoring_layout
+    weights = working_shapes(family, engine.params) if execution.infers_stacked else _unplaced(engine.params)
     for one in scorer.programs(workload.rules.max_prompt_tokens, workload.rules.max_target_tokens):
         if (shapes := (one.function, *(x.shape for x in jax.tree.leaves(one.rows)))) not in met:
             met.add(shapes)
@@ -134,10 +141,7 @@ def step_programs(workload: Workload, family: Family, engine: EngineShapes) -> I
 
 def weight_programs(family: Family, engine: EngineShapes) -> Iterator[PlannedProgram]:
     """Those that take no prompts."""
-    copy, weights = (
-        WorkingCopy(engine.layout, family.config.execution.matrix_dtype),
-        working_shapes(family, engine.params),
-    )
+    copy, weights = WorkingCopy(engine.layout, family.config.execution), working_shapes(family, engine.params)
     (zeros, norm), gradient = zeros_and_norm(working_layout(engine.layout)), _gradient_shapes(weights)
     calls = [
         ("cast", *copy.casting(engine.params)),

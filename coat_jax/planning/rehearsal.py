@@ -5,7 +5,7 @@ import importlib.util
 from collections.abc import Sequence
 
 from coat_jax.models.family import Family
-from coat_jax.models.working import working_layout
+from coat_jax.models.working import WorkingCopy
 from coat_jax.planning import programs
 from coat_jax.planning.compiling import Compiled, Compiler, compile_all, find_compiler
 from coat_jax.planning.devices import Device
@@ -70,7 +70,8 @@ def rehearse(
         engine = programs.t5x_engine(workload, schedule, family, compiler.devices, over_data, answering)
     else:
         engine = programs.embedded_engine(workload, schedule, family, compiler.devices, over_data)
-    scorer = scored.scorer(working_layout(engine.layout).for_scoring(), workload.scorer_memory_mb)
+    layout = WorkingCopy(engine.layout, family.config.execution).scoring_layout
+    scorer = scored.scorer(layout, workload.scorer_memory_mb)
     longest = rules.max_prompt_tokens, rules.max_target_tokens
     scorer.check_fits(*longest)
 

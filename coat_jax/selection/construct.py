@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from coat_jax.data.example import Source
+from coat_jax.data.example import Source, is_labelled
 from coat_jax.data.limits import DEFAULT_SCORER_MEMORY_MB
 from coat_jax.data.prompt import PromptFormat
 from coat_jax.data.store_builder import open_store
@@ -22,13 +22,16 @@ from coat_jax.selection.episodes import Episodes
 from coat_jax.selection.interface import Episode
 from coat_jax.selection.kinds import episodes_of
 from coat_jax.selection.rules import LabelRules, Rules
-from coat_jax.storage.files import DRAFT, exclusive
+from coat_jax.storage.files import DRAFT
 from coat_jax.storage.identity import Identity, first_key_of
 from coat_jax.storage.journal import Journal
+from coat_jax.storage.outputs import claimed, has_records
 from coat_jax.storage.paths import local_output
 from coat_jax.text.tokenizer import Tokenizer
 
 logger = logging.getLogger(__name__)
+
+has_prompts = has_records(("id", "inputs", "targets", "demonstrations"), ("concept", "scores", "label_kind"))
 
 
 class Construction:
@@ -54,8 +57,8 @@ class Construction:
         scorer_memory_mb: int = DEFAULT_SCORER_MEMORY_MB,
         label_rules: LabelRules | None = None,
     ) -> None:
-        rules, self._label_rules = rules or Rules(), label_rules or LabelRules()
-        self._scores = scores or rules.strategy == "coat"
+        rules, self._label_rules = (rules or Rules()).for_rows(is_labelled(source)), label_rules or LabelRules()
+        self._scores = scores or rules.picks_hardest
         tokenizer: Tokenizer
         if model:
             tokenizer, rules = model.tokenizer, rules.within(model.family.config)
@@ -122,14 +125,16 @@ class Construction:
             return first if first.path.exists() else journal
         return journal
 
-    def write(self, out: str | os.PathLike[str], on_progress: Callable[..., None] | None = None) -> Path:
-        """Writes JSONL. Lines gather in a file named after the data, rules and weights, so a rerun resumes."""
+    def write(
+        self, out: str | os.PathLike[str], on_progress: Callable[..., None] | None = None, *, overwrite: bool = False
+    ) -> Path:
+        """Writes JSONL. Lines gather in a file named after the data, rules and weights, so a rerun resumes.
+
+        Without `overwrite`, only a file of such prompts is replaced.
+        """
         path, report = local_output(out, [self.episodes.samples.description]), as_progress(on_progress, shorter=1)
-        if path.is_dir():
-            raise CoatError(f"{path} is a folder. Name the file to write, such as prompts.jsonl.")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        journal, lock = self._journal(path), Path(f"{path}.lock")
-        with exclusive(lock, f"writing {path}"):
+        with claimed(path, has_prompts, overwrite) as file:
+            journal = self._journal(file)
             journal.path.touch()
             if written := journal.mend():
                 logger.info("Resuming after %d prompts.", written)
@@ -137,6 +142,5 @@ class Construction:
             for done, record in enumerate(self.records(written), written + 1):
                 journal.append(record)
                 report(done, len(self), "")
-            journal.path.replace(path)
-            lock.unlink(missing_ok=True)
+            journal.path.replace(file)
         return path

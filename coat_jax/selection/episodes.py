@@ -71,6 +71,9 @@ class Episodes:
         """How many samples are never predicted, by reason. They can still be demonstrations."""
         return {reason.name.lower(): int(np.sum(self.verdicts == reason)) for reason in Verdict if reason}
 
+    def picks_hardest(self, episode: Episode) -> bool:
+        return self.rules.picks_hardest
+
     def summary(self) -> str:
         reasons = ", ".join(f"{count} {reason.replace('_', ' ')}" for reason, count in self.left_out.items() if count)
         usable = f"{len(self.usable)} of {len(self.samples)} samples are usable"

@@ -46,6 +46,9 @@ class EpisodeSet(Protocol):
 
     def summary(self) -> str: ...
 
+    def picks_hardest(self, episode: Episode) -> bool:
+        """Whether the model picks its demonstrations."""
+
     def at(self, position: int) -> Episode: ...
 
     def rivals(self, episode: Episode, picked: Sequence[int]) -> list[int]:

@@ -20,6 +20,7 @@ def episodes_of(
 ) -> Episodes | LabelEpisodes:
     if seed < 0:
         raise CoatError(f"The seed must be 0 or more, not {seed}.")
+    rules = rules.for_rows(is_labelled(source))
     if is_labelled(source):
         return LabelEpisodes(samples, tokenizer, rules, label_rules, seed, pool)
     return Episodes(samples, rules, seed, pool)

@@ -112,6 +112,9 @@ class LabelEpisodes:
         counts = self._asked.left_out
         return counts | {"too_long_or_of_a_rare_class": len(self.samples) - self.size - sum(counts.values())}
 
+    def picks_hardest(self, episode: Episode) -> bool:
+        return self.rules.picks_hardest
+
     def summary(self) -> str:
         reasons = ", ".join(f"{count} {reason.replace('_', ' ')}" for reason, count in self.left_out.items() if count)
         usable = f"{self.size} of {len(self.samples)} rows are usable, in {len(self._classes(self._least_k))} classes"

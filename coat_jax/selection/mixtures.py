@@ -38,7 +38,7 @@ def source_seed(seed: int, source: int) -> int:
 
 
 class Mixture:
-    """An `EpisodeSet`. Its `parts` all have the same rules."""
+    """An `EpisodeSet`. Its `parts` have the same rules, but for a strategy that follows their kind."""
 
     def __init__(self, names: Sequence[str], parts: Sequence[EpisodeSet], rates: Sequence[float]) -> None:
         self.names, self.parts, self.rates, self.rules = names, parts, rates, parts[0].rules
@@ -61,6 +61,9 @@ class Mixture:
     def at(self, position: int) -> Episode:
         source, own_position = turn_at(position, self.rates)
         return dataclasses.replace(self.parts[source].at(own_position), source=source)
+
+    def picks_hardest(self, episode: Episode) -> bool:
+        return self.parts[episode.source].picks_hardest(episode)
 
     def rivals(self, episode: Episode, picked: Sequence[int]) -> list[int]:
         return self.parts[episode.source].rivals(episode, picked)

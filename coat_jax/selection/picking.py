@@ -119,6 +119,8 @@ def pick_in_one_round(episodes: EpisodeSet, batch: Sequence[Episode], log_probs:
 
 
 def _pick_by_model(episodes: EpisodeSet, batch: Sequence[Episode], log_probs: LogProbs) -> list[Picks]:
+    if not batch:
+        return []
     if not episodes.rules.one_round:
         return pick_hardest(episodes, batch, log_probs)
     at_once = iter(pick_in_one_round(episodes, [one for one in batch if one.reorderable], log_probs))
@@ -137,19 +139,18 @@ def select(
     episodes: EpisodeSet, batch: Sequence[Episode], log_probs: LogProbs, *, always_score: bool = False
 ) -> list[Picks]:
     """The picks of the rules' strategy. Any but `coat` calls the model only with `always_score`."""
-    if episodes.rules.strategy == "coat":
-        return _pick_by_model(episodes, batch, log_probs)
-    all_picks = [pick_in_order(episodes, episode) for episode in batch]
-    if always_score:
+    by_model = _pick_by_model(episodes, list(filter(episodes.picks_hardest, batch)), log_probs)
+    in_order = [pick_in_order(episodes, episode) for episode in batch if not episodes.picks_hardest(episode)]
+    if always_score and in_order:
         prefixes = [
             (picks.episode, picks.demonstrations[: i + 1])
-            for picks in all_picks
+            for picks in in_order
             for i in range(len(picks.demonstrations))
         ]
         scores = iter(likelihoods(episodes, prefixes, log_probs))
-        for picks in all_picks:
+        for picks in in_order:
             picks.rounds = [{pick: next(scores)} for pick in picks.demonstrations]
-    return all_picks
+    return [(by_model if episodes.picks_hardest(episode) else in_order).pop(0) for episode in batch]
 
 
 def to_request(episodes: EpisodeSet, picks: Picks) -> Request:

@@ -3,10 +3,11 @@
 import dataclasses
 import logging
 import math
+import numbers
 from typing import TYPE_CHECKING, Self
 
 from coat_jax.data import limits
-from coat_jax.errors import CoatError
+from coat_jax.errors import CoatError, check_types
 from coat_jax.storage.identity import recorded
 
 if TYPE_CHECKING:  # `coat --help` reads the defaults here, and must not wait for JAX.
@@ -27,7 +28,8 @@ class Rules:
 
     Args:
         strategy: "coat" picks the hardest demonstrations of the sample's concept, "info" any of that concept, and
-            "random" any at all. "mixed" is one of the last two, by a coin.
+            "random" any at all. "mixed" is one of the last two, by a coin. By default it is "coat", and "info" for
+            labelled rows, whose hardest teach worse than any.
         k_min: The fewest demonstrations in a prompt.
         k_max: The most.
         candidates: How many rows they are picked from.
@@ -41,7 +43,7 @@ class Rules:
     False
     """
 
-    strategy: str = "coat"
+    strategy: str | None = None
     k_min: int = 2
     k_max: int = 8
     candidates: int = 20
@@ -52,8 +54,9 @@ class Rules:
     max_target_tokens: int = limits.DEFAULT_TARGET_TOKENS
 
     def __post_init__(self) -> None:
+        check_types(self)
         for name, allowed in (("strategy", STRATEGIES), ("likelihood", LIKELIHOODS)):
-            if getattr(self, name) not in allowed:
+            if getattr(self, name) not in (*allowed, None):
                 raise CoatError(f"The {name} must be one of {', '.join(allowed)}, not {getattr(self, name)!r}.")
         if not 1 <= self.k_min <= self.k_max:
             raise CoatError(f"k must run upwards from at least 1, not from {self.k_min} to {self.k_max}.")
@@ -69,6 +72,15 @@ class Rules:
     @property
     def is_exact(self) -> bool:
         return not (self.shortlist or self.one_round)
+
+    @property
+    def picks_hardest(self) -> bool:
+        """For some rows at least."""
+        return self.strategy in ("coat", None)
+
+    def for_rows(self, labelled: bool) -> Self:
+        """With the strategy settled, where it was left to the kind of rows."""
+        return dataclasses.replace(self, strategy=self.strategy or ("info" if labelled else "coat"))
 
     def within(self, config: "Config") -> Self:
         """With prompts no longer than a model's positions allow."""
@@ -90,10 +102,11 @@ class LabelRules:
     learn_from_demonstrations: bool = True
 
     def __post_init__(self) -> None:
+        check_types(self)
         if unknown := [kind for kind in self.label_shares if kind not in LABEL_KINDS]:
             raise CoatError(f"A kind of labels must be one of {', '.join(LABEL_KINDS)}, not {unknown[0]!r}.")
         shares = self.label_shares.values()
-        if not (all(share >= 0 for share in shares) and 0 < sum(shares) < math.inf):
+        if not (all(isinstance(share, numbers.Real) and share >= 0 for share in shares) and 0 < sum(shares) < math.inf):
             raise CoatError(f"The labels' shares must be 0 or more, and not all 0, unlike {self.label_shares}.")
         if not 2 <= self.classes_min <= self.classes_max <= _MOST_DEMONSTRATIONS:
             raise CoatError(

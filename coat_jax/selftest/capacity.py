@@ -12,7 +12,7 @@ import numpy as np
 from coat_jax.devices.buckets import round_up
 from coat_jax.inference.scoring import Scorer
 from coat_jax.models.family import Request
-from coat_jax.models.working import WorkingCopy, working_layout
+from coat_jax.models.working import WorkingCopy
 from coat_jax.planning.devices import Rates
 from coat_jax.planning.duration import PAPER_UPDATES, TARGET_TOKENS, step_flops, update_seconds
 from coat_jax.planning.rehearsal import rehearse
@@ -40,11 +40,11 @@ class _Bench:
         self.learner = started(self.family, trial.layout(self.family, workload.num_partitions, split))
         layout = self.learner.layout
         self.batching = workload.batching(self.family, layout.shards)
-        self._copy = WorkingCopy(layout, self.family.config.execution.matrix_dtype)
-        self.scorer = Scorer(self.family, working_layout(layout).for_scoring(), workload.scorer_memory_mb)
+        self._copy = WorkingCopy(layout, self.family.config.execution)
+        self.scorer = Scorer(self.family, self._copy.scoring_layout, workload.scorer_memory_mb)
 
     def score(self, requests: Sequence[Request]) -> list[np.ndarray]:
-        return self.scorer.log_probs(self._copy.of(self.learner.params), requests)
+        return self.scorer.log_probs(self._copy.for_inference(self.learner.params), requests)
 
     def step(self, requests: Sequence[Request]) -> None:
         parts = microbatches(self.family, requests, self.batching, seed=0, step=0)

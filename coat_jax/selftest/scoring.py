@@ -5,12 +5,12 @@ import functools
 import jax
 import numpy as np
 
-from coat_jax.devices.layout import MeshLayout, PmapLayout
+from coat_jax.devices.layout import PmapLayout
 from coat_jax.inference.scoring import Scorer
 from coat_jax.models import attention
 from coat_jax.models.execution import Execution
 from coat_jax.models.family import Family, Request
-from coat_jax.models.working import WorkingCopy
+from coat_jax.models.working import placed_for_inference
 from coat_jax.selftest.trial import CheckResult, Trial, random_requests, within
 
 # In a token's log-probability. One that belongs to another prompt or target is off by over 1.
@@ -38,8 +38,7 @@ def _plain_program(family: Family) -> jax.stages.Wrapped:
 def _against_plain(trial: Trial, dtype: str, tolerance: float) -> CheckResult:
     requests, plain, layout = _requests(trial), trial.plain, PmapLayout(trial.devices)
     family = plain.for_inference(trial.platform, dtype)
-    copy = WorkingCopy(MeshLayout.data_parallel(trial.devices), family.config.execution.matrix_dtype)
-    weights = copy.of(layout.put_params(trial.plain_params))
+    weights = placed_for_inference(trial.plain_params, layout, family.config.execution)
     scores = Scorer(family, layout, trial.workload.scorer_memory_mb).log_probs(weights, requests)
     params = jax.device_put(trial.plain_params, trial.devices[0])
     expected = [

@@ -65,7 +65,7 @@ def _against_plain(trial: Trial, family: Family, layout: MeshLayout, tolerance: 
 
     learner = started(family, layout, before)
     parts = microbatches(family, requests, Batching.fixed(layout.shards, 1), seed=0, step=0)
-    copy = WorkingCopy(layout, family.config.execution.matrix_dtype)
+    copy = WorkingCopy(layout, family.config.execution)
     loss, on_devices, _ = loss_and_gradient(layout, learner.params, parts, copy)
     gradient = jax.device_get(on_devices)
     learner.apply_gradient(on_devices)

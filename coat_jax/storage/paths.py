@@ -45,4 +45,5 @@ def local_output(path: str | os.PathLike[str], inputs: Iterable[str | None] = ()
 
 def lasting_name(model: str | os.PathLike[str]) -> str:
     """A model's name or folder, so that it holds from any working folder."""
-    return os.path.abspath(model) if os.path.exists(model) else os.fspath(model)
+    path = os.path.expanduser(model)
+    return os.path.abspath(path) if os.path.exists(path) else os.fspath(model)

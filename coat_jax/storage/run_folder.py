@@ -90,11 +90,14 @@ class RunFolder(Folder):
             if step is not None and (is_local(child) or any((child / marker).exists() for marker in markers))
         )
 
-    def verify(self, step: int, **checksums: int) -> None:
-        """Refuses what was read from a checkpoint, unless it has the checksums that were logged when it was saved."""
+    def verify(self, step: int, path: epath.Path, **checksums: int) -> None:
+        """Refuses what was read from the `path`, unless it has the checksums that were logged for the step."""
         saved = next((row for row in reversed(self.log(CHECKSUMS).rows()) if row["step"] == step), None)
         if saved and (changed := [name for name, value in checksums.items() if saved[name] != value]):
-            raise damaged(self.checkpoint(step), f"the checksum of its {changed[0]} isn't the one that was saved")
+            cause = f"the checksum of its {changed[0]} isn't the one that was saved"
+            if path == self.final:
+                raise CoatError(f"{path} is damaged: {cause}. Restore it from a copy, or train again.")
+            raise damaged(path, cause)
 
     def best_checkpoint(self) -> epath.Path:
         """The checkpoint with the lowest validation loss; the latest when none has been validated."""

@@ -63,7 +63,8 @@ class Design:
         return Macros.of(gin_files, bindings, self._search_paths).settings(Recipe.setting_names())
 
     def _recipe(self, stage: Stage, folder: Path, **fixed: Any) -> Recipe:
-        settings = self._macros(stage.gin_files) | {"initial_checkpoint_path": None}
+        # A study says how long its arms train, unless it asks for that to be fitted.
+        settings = {"fit_to_data": False} | self._macros(stage.gin_files) | {"initial_checkpoint_path": None}
         if self.study.toy:
             files = {
                 "mixture_or_task_name": toy.TRAIN,

@@ -40,7 +40,7 @@ class _Settings:
     infer_eval_examples: int | None = None
     max_target_tokens: int = Rules.max_target_tokens
     dtype: str = "auto"
-    microbatch_size: int = EVALUATED_ROWS
+    microbatch_size: int | None = None
     num_partitions: int = 1
     split_weights_over_data: bool = False
 
@@ -78,9 +78,9 @@ def _arguments() -> dict[str, Any]:
     tasks.use_model(files)
     tasks.use_data_dir(settings.data_dir)
     model = files.load()
-    family = model.family.for_inference(jax.default_backend(), settings.dtype).ending_at(model.tokenizer)
+    family = model.family.for_inference(jax.default_backend(), settings.dtype).for_answers(model.tokenizer)
     partitioner = placement.Partitioner(family, settings.num_partitions, settings.split_weights_over_data)
-    rows = partitioner.data_mesh_size * settings.microbatch_size
+    rows = partitioner.data_mesh_size * (settings.microbatch_size or EVALUATED_ROWS)
     restorer = functools.partial(_Restorer, model, checkpoint_step(as_path(files.name)) or 0)
     return {
         "model": CoatModel(family, family, settings.max_target_tokens, None),

@@ -80,7 +80,7 @@ class CoatModel(models.BaseModel):
     def _working(self, params: Params) -> Params:
         """T5X's evaluator hands over the train state's weights, so each call makes its own copy."""
         execution = self._for_inference.config.execution
-        return params if execution.on_cpu else working_params(params, execution.matrix_dtype)
+        return working_params(params, execution.matrix_dtype) if execution.infers_stacked else params
 
     def _scores(self, params: Params, batch: Batch) -> jax.Array:
         return jnp.sum(self._for_inference.log_probs(params, batch) * batch.target_mask_BT, axis=1)

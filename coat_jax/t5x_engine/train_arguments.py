@@ -92,7 +92,7 @@ def _arguments() -> dict[str, Any]:
     register_few_shot(VALIDATION_TASK, lambda: episode_records(job.validation_episodes))
     rows = partitioner.data_mesh_size * (recipe.microbatch_size or EVALUATED_ROWS)
     evaluated = inference.dataset_config(recipe.infer_eval_task or VALIDATION_TASK, "validation", rows)
-    answering = job.family.for_inference(jax.default_backend()).ending_at(job.model_files.tokenizer)
+    answering = job.family.for_inference(jax.default_backend()).for_answers(job.model_files.tokenizer)
     optimizer = make_optimizer(schedule_of(recipe))
     return {
         "model": CoatModel(job.family, answering, recipe.rules.max_target_tokens, optimizer),

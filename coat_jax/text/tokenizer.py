@@ -12,7 +12,6 @@ NO_TOKEN = -1
 
 # A model that is only pretrained on filling gaps writes this in its answers.
 SENTINEL = "<extra_id_"
-WARN_UNKNOWN = 0.005
 
 
 class Tokenizer(abc.ABC):
@@ -55,8 +54,8 @@ class Tokenizer(abc.ABC):
     def check_pieces(self, query: str) -> None:  # noqa: B027
         """Refuses a vocabulary whose joined pieces wouldn't equal the whole prompt, for queries like this one."""
 
-    def readings(self) -> Iterator["Tokenizer"]:
-        """Itself, and then an earlier release's reading of its files if rare texts had other ids. A run keeps those."""
+    def earlier_readings(self) -> Iterator["Tokenizer"]:
+        """The ways in which a run under the first defaults may have read its files. Rare texts have other ids there."""
         yield self
 
     def opening(self, instruction: str, query: str) -> tuple[list[int], int]:

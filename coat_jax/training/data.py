@@ -1,11 +1,15 @@
 """A recipe's data: its sources with their rates, and the episodes that are trained and validated on."""
 
 import dataclasses
+import functools
 import logging
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
+from coat_jax.data.copies import copy_key, text_hash
 from coat_jax.data.example import Source, is_labelled
-from coat_jax.data.holdout import ClassHoldout, ConceptHoldout, PassageHoldout
+from coat_jax.data.holdout import ClassHoldout, ConceptHoldout, PassageHoldout, WithoutCopies
 from coat_jax.data.prompt import PromptFormat
 from coat_jax.data.store import TokenStore
 from coat_jax.data.store_builder import open_store
@@ -14,7 +18,7 @@ from coat_jax.selection.interface import EpisodeSet
 from coat_jax.selection.kinds import episodes_of
 from coat_jax.selection.mixtures import Mixture, source_seed
 from coat_jax.selection.rules import LabelRules
-from coat_jax.sources import fetch_missing, members_of, open_source
+from coat_jax.sources import fetch_missing, members_of, open_source, under_first_defaults
 from coat_jax.storage.identity import json_key
 from coat_jax.text.tokenizer import Tokenizer
 from coat_jax.training.recipe import Recipe
@@ -33,11 +37,12 @@ class RatedSource:
     share: float
 
 
-def _with_validation(name: str, recipe: Recipe) -> Source:
+def _with_validation(name: str, recipe: Recipe, first_defaults: bool) -> Source:
     # Clusters come from the starting model, never from the weights being trained, so a resumed run finds the same.
     encoder = recipe.initial_checkpoint_path or recipe.pretrained_model
     fetch_missing(name, recipe.data_dir, ["train"] if recipe.data.validation_file else _SPLITS)
     source = open_source(name, recipe.data_dir, recipe.data, recipe.mixture_or_task_module, encoder)
+    source = under_first_defaults(source) if first_defaults else source
     # Naming the files finds a missing one before a model is downloaded.
     source.describe("train")
     if recipe.held_out_concepts and is_labelled(source):
@@ -50,7 +55,7 @@ def _with_validation(name: str, recipe: Recipe) -> Source:
     else:
         if others := [split for split in source.splits if split != "train"]:
             logger.warning("No split is called validation, so a tenth of train is held out; %s goes unused.", others[0])
-        source = PassageHoldout(source)
+        source = PassageHoldout(source, text_hash if first_defaults else copy_key)
     if recipe.held_out_concepts and not is_labelled(source):
         return ConceptHoldout(source, recipe.held_out_concepts, recipe.random_seed)
     return source
@@ -66,7 +71,7 @@ def shares_of(recipe: Recipe) -> dict[str, float]:
     return shares
 
 
-def training_sources(recipe: Recipe) -> list[RatedSource]:
+def training_sources(recipe: Recipe, first_defaults: bool = False) -> list[RatedSource]:
     """A built-in task's missing files are fetched here, and any other missing file is refused."""
     shares = shares_of(recipe)
     if len(shares) > 1 and recipe.data.validation_file:
@@ -74,26 +79,53 @@ def training_sources(recipe: Recipe) -> list[RatedSource]:
             "One validation file can't serve several sources. Leave it out, and a tenth of each is held out, or give "
             "each source a task file with a validation split."
         )
-    sources = [RatedSource(name, _with_validation(name, recipe), share) for name, share in shares.items()]
+    sources = [
+        RatedSource(name, _with_validation(name, recipe, first_defaults), share) for name, share in shares.items()
+    ]
     if recipe.labels != LabelRules() and not any(is_labelled(one.source) for one in sources):
         raise CoatError("LABEL_SHARES and the like are for labelled rows. Say that these are: --concept label-mapping.")
     return sources
 
 
 class TrainingData:
-    """The sources' stores under one tokenizer."""
+    """The sources' stores under one tokenizer. Validation has no copy of a row that any source trains on."""
 
     def __init__(
-        self, sources: Sequence[RatedSource], recipe: Recipe, tokenizer: Tokenizer, prompt_format: PromptFormat
+        self,
+        sources: Sequence[RatedSource],
+        recipe: Recipe,
+        tokenizer: Tokenizer,
+        prompt_format: PromptFormat,
+        first_defaults: bool = False,
     ) -> None:
         self.sources, self._recipe, self._tokenizer = sources, recipe, tokenizer
-        self._stores = {
-            split: [
-                open_store(one.source, split, tokenizer, prompt_format, allow_unknown=recipe.allow_unknown)
-                for one in sources
-            ]
-            for split in _SPLITS
-        }
+        self._open = functools.partial(
+            open_store,
+            tokenizer=tokenizer,
+            prompt_format=prompt_format,
+            allow_unknown=recipe.allow_unknown,
+            first_defaults=first_defaults,
+        )
+        self._stores = {split: [self._open(one.source, split) for one in sources] for split in _SPLITS}
+        self.validation_copies = 0
+        if not first_defaults:
+            self._leave_copies_out()
+
+    def _leave_copies_out(self) -> None:
+        trained_N = np.concatenate([store.input_hashes for store in self._stores["train"]])
+        for number, store in enumerate(self._stores["validation"]):
+            copies_C = store.input_hashes[np.isin(store.input_hashes, trained_N)]
+            if len(copies_C) == len(store):
+                raise CoatError(
+                    f"All {len(store)} rows of {store.description} are also training rows, so they can't show what "
+                    "was learnt. Validate on other rows: without a validation file, a tenth is held out."
+                )
+            if len(copies_C):
+                message = "%s: %d of %d rows are left out of validation, as they are also training rows."
+                logger.warning(message, store.description, len(copies_C), len(store))
+                others = WithoutCopies(self.sources[number].source, frozenset(copies_C.tolist()))
+                self._stores["validation"][number] = self._open(others, "validation")
+                self.validation_copies += len(copies_C)
 
     def _digest(self, stores: Sequence[TokenStore]) -> str:
         if len(stores) == 1:

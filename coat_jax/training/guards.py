@@ -50,7 +50,7 @@ def check_earlier_stage(path: str, recipe: Recipe) -> None:
     validations = stage.log(run_folder.VALIDATION).rows()
     if step < theirs["train_steps"] and not run_folder.out_of_patience(validations, theirs["patience"]):
         logger.warning("%s hasn't finished: it is at update %d of %d.", path, step, theirs["train_steps"])
-    if theirs["strategy"] not in (recipe.rules.strategy, "mixed"):
+    if recipe.rules.strategy and theirs["strategy"] not in (recipe.rules.strategy, "mixed", None):
         logger.warning("This %s run starts from %s, a %s run.", recipe.rules.strategy, path, theirs["strategy"])
     if "pretrained_model" in recipe.model_fields_set and theirs["pretrained_model"] != recipe.pretrained_model:
         logger.warning(

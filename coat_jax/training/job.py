@@ -19,6 +19,7 @@ from coat_jax.models.family import Family
 from coat_jax.models.loading import ModelFiles, open_model
 from coat_jax.selection.interface import EpisodeSet
 from coat_jax.sources import named_fields
+from coat_jax.storage.editions import edition_entry, has_first_defaults
 from coat_jax.storage.files import write_whole
 from coat_jax.storage.formats import Json
 from coat_jax.storage.run_folder import RunFolder
@@ -79,15 +80,19 @@ def _dtype(recipe: Recipe, earlier: Json) -> str:
 def prepare(recipe: Recipe) -> Job:
     """Checks the recipe against its data, its model and its folder, and records it there. Hold its lock meanwhile."""
     trackers.require_installed(recipe.trackers)
-    folder, sources = RunFolder(recipe.model_dir), training_sources(recipe)
-    log_devices(jax.local_devices())
+    folder = RunFolder(recipe.model_dir)
     saved = folder.latest_weights()
     earlier = folder.read_manifest() if saved else {}
+    if first_defaults := has_first_defaults(earlier):
+        recipe = recipe.under_first_defaults(earlier["recipe"])
+    sources = training_sources(recipe, first_defaults)
+    recipe = recipe.for_rows([is_labelled(one.source) for one in sources])
+    log_devices(jax.local_devices())
     files = open_model(saved) if saved else start.starting_model(recipe)
     recipe = recipe.for_model(files.family)
     prompt_format = PromptFormat.named(recipe.prompt_format) if recipe.prompt_format else files.prompt_format
-    for tokenizer in files.tokenizer.readings():
-        data = TrainingData(sources, recipe, tokenizer, prompt_format)
+    for tokenizer in files.tokenizer.earlier_readings() if first_defaults else [files.tokenizer]:
+        data = TrainingData(sources, recipe, tokenizer, prompt_format, first_defaults)
         if not earlier or not data.change_since(earlier["data"]):
             break
     episodes, validated = data.episodes(), data.validation_episodes()
@@ -123,6 +128,7 @@ def prepare(recipe: Recipe) -> Job:
         if not earlier:
             disk.announce(recipe, family)
         manifest = {
+            **edition_entry(first_defaults),
             "recipe": recipe.settings(),
             "architecture": family.config.architecture(),
             "generation": files.generation,
@@ -133,6 +139,7 @@ def prepare(recipe: Recipe) -> Job:
             "reading": _reading(sources, recipe),
             "data": data.digests,
             "left_out": episodes.left_out,
+            "validation_copies": data.validation_copies,
             "held_out_concepts": data.held_out_concepts,
             "dtype": family.config.dtype,
             "devices": [device.device_kind for device in jax.devices()],

@@ -1,6 +1,7 @@
 """Every setting of a training run. A gin macro is a setting's name in capitals."""
 
 import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, Self
 
@@ -9,7 +10,7 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveIn
 
 from coat_jax.data.prompt import PromptFormat
 from coat_jax.data.task_source import DataOptions
-from coat_jax.data.validation import validated
+from coat_jax.data.validation import explained
 from coat_jax.errors import CoatError, did_you_mean
 from coat_jax.models.config import PAPER_MODEL
 from coat_jax.models.execution import check_dtype
@@ -21,10 +22,16 @@ from coat_jax.training.workload import Workload
 _Share = Annotated[float, pydantic.Field(ge=0, lt=1)]
 _Rows = Annotated[int, pydantic.Field(gt=0, le=2**20)]
 _GROUPS = {"rules": Rules, "data": DataOptions, "labels": LabelRules}
+# An adapter starts at zero, and hardly moves at the rate for whole weights.
+_LEARNING_RATE, _LORA_LEARNING_RATE = 5e-5, 3e-4
+
+
+def _usual_learning_rate(settings: Mapping[str, Any]) -> float:
+    return _LORA_LEARNING_RATE if settings.get("lora_rank") else _LEARNING_RATE
 
 
 class Recipe(pydantic.BaseModel):
-    """Every setting of a training run. The defaults are the paper's, or its authors' where it is silent.
+    """Every setting of a training run. The defaults are the paper's, with its schedule fitted to the data.
 
     Args:
         model_dir: The run's folder.
@@ -63,7 +70,9 @@ class Recipe(pydantic.BaseModel):
 
     train_steps: PositiveInt = 300_000
     batch_size: _Rows = Workload.batch_size
-    learning_rate: PositiveFloat = 5e-5
+    lora_rank: Annotated[int, pydantic.Field(gt=0, le=4096)] | None = None
+    lora_alpha: PositiveFloat | None = None
+    learning_rate: PositiveFloat = pydantic.Field(default_factory=_usual_learning_rate)
     warmup_steps: NonNegativeInt = 1_000
     decay_steps: PositiveInt = 300_000
     adam_b1: _Share = Schedule.adam_b1
@@ -72,14 +81,12 @@ class Recipe(pydantic.BaseModel):
     weight_decay: NonNegativeFloat = 0.0
     clip_norm: PositiveFloat = 1.0
     dropout_rate: _Share = Workload.dropout_rate
-    lora_rank: Annotated[int, pydantic.Field(gt=0, le=4096)] | None = None
-    lora_alpha: PositiveFloat | None = None
 
     validation_prompts: PositiveInt = 200
     eval_period: PositiveInt = 100
     patience: PositiveInt = 2_000
     save_period: PositiveInt = 25
-    fit_to_data: bool = False
+    fit_to_data: bool = True
     trackers: list[Literal["wandb", "mlflow"]] = []
 
     dtype: str = Workload.dtype
@@ -95,6 +102,12 @@ class Recipe(pydantic.BaseModel):
     infer_eval_period: NonNegativeInt = 500
     infer_eval_examples: PositiveInt = 200
 
+    def __init__(self, /, **settings: Any) -> None:
+        try:
+            super().__init__(**settings)
+        except pydantic.ValidationError as error:
+            raise explained(error, Recipe, lambda path: _macro_name(path).lower()) from error
+
     @pydantic.field_validator("trackers", mode="before")
     @classmethod
     def _one_or_several(cls, given: Any) -> Any:
@@ -106,6 +119,8 @@ class Recipe(pydantic.BaseModel):
             raise CoatError("MIXTURE_OR_TASK_NAME names no data.")
         if self.rates is not None and len(self.rates) != len(self.data_names):
             raise CoatError(f"RATES must have a number for each of {', '.join(self.data_names)}, unlike {self.rates}.")
+        if self.rates and not (math.isfinite(sum(self.rates)) and min(self.rates) / sum(self.rates)):
+            raise CoatError(f"RATES are too large or too far apart to give each source a share: {self.rates}.")
         if self.dtype != "auto":
             check_dtype(self.dtype)
         if self.prompt_format is not None:
@@ -145,7 +160,12 @@ class Recipe(pydantic.BaseModel):
             raise CoatError(f"There is no setting {unknown[0]!r}.{did_you_mean(unknown[0], known)}")
         for group, kind in _GROUPS.items():
             nested[group] = {f.name: nested.pop(f.name) for f in dataclasses.fields(kind) if f.name in nested}
-        return validated(cls, nested, naming=_macro_name if in_capitals else lambda path: _macro_name(path).lower())
+        try:
+            return cls(**nested)
+        except CoatError as error:
+            if in_capitals and isinstance(error.__cause__, pydantic.ValidationError):
+                raise explained(error.__cause__, cls, _macro_name) from error
+            raise
 
     def settings(self) -> dict[str, Any]:
         """The flat form that `from_settings` takes."""
@@ -159,6 +179,21 @@ class Recipe(pydantic.BaseModel):
         changes: dict[str, Any] = {"rules": self.rules.within(family.config)}
         if family.usual_dropout is not None and "dropout_rate" not in self.model_fields_set:
             changes["dropout_rate"] = family.usual_dropout
+        return self.model_copy(update=changes)
+
+    def for_rows(self, labelled: Sequence[bool]) -> "Recipe":
+        """With the strategy settled, unless it was left to the kind of rows and the sources have both kinds."""
+        if len(set(labelled)) > 1:
+            return self
+        return self.model_copy(update={"rules": self.rules.for_rows(labelled[0])})
+
+    def under_first_defaults(self, earlier: Mapping[str, Any]) -> "Recipe":
+        """For a run that began with these `earlier` settings under the first edition of the defaults."""
+        changes: dict[str, Any] = {"rules": self.rules.for_rows(labelled=False)}
+        if "learning_rate" not in self.model_fields_set and earlier["learning_rate"] == _LEARNING_RATE:
+            changes["learning_rate"] = _LEARNING_RATE
+        if "fit_to_data" not in self.model_fields_set:
+            changes["fit_to_data"] = earlier["fit_to_data"]
         return self.model_copy(update=changes)
 
     def fitted(self, samples: int, earlier: Mapping[str, Any]) -> "Recipe":

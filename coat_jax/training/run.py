@@ -16,7 +16,7 @@ from coat_jax.inference.scoring import Scorer
 from coat_jax.models.family import Request
 from coat_jax.models.lora import trained
 from coat_jax.models.tensors import checksum
-from coat_jax.models.working import WorkingCopy, working_layout
+from coat_jax.models.working import WorkingCopy
 from coat_jax.selection import picking
 from coat_jax.selection.interface import at_step
 from coat_jax.selection.picking import audit, gain_kept
@@ -88,8 +88,8 @@ class Run:
         self._trackers = trackers or Trackers()
         self._job, self._recipe, self._engine, self._stop = job, job.recipe, engine, stop
         self._workload = workload_of(job.recipe)
-        self._copy = WorkingCopy(engine.layout, job.family.config.execution.matrix_dtype)
-        self._scorer = Scorer(job.family, working_layout(engine.layout).for_scoring(), job.recipe.scorer_memory_mb)
+        self._copy = WorkingCopy(engine.layout, job.family.config.execution)
+        self._scorer = Scorer(job.family, self._copy.scoring_layout, job.recipe.scorer_memory_mb)
         self._writes = jax.process_index() == 0
         self._saved_step = engine.step
         self.validations = [row for row in job.folder.log(VALIDATION).rows() if row["step"] <= engine.step]
@@ -104,7 +104,7 @@ class Run:
         # A budget too small for the longest prompt allowed must fail now, not hours from now.
         self._scorer.of_family.check_fits(rules.max_prompt_tokens, rules.max_target_tokens)
         if step:
-            self._job.folder.verify(step, **self._checksums())
+            self._job.folder.verify(step, self._job.folder.checkpoint(step), **self._checksums())
         if self._writes:
             self._job.folder.rewind_logs(step or -1)
         if step and not self.finished:
@@ -142,7 +142,7 @@ class Run:
 
     def _weights(self) -> Params:
         with out_of_memory_advice("casting the weights", STATE_TOO_LARGE):
-            return self._copy.of(self._engine.params)
+            return self._copy.for_inference(self._engine.params)
 
     def _log_probs(self, requests: Sequence[Request]) -> Iterator[np.ndarray]:
         self._stop_if_asked()
@@ -181,8 +181,8 @@ class Run:
         else:
             all_picks = picking.select(episodes, batch, self._log_probs)
         selection = {"k": float(np.mean([len(picks.demonstrations) for picks in all_picks]))}
-        if recipe.rules.strategy == "coat" and not warming_up:
-            selection |= self._judge(all_picks)
+        if not warming_up and (by_model := [picks for picks in all_picks if episodes.picks_hardest(picks.episode)]):
+            selection |= self._judge(by_model)
         self._stop_if_asked()
 
         selected = time.perf_counter()

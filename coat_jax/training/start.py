@@ -1,7 +1,6 @@
 """The weights that a run starts from: a whole model, or a frozen base with an adapter."""
 
 import logging
-import os
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +15,7 @@ from coat_jax.models.loading import Model, ModelFiles, open_model, random_model
 from coat_jax.models.tensors import checksum
 from coat_jax.storage.files import is_local
 from coat_jax.storage.formats import Json
+from coat_jax.storage.paths import lasting_name
 from coat_jax.storage.run_folder import RunFolder
 from coat_jax.training.guards import check_earlier_stage
 from coat_jax.training.recipe import Recipe, workload_of
@@ -47,7 +47,7 @@ def starting_model(recipe: Recipe) -> ModelFiles:
 def lineage(files: ModelFiles) -> Json:
     """For the model card: the Hugging Face model that the earliest stage began with, and the data of those stages."""
     if files.plain or files.history is None:
-        return {"base_model": _lasting_name(files.name), "data": []}
+        return {"base_model": lasting_name(files.name), "data": []}
     return {"base_model": files.history.base_model, "data": list(files.history.data)}
 
 
@@ -63,9 +63,8 @@ def fresh(recipe: Recipe, files: ModelFiles) -> Start:
         return Start(model.family, model.params)
     note: Json = {"rank": wanted.rank, "alpha": wanted.alpha}
     if files.adapter and files.adapter.lora == wanted:  # A second stage goes on with the first one's adapter.
-        params = files.adapter.read()
-        of_base = (checksum(params) - checksum(lora.trained(params))) % 2**32
-        return Start(files.family, params, note | {"base": files.adapter.base, "checksum": of_base})
+        note |= {"base": files.adapter.base, "checksum": files.adapter.base_checksum}
+        return Start(files.family, files.adapter.read(), note)
     if not (files.plain or is_local(RunFolder(recipe.model_dir).path)):
         raise CoatError(
             f"A run with LoRA in a bucket needs a Hugging Face model as its base, and {files.name} isn't one. "
@@ -73,14 +72,8 @@ def fresh(recipe: Recipe, files: ModelFiles) -> Start:
         )
     model = files.load()
     adapter = lora.new_adapter(model.family.with_config(lora=wanted).param_shapes, recipe.random_seed)
-    note |= {"base": _lasting_name(files.name) if files.plain else None, "checksum": checksum(model.params)}
+    note |= {"base": lasting_name(files.name) if files.plain else None, "checksum": checksum(model.params)}
     return Start(model.family, lora.with_trained(model.params, adapter), note, None if files.plain else model)
-
-
-def _lasting_name(name: str) -> str:
-    """One that holds in any working folder."""
-    path = os.path.expanduser(name)
-    return os.path.abspath(path) if os.path.isdir(path) else name
 
 
 def keep_base(start: Start, folder: RunFolder) -> None:

@@ -3,6 +3,8 @@
 import contextlib
 import importlib.util
 import logging
+import posixpath
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
@@ -10,6 +12,7 @@ import jax
 
 from coat_jax.errors import CoatError, Interrupted
 from coat_jax.storage.formats import Format
+from coat_jax.storage.identity import json_key
 from coat_jax.storage.run_folder import RunFolder
 from coat_jax.training.recipe import Recipe
 
@@ -43,6 +46,19 @@ class WandbTracker:
         self._run.finish(exit_code=1 if error else 0)
 
 
+def _mlflow_name(name: str) -> str:
+    """A figure's name may hold a source's path. MLflow takes few characters, 250 at most, and only a tidy path.
+
+    >>> _mlflow_name("validation_loss/a.csv"), _mlflow_name("validation_loss/../a (1).csv")[:-7]
+    ('validation_loss/a.csv', 'validation_loss/a _1_.csv')
+    """
+    if re.fullmatch(r"[/\w.\- ]{1,250}", name) and posixpath.normpath(name) == name:
+        return name
+    figure, _, source = name.partition("/")
+    file = re.sub(r"[^\w.\- ]", "_", posixpath.basename(source))[:200]
+    return f"{figure}/{file}-{json_key(source)[:6]}"
+
+
 class MlflowTracker:
     def __init__(self, name: str, settings: Mapping[str, Any], run_id: str | None) -> None:
         import mlflow
@@ -56,7 +72,7 @@ class MlflowTracker:
     def add(self, step: int, scalars: Mapping[str, float]) -> None:
         import mlflow
 
-        mlflow.log_metrics(dict(scalars), step, run_id=self.run_id)
+        mlflow.log_metrics({_mlflow_name(name): value for name, value in scalars.items()}, step, run_id=self.run_id)
 
     def close(self, error: BaseException | None) -> None:
         import mlflow

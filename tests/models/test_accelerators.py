@@ -95,6 +95,21 @@ def test_the_scorer_and_the_step_lower_for_a_tpu_with_its_kernel(tiny, model, de
     for program, arguments, kernels in calls:
         text = jax.export.export(program, platforms=["tpu"])(*arguments).mlir_module()
         assert text.count("tpu_custom_call") >= kernels
+        assert f"1024x{family.config.vocab_size}xf32" not in text, "logits are computed beyond the targets"
+
+
+@pytest.mark.parametrize("model", ["t5", "qwen"])
+def test_without_a_kernel_an_accelerator_never_holds_a_prompt_s_whole_logits(tiny, model):
+    family = {"t5": tiny.family, "qwen": SMALL_QWEN}[model].for_training("gpu", "auto", 0.1)
+    family = family.with_execution(kernel="plain")
+    weights = jax.eval_shape(lambda params: working_params(params, "bfloat16"), family.param_shapes)
+    ((objective, *arrays),) = microbatches(family, requests_of(pairs_of(990)), Batching.fixed(1, 2), 0, 0)
+    scorer = family.with_execution(training=False, remat=False).scorer(ONE_DEVICE, 4096)
+    *_, score = (one for one in scorer.programs(990, 8) if one.kind == "score")
+    for function, rows in ((score.function, score.rows), (jax.grad(objective), arrays)):
+        text = jax.export.export(jax.jit(function), platforms=["cuda"])(weights, *rows).mlir_module()
+        assert "x1024x" in text
+        assert "1024x1024x" not in text
 
 
 def test_stacked_weights_give_the_same_answers(tiny):
@@ -105,7 +120,7 @@ def test_stacked_weights_give_the_same_answers(tiny):
 
 def test_the_working_copy_is_made_once_and_casts_only_the_matrices(tiny):
     layout = MeshLayout.data_parallel(tuple(jax.devices()[:1]))
-    params, copy = layout.replicate(tiny.params), WorkingCopy(layout, "bfloat16")
+    params, copy = layout.replicate(tiny.params), WorkingCopy(layout, Execution.fastest("gpu", "bfloat16", 64))
     weights = copy.of(params)
     assert copy.of(params) is weights
     assert copy.of(dict(params)) is not weights

@@ -1,4 +1,5 @@
 import dataclasses
+import functools
 import json
 
 import jax
@@ -14,10 +15,12 @@ from coat_jax.models.families import KNOWN_MODELS
 from coat_jax.models.family import Request
 from coat_jax.models.loading import load_model
 from coat_jax.models.t5.config import PUBLIC_MT5, from_hugging_face
+from coat_jax.models.t5.encoding import encoder_program
 from coat_jax.models.t5.family import T5Family
 from coat_jax.models.t5.network import T5, apply
 from coat_jax.models.t5.scoring import T5Scorer
 from coat_jax.planning import devices, programs
+from coat_jax.planning.compiling import Compiler, compile_all
 from coat_jax.planning.duration import sample_flops
 from coat_jax.planning.traffic import bytes_moved
 from coat_jax.selection.rules import Rules
@@ -153,6 +156,31 @@ def test_a_plan_lists_every_shape_that_a_run_meets(request, monkeypatch, model, 
         part.rows[0].tokens_BL for part in microbatches(family, requests, workload.batching(family, shards), 0, 0)
     ]
     assert {(tokens_BL.shape[1], tokens_BL.size // shards) for tokens_BL in batches} <= planned
+
+
+def stand_in_s_temporaries(function, *arguments):
+    program = programs.PlannedProgram("step", lambda: jax.jit(function).lower(*arguments))
+    (compiled,) = compile_all([program], Compiler("cpu", tuple(jax.devices()[:1]), stands_in=True))
+    return compiled.temporary_bytes
+
+
+def test_the_stand_in_for_an_accelerator_doesn_t_undo_remat():
+    @jax.checkpoint
+    def layer(x_NE, weights_2EF):
+        return x_NE + jax.numpy.tanh(x_NE @ weights_2EF[0]) @ weights_2EF[1].T
+
+    gradient = jax.grad(lambda x, weights: functools.reduce(layer, [weights] * 12, x).sum())
+    arguments = np.zeros((512, 8), np.float32), np.zeros((2, 8, 2048), np.float32)
+    assert stand_in_s_temporaries(gradient, *arguments) < 6 * 512 * 2048 * 4
+
+
+def test_the_scorer_s_budget_bounds_an_accelerator_s_encoder():
+    family = KNOWN_MODELS["google/mt5-xl"].with_config(num_layers=1, num_decoder_layers=1, vocab_size=256)
+    scorer = family.for_inference("gpu", "float32").scorer(PmapLayout(tuple(jax.devices()[:1])), 16384)
+    bias, row, _ = scorer._bytes(3072, 64)
+    inputs = [jax.ShapeDtypeStruct((2, 3072), dtype) for dtype in (np.int32, bool)]
+    used = stand_in_s_temporaries(encoder_program(scorer.module), family.param_shapes, *inputs)
+    assert (bias + 2 * row) / 4 < used < bias + 2 * row
 
 
 HLO = """

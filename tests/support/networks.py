@@ -29,7 +29,7 @@ def gradient_of(family, params, pairs, *, devices=1, microbatch_size=4, step=0):
     """The loss, its gradient and the gradient's norm."""
     layout = MeshLayout.data_parallel(tuple(jax.devices()[:devices]))
     parts = microbatches(family, requests_of(pairs), Batching.fixed(devices, microbatch_size), 0, step)
-    copy = WorkingCopy(layout, family.config.execution.matrix_dtype)
+    copy = WorkingCopy(layout, family.config.execution)
     return loss_and_gradient(layout, layout.replicate(params), parts, copy)
 
 

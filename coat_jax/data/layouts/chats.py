@@ -16,6 +16,8 @@ _SPEAKERS = {
 }
 _ROLES = {name: role for role, names in _SPEAKERS.items() for name in names}
 CHATS = ("messages", "conversations", "conversation", "prompt", "input")
+# The top-level fields that this layout reads.
+FIELDS = (*CHATS, "completion", "system", "id")
 
 
 @dataclasses.dataclass(frozen=True)

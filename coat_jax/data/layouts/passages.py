@@ -15,6 +15,8 @@ _QUESTIONS = ("question", "question_text", "query", "input_text")
 _PASSAGES = ("context", "context_text", "passage", "story", "article", "paragraph", "text")
 _ANSWER_TEXTS = ("text", "texts", "input_text")
 _VERDICTS = ("label", "isAnswer")
+# The top-level fields that these layouts read.
+FIELDS = (*_QUESTION_LISTS, *_PASSAGES, "paragraphs", "data", "answers", "additional_answers", "id", "source")
 
 
 def is_header(record: Record) -> bool:

@@ -52,6 +52,25 @@ def find_header(heads: Mapping[str, Sequence[Sequence[str]]], wanted: Collection
     return Header(index, delimiter, found)
 
 
+def steadiest_delimiter(heads: Mapping[str, Sequence[Sequence[str]]]) -> str | None:
+    """The one that splits all the first rows into equally many cells, for a table whose header doesn't tell it."""
+    widths = {delimiter: {len(cells) for cells in rows if cells} for delimiter, rows in heads.items()}
+    return next((delimiter for delimiter, found in widths.items() if len(found) == 1 and found != {1}), None)
+
+
+def refuse_row_as_header(where: str, first: Sequence[str], later: Sequence[Sequence[str]]) -> None:
+    """For a `first` row that names no wanted field. It is data if a cell is a sentence or a number, or recurs below."""
+    for column, cell in enumerate(map(str.strip, first)):
+        recurs = any(row[column].strip() == cell for row in later if column < len(row) and row != first)
+        if cell and (recurs or len(cell.split()) > 3 or cell.endswith((".", "!", "。")) or cell.isdecimal()):
+            shown = ", ".join(repr(one[:30]) for one in first[:4])
+            raise CoatError(
+                f"{where}: the table seems to have no header, as this row ({shown}) names none of the fields that are "
+                "looked for. Add a first row that names the columns in their order, such as text and label. If this "
+                "row is the header, name its columns with --input-field and --target-field."
+            )
+
+
 def find_columns(firsts: Mapping[str, Sequence[str]], known: Headerless) -> tuple[Sequence[str], str]:
     """The columns' names and the delimiter. `firsts` has the first row's cells for each delimiter."""
     unlabelled = tuple(column for column in known.columns if column != known.label)

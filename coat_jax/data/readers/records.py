@@ -8,7 +8,7 @@ import unicodedata
 from typing import Any
 
 from coat_jax.data import limits
-from coat_jax.errors import CoatError
+from coat_jax.errors import CoatError, check_text
 
 # The start of a list, a tuple or a dictionary of texts as Python or NumPy prints it, and whatever else JSON might be.
 _PYTHON_START = re.compile(r"(array\()?[\[({]+\s*(array\(\[?|np\.\w+\(|')|array\(\[")
@@ -48,11 +48,7 @@ class Record:
         text = "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
         if len(text) > limits.ROW_CHARS:
             raise CoatError(f"{self.where}: {name!r} is over the limit of {limits.ROW_CHARS:,} characters.")
-        if not text.isascii():
-            try:
-                text.encode()
-            except UnicodeEncodeError as error:
-                raise CoatError(f"{self.where}: {name!r} holds half of a surrogate pair. Mend that escape.") from error
+        check_text(text, f"{self.where}: {name!r}")
         return composed(text)
 
 

@@ -7,7 +7,15 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from coat_jax.data import limits
-from coat_jax.data.readers.headers import HEADER_WITHIN, Columns, Headerless, find_columns, find_header
+from coat_jax.data.readers.headers import (
+    HEADER_WITHIN,
+    Columns,
+    Headerless,
+    find_columns,
+    find_header,
+    refuse_row_as_header,
+    steadiest_delimiter,
+)
 from coat_jax.data.readers.records import Origin, Record
 from coat_jax.data.readers.table_faults import TableFaults, refuse_rule
 from coat_jax.data.readers.text_files import read_lines
@@ -69,7 +77,12 @@ def read_table_rows(
     head = list(itertools.islice(read_lines(path, encoding), HEADER_WITHIN))
     if not any(line.strip() for line in head):
         return
-    header = find_header({d: [first_row([line], d) for line in head] for d in delimiters}, wanted)
+    heads = {d: [first_row([line], d) for line in head] for d in delimiters}
+    header = find_header(heads, wanted)
+    if wanted and not (header.found or headerless):
+        header = find_header({steady: heads[steady]}, wanted) if (steady := steadiest_delimiter(heads)) else header
+        first, *later = heads[header.delimiter][header.index :]
+        refuse_row_as_header(f"{path}, line {header.index + 1}", first, later)
     if headerless and not header.found:
         names, delimiter = find_columns({d: first_row(head, d) for d in delimiters}, headerless)
         rows, where, spaced = read_cells(path, encoding, delimiter), str(path), False

@@ -40,14 +40,17 @@ def _sample(path: Path) -> bytes:
     return sample
 
 
-def _first_line(path: Path, encoding: str, *, valid: bool) -> int | None:
-    """The number of the first line beyond ASCII that is, or isn't, valid in the encoding."""
+def _lines_beyond_ascii(path: Path, encoding: str) -> dict[bool, list[int]]:
+    """Their numbers, by whether they are valid in the encoding."""
+    numbers: dict[bool, list[int]] = {True: [], False: []}
     with io.TextIOWrapper(open_bytes(path), encoding=encoding, errors="replace") as text:
-        lines = enumerate(iter(lambda: text.readline(limits.ROW_CHARS), ""), 1)
         try:
-            return next((n for n, line in lines if not line.isascii() and ("\ufffd" not in line) == valid), None)
+            for number, line in enumerate(iter(lambda: text.readline(limits.ROW_CHARS), ""), 1):
+                if not line.isascii():
+                    numbers["\ufffd" not in line].append(number)
         except UnicodeError:  # UTF-16 and UTF-32 refuse a file without their mark, whatever is to become of errors.
-            return 1
+            numbers[False].append(1)
+    return numbers
 
 
 @functools.lru_cache(256)
@@ -63,8 +66,10 @@ def _encoding(path: Path, named: str | None, version: tuple[int, ...]) -> str:
         if names_code_page:
             logger.warning("%s is valid %s, so it is read as that and not as %s.", path, found.upper(), named)
         return found
-    if number := _first_line(path, "utf-8", valid=True):
-        mixture = f"{path}: line {number} is UTF-8, but line {_first_line(path, 'utf-8', valid=False)} isn't."
+    in_utf_8, others = _lines_beyond_ascii(path, "utf-8").values()
+    # A code page's bytes are valid UTF-8 by chance in a line here and there.
+    if others and len(in_utf_8) > len(others) // 50 + (len(others) > 1):
+        mixture = f"{path}: line {in_utf_8[0]} is UTF-8, but line {others[0]} isn't."
         if not named:
             raise CoatError(f"{mixture} The file may be damaged, or joined from files in two encodings. {_mend(path)}")
         if names_code_page:
@@ -90,7 +95,7 @@ def read_lines(path: Path, encoding: str | None = None, max_chars: int = limits.
                 # Files that were joined end to end have a mark at each seam.
                 yield line.removeprefix("\ufeff")
     except UnicodeError as error:
-        number = _first_line(path, encoding or "utf-8", valid=False) or 1
+        number = min(_lines_beyond_ascii(path, encoding or "utf-8")[False], default=1)
         raise CoatError(f"{path}, line {number}: this isn't {encoding} text. {_mend(path)}") from error
     except LookupError as error:
         raise CoatError(f"There is no encoding called {encoding!r}. Try utf-8 or windows-1252.") from error

@@ -42,8 +42,8 @@ def _by_key(samples: Sequence[Sample], folder: str) -> dict[_Key, Sample]:
 def _differing_settings(a: Mapping[str, Any], b: Mapping[str, Any]) -> str:
     defaults = dataclasses.asdict(Protocol())
     names = list(changed_settings(a["protocol"], defaults | b["protocol"], defaults))
-    if "choice" in names:
-        names.remove("choice")
+    if {"choice", "for_labels"} & {*names}:
+        names = [name for name in names if name not in ("choice", "for_labels")]
         usual = dataclasses.asdict(Choice())
         first, second = (one["protocol"].get("choice") or usual for one in (a, b))
         names += [name for name in changed_settings(first, second, usual) if name not in names]

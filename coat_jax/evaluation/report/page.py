@@ -16,8 +16,11 @@ from coat_jax.evaluation.report.plots import Plot, plots, score_chart
 from coat_jax.evaluation.report.tables import legend, tables
 from coat_jax.evaluation.report.verdict import differing_rows, verdict
 from coat_jax.storage.files import write_whole
+from coat_jax.storage.outputs import has_near_its_start, require_own_or_free
 from coat_jax.storage.paths import local_output
 from coat_jax.text.tokenizer import SENTINEL
+
+_TITLE = "<title>Few-shot evaluation: "
 
 
 def _examples(of: Comparison, most: int) -> list[dict[str, Any]]:
@@ -41,14 +44,18 @@ def write_report(
     notice: str = "",
     first_tables: Sequence[Table] = (),
     first_plots: Sequence[Plot] = (),
+    overwrite: bool = False,
 ) -> list[Path]:
     """Writes `out`, and `.tables.csv` and `.tables.tex` under its name. `examples` keeps the page small.
 
+    Without `overwrite`, only such a report's files are replaced.
     The page opens with a verdict and a chart of the scores, unless `first_tables` and `first_plots` take their place.
     """
     path = local_output(out)
     if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
         raise CoatError(f"The report is a web page, so name a file such as report.html, not {path}.")
+    for suffix, mark in ((path.suffix, _TITLE), (".tables.csv", text.CSV_HEADER), (".tables.tex", text.LATEX_NOTE)):
+        require_own_or_free(path.with_suffix(suffix), has_near_its_start(mark), overwrite)
     all_tables = [*first_tables, *tables(comparison)]
     leading = first_tables or [table for table in all_tables if table.name in ("confusion", "mistakes")]
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)

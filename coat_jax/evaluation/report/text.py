@@ -18,6 +18,8 @@ from coat_jax.evaluation.report.tables import legend, tables
 from coat_jax.evaluation.report.verdict import verdict
 from coat_jax.terminal import visible
 
+CSV_HEADER = "table,task,model,template_or_against,column,value,low,high"
+LATEX_NOTE = r"% Needs \usepackage{longtable}."
 # What tabulate leaves unescaped. After a row's closing backslashes, `[` and `*` would be read as its argument.
 _LATEX = str.maketrans({"|": r"\textbar{}", "±": r"$\pm$", "[": "{[}", "*": "{*}"})
 
@@ -68,7 +70,7 @@ def as_csv(all_tables: Sequence[Table]) -> str:
     """One figure a line, unrounded."""
     out = io.StringIO()
     writer = csv.writer(out, lineterminator="\n")
-    writer.writerow(["table", "task", "model", "template_or_against", "column", "value", "low", "high"])
+    writer.writerow(CSV_HEADER.split(","))
     for table in all_tables:
         for row in table.rows:
             keys = [_no_formula(printable(cell.text)) for cell in row[: table.keys]] + [""] * (3 - table.keys)
@@ -80,7 +82,7 @@ def as_csv(all_tables: Sequence[Table]) -> str:
 
 def as_latex(all_tables: Sequence[Table]) -> str:
     """A `longtable` for each table, to `\\input`."""
-    lines = [r"% Needs \usepackage{longtable}."]
+    lines = [LATEX_NOTE]
     for table in all_tables:
         header = [printable(name) for name in table.header]
         # Without a row, tabulate declares no columns, which LaTeX refuses.

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from coat_jax.data.holdout import text_hash
+from coat_jax.data.copies import text_hash
 from coat_jax.data.readers.rows import read_records
 from coat_jax.evaluation.suites import super_glue
 from coat_jax.evaluation.suites.files import Folders, layout_of

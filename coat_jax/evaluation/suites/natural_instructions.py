@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from coat_jax.data.holdout import text_hash
+from coat_jax.data.copies import copy_key
 from coat_jax.data.readers.rows import read_records, suffix_of
 from coat_jax.data.readers.yaml_files import shipped_table
 from coat_jax.errors import CoatError
@@ -79,7 +79,7 @@ def _task(name: str, about: Mapping[str, Any], instances: Sequence[Mapping[str, 
         logger.warning("%s: not all answers stand in the instruction, so exact match will be harsh.", name)
     labels = sorted({one for references in all_references for one in references}) if closed else []
     rows = [
-        Item(row_id, text_hash(text), {"input": text, "references": references, "labels": labels})
+        Item(row_id, copy_key(text), {"input": text, "references": references, "labels": labels})
         for row_id, text, references in read
     ]
     return EvaluationTask(

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from coat_jax import sources
+from coat_jax.data.copies import copy_key
 from coat_jax.data.example import Example
-from coat_jax.data.holdout import text_hash
 from coat_jax.data.label_words import made_up_words
 from coat_jax.errors import CoatError
 from coat_jax.evaluation.suites.files import Folders
@@ -63,7 +63,7 @@ class _Drawer:
 
 
 def _items(examples: Sequence[Example]) -> list[Item]:
-    return [Item(one.id, text_hash(one.input.casefold()), {"input": one.input}, one.targets[:1]) for one in examples]
+    return [Item(one.id, copy_key(one.input), {"input": one.input}, one.targets[:1]) for one in examples]
 
 
 def from_examples(name: str, samples: Sequence[Example], pool: Sequence[Example]) -> EvaluationTask:

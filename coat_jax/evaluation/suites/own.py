@@ -3,8 +3,9 @@
 import dataclasses
 from collections.abc import Collection, Sequence
 
-from coat_jax.data.example import Example, Source, is_labelled
-from coat_jax.data.holdout import PassageHoldout, text_hash
+from coat_jax.data.copies import copy_key
+from coat_jax.data.example import Example, Source, has_labels, is_labelled
+from coat_jax.data.holdout import PassageHoldout
 from coat_jax.data.task_source import TaskSource
 from coat_jax.errors import CoatError
 from coat_jax.evaluation.official.benchmarks import SCRIPTS
@@ -44,7 +45,7 @@ def from_examples(
         return [
             Item(
                 one.id,
-                text_hash(one.input.casefold()),
+                copy_key(one.input),
                 {"input": one.input, "references": one.targets, "labels": labels},
                 one.concepts,
             )
@@ -79,9 +80,10 @@ def from_source(
     split = split or next((one for one in ("validation", "test") if one in source.splits), source.splits[-1])
     demos = demos or (source if "train" in source.splits and split != "train" else None)
     samples, pool = list(source.examples(split)), list(demos.examples("train")) if demos else None
-    return from_examples(
+    task = from_examples(
         name, samples, pool, instruction=source.instruction, compare_concepts=compare_concepts, benchmark=source.name
     )
+    return dataclasses.replace(task, has_labels=has_labels(demos or source) and not compare_concepts)
 
 
 def unseen_concepts(name: str, source: Source, held_out: Collection[str] | None = None) -> EvaluationTask:

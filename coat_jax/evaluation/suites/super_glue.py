@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from coat_jax.data.holdout import text_hash
+from coat_jax.data.copies import text_hash
 from coat_jax.data.readers.records import Record
 from coat_jax.data.readers.rows import read_records
 from coat_jax.data.readers.yaml_files import shipped_table

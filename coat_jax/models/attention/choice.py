@@ -21,7 +21,7 @@ def _fuses(execution: Execution, *lengths: int) -> bool:
 
 def query_block(execution: Execution, length: int) -> int:
     """The queries that get an offset bias at a time: the most that divide the length and aren't too many."""
-    in_cache = max(_CACHED_LOGITS // length // 8 * 8, 128)
+    in_cache = min(max(_CACHED_LOGITS // length // 8 * 8, 128), 192)
     most, multiple = (in_cache, 2) if execution.kernel == "tiles" else (512, 128)
     if length <= most or _fuses(execution, length):
         return length

@@ -2,12 +2,12 @@
 
 import functools
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from coat_jax.errors import CoatError
 from coat_jax.text.hf_tokenizer import FAST_FILE, SETTINGS_FILES, TransformersTokenizer
-from coat_jax.text.tokenizer import Ids
+from coat_jax.text.tokenizer import Ids, Tokenizer
 
 _LINE_BREAK = re.compile(r"\s*[\r\n]\s*")
 # What stands in for the text around a piece while it is encoded.
@@ -16,7 +16,7 @@ _ANSWERS = ("b", "It is.", "1,905", "(é)", "黑豹", "two\nlines", "a space ")
 
 
 class DecoderTokenizer(TransformersTokenizer):
-    """Gives Transformers' ids.
+    """Gives Transformers' ids, except that a special token's spelling in a text, such as `<|endoftext|>`, is text.
 
     A piece of a prompt is encoded between stand-ins for its neighbours, because its ids may depend on them: Llama 2
     adds a space at a text's start, Qwen joins a full stop to a line break, and GPT-2 joins white space at a text's end.
@@ -28,7 +28,8 @@ class DecoderTokenizer(TransformersTokenizer):
 
     def __init__(self, files: dict[str, bytes], source: str = "the model", config: Mapping[str, Any] = {}) -> None:
         super().__init__(files, source, config)
-        self.of_model_type = config.get("model_type", self.model_type)
+        self.backend.encode_special_tokens = True
+        self._config, self.of_model_type = config, config.get("model_type", self.model_type)
         self.fingerprint = f"{self.of_model_type} {self.fingerprint_of(None)}"
         self.size, self.start = self.backend.get_vocab_size(), self.frame().start
         self.end_ids = tuple(config.get("end_ids") or [self.auto.eos_token_id] * (self.auto.eos_token_id is not None))
@@ -40,6 +41,11 @@ class DecoderTokenizer(TransformersTokenizer):
 
     def encode(self, text: str) -> list[int]:
         return list(self.backend.encode(text, add_special_tokens=False).ids)
+
+    def earlier_readings(self) -> Iterator[Tokenizer]:
+        earlier = DecoderTokenizer(self.files_as_found, self.source, self._config)
+        earlier.backend.encode_special_tokens = False
+        yield earlier
 
     def encode_query(self, text: str) -> list[int]:
         return self.encode(_LINE_BEFORE + text)[self._line_before :]

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -19,12 +18,11 @@ from coat_jax.models.hf_files import Repository, read_json
 from coat_jax.models.hf_settings import unsupported
 from coat_jax.models.layers import Key, dropout_rngs
 from coat_jax.models.slots import Arrays, SlotBatch
-from coat_jax.text.hf_tokenizer import FAST_FILE, SETTINGS_FILES, TransformersTokenizer
+from coat_jax.models.tensors import weights_digest
+from coat_jax.storage.identity import json_key
+from coat_jax.text.hf_tokenizer import FAST_FILE, SETTINGS_FILE, SETTINGS_FILES, TransformersTokenizer
 
 MODEL_TYPES = ("bert", "roberta", "xlm-roberta", "mpnet")
-_MODULES, _SETTINGS, _PROMPTS = "modules.json", "sentence_bert_config.json", "config_sentence_transformers.json"
-# Before its version 6, sentence-transformers had a flag for each kind of pooling.
-_POOLING_FLAGS = {"pooling_mode_mean_tokens": "mean", "pooling_mode_cls_token": "cls"}
 
 
 class SentenceTokenizer(TransformersTokenizer):
@@ -42,7 +40,10 @@ class SentenceTokenizer(TransformersTokenizer):
 
 @dataclasses.dataclass(frozen=True)
 class SentenceModel:
-    """`pooling` is "mean" or "cls". A text is read up to `max_tokens`, its frame included."""
+    """`pooling` is "mean" or "cls". A text is read up to `max_tokens`, its frame included.
+
+    Only the first `dimensions` of a vector are given out.
+    """
 
     config: RobertaConfig
     params: Params = dataclasses.field(repr=False)
@@ -51,6 +52,7 @@ class SentenceModel:
     normalises: bool
     max_tokens: int
     lower_case: bool
+    dimensions: int
 
     @property
     def family(self) -> RobertaFamily:
@@ -59,6 +61,11 @@ class SentenceModel:
     @property
     def head(self) -> "PooledHead":
         return PooledHead(self.pooling)
+
+    def digest(self) -> str:
+        """Changes with anything that changes a vector."""
+        reading = [self.pooling, self.normalises, self.max_tokens, self.lower_case, self.dimensions]
+        return json_key([weights_digest(self.params), self.tokenizer.fingerprint_of(None), reading])
 
     def vectors(self, batch: SlotBatch) -> np.ndarray:
         """`[N, E]`, of the batch's members, before they are normalised."""
@@ -90,37 +97,9 @@ def _pooled(
     return sequence_means(states_NE, jnp.asarray(arrays.segments_BL), jnp.asarray(firsts_S))
 
 
-def _pooling(repository: Repository, folder: str) -> str:
-    file = f"{folder}/config.json"
-    settings = read_json(repository.require(file))
-    flagged = [_POOLING_FLAGS.get(name, name) for name, on in settings.items() if "pooling_mode_" in name and on]
-    modes = np.atleast_1d(settings.get("pooling_mode") or flagged).tolist()
-    if modes not in (["mean"], ["cls"]):
-        raise unsupported(repository.name, "the pooling", modes, "mean or cls", file)
-    return str(modes[0])
-
-
-def _modules(repository: Repository) -> tuple[str, bool]:
-    """The pooling, and whether vectors get the length 1. Without a list of modules, a model's states are averaged."""
-    if not (path := repository.find(_MODULES)):
-        return "mean", False
-    try:
-        modules = [(one["type"].rpartition(".")[2], one["path"]) for one in json.loads(path.read_bytes())]
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise CoatError(f"{path} is damaged: it must list modules with a type and a path.") from error
-    kinds = [kind for kind, _ in modules]
-    if kinds not in (["Transformer", "Pooling"], ["Transformer", "Pooling", "Normalize"]) or modules[0][1]:
-        instead = "a Transformer in the top folder, a Pooling and at most a Normalize"
-        raise unsupported(repository.name, "the modules", kinds, instead, _MODULES)
-    return _pooling(repository, modules[1][1]), "Normalize" in kinds
-
-
-def _optional_json(repository: Repository, file: str) -> dict[str, Any]:
-    return read_json(path) if (path := repository.find(file)) else {}
-
-
 def load_sentence_model(name: str) -> SentenceModel:
     # The self-test imports the families, and runs without the libraries that this one needs.
+    from coat_jax.models.encoder.sentence_settings import read_sentence_settings
     from coat_jax.models.hf_weights import read_tensors
 
     repository = Repository(name)
@@ -130,17 +109,17 @@ def load_sentence_model(name: str) -> SentenceModel:
             f"{name} has the model_type {raw.get('model_type')!r}, and an embedder must be a BERT, RoBERTa, XLM-R or "
             "MPNet. Use one such as sentence-transformers/all-MiniLM-L6-v2."
         )
-    if prompt := _optional_json(repository, _PROMPTS).get("default_prompt_name"):
-        raise unsupported(name, "default_prompt_name", prompt, "null", _PROMPTS)
-    family, (pooling, normalises) = RobertaFamily.from_config(raw, name), _modules(repository)
+    family, settings = RobertaFamily.from_config(raw, name), read_sentence_settings(repository)
     tokenizer = SentenceTokenizer.from_files(repository.find, name, raw)
-    settings = _optional_json(repository, _SETTINGS)
-    max_tokens = min(settings.get("max_seq_length") or tokenizer.auto.model_max_length, family.max_length)
+    if tokenizer.auto.truncation_side != "right" or tokenizer.auto.padding_side != "right":
+        raise unsupported(name, "truncation_side or padding_side", "left", "right", SETTINGS_FILE)
+    max_tokens = min(settings.max_tokens or tokenizer.auto.model_max_length, family.max_length)
     if (size := tokenizer.backend.get_vocab_size()) > family.config.vocab_size:
         raise CoatError(f"The tokenizer has {size} pieces, but {name} has only {family.config.vocab_size} embeddings.")
     tensors = hf_names.of_the_encoder(family.config, read_tensors(repository, raw))
     shapes = {"encoder": family.param_shapes["encoder"]}
     params = hf_names.params_from_hugging_face(family.config, shapes, tensors, name)
     repository.warn_if_unreachable()
-    lower_case = bool(settings.get("do_lower_case"))
-    return SentenceModel(family.config, jax.device_put(params), tokenizer, pooling, normalises, max_tokens, lower_case)
+    dimensions = min(settings.dimensions or family.config.width, family.config.width)
+    reading = settings.pooling, settings.normalises, max_tokens, settings.lower_case, dimensions
+    return SentenceModel(family.config, jax.device_put(params), tokenizer, *reading)

@@ -24,8 +24,8 @@ _CACHED_WORDS = 2**19
 class T5Tokenizer(TransformersTokenizer):
     """Gives Transformers' ids, but for two cases.
 
-    A literal `</s>` or `<pad>` in a text doesn't end or mask the prompt. And a lone `spiece.model` that isn't a unigram
-    model is left to SentencePiece: Transformers would take its ranks for probabilities.
+    A literal `</s>`, `<pad>` or `<extra_id_0>` in a text is no control token. And a lone `spiece.model` that isn't a
+    unigram model is left to SentencePiece: Transformers would take its ranks for probabilities.
     """
 
     model_type, usual_classes = "t5", ("T5Tokenizer", "MT5Tokenizer")
@@ -37,6 +37,11 @@ class T5Tokenizer(TransformersTokenizer):
         pieces = _sentencepiece(files[_PIECES_FILE], source) if _PIECES_FILE in files else None
         super().__init__(files, source, config)
         self._check_special_ids()
+        self._config = config
+        self._sentinel_ids = frozenset(
+            i for i, token in self.added_tokens.items() if _SENTINEL.fullmatch(token.content)
+        )
+        self._sentinel_ids |= {self.backend.token_to_id(f"▁<extra_id_{n}>") for n in range(_SENTINELS)} - {None}
         # Only where no token spans words does a text have the ids of its words, which a cache can then hold.
         self._by_word = type(self.auto).__name__ == "T5Tokenizer" and not self._spaced_tokens()
         self._word_ids = functools.lru_cache(_CACHED_WORDS)(self._ids)
@@ -113,14 +118,19 @@ class T5Tokenizer(TransformersTokenizer):
 
         return self.fingerprint_of(FAST_FILE if self.agrees_with(encode, self._own_tokens()) else None)
 
-    def readings(self) -> Iterator[Tokenizer]:
-        """The earlier one is SentencePiece's own, which breaks a tie otherwise, as in a long run of one character."""
-        yield self
+    def earlier_readings(self) -> Iterator[Tokenizer]:
+        """The second is SentencePiece's own, which breaks a tie otherwise, as in a long run of one character."""
+        yield self._with_sentinels(self._config)
         if self._pieces and not self._only_pieces:
-            earlier = T5Tokenizer(self.files, self.source)
+            earlier = self._with_sentinels({})
             earlier._only_pieces, earlier.fingerprint = True, f"SentencePiece {self.fingerprint}"
-            earlier._word_ids.cache_clear()
             yield earlier
+
+    def _with_sentinels(self, config: Mapping[str, Any]) -> "T5Tokenizer":
+        earlier = T5Tokenizer(self.files_as_found, self.source, config)
+        earlier._sentinel_ids = frozenset()
+        earlier._word_ids.cache_clear()
+        return earlier
 
     def spell(self, token: int) -> str:
         return str(self.backend.id_to_token(token))
@@ -131,9 +141,16 @@ class T5Tokenizer(TransformersTokenizer):
 
     def _ids(self, text: str) -> list[int]:
         ids = self.backend.encode(text, add_special_tokens=False).ids
-        if self._pieces and (self._only_pieces or any(map(self._is_reserved, ids))):
+        has_control = any(map(self._is_reserved, ids)) or not self._sentinel_ids.isdisjoint(ids)
+        if self._pieces and (self._only_pieces or has_control):
             ids = _word_by_word(self._pieces, text)
-        return [UNKNOWN if self._is_reserved(i) else i for i in ids]
+        return [UNKNOWN if self._is_reserved(i) else i for token in ids for i in self._spelt_out(token)]
+
+    def _spelt_out(self, token: int) -> list[int]:
+        """A sentinel may be a piece of the vocabulary itself, but neither half of its spelling is."""
+        if token not in self._sentinel_ids:
+            return [token]
+        return [piece.id for half in (self.spell(token)[:-1], ">") for piece in self.backend.model.tokenize(half)]
 
     def encode(self, text: str) -> list[int]:
         if not self._by_word:
@@ -166,10 +183,9 @@ class T5Tokenizer(TransformersTokenizer):
 
 
 class T5ClozeTokenizer(T5Tokenizer, ClozeTokenizer):
-    """It counts the sentinels among its pieces, and no text gives one."""
+    """It counts the sentinels among its pieces."""
 
     between, pair_between = (), (EOS,)
-    _sentinel_ids: frozenset[int] = frozenset()
 
     def __init__(self, files: dict[str, bytes], source: str = "the model", config: Mapping[str, Any] = {}) -> None:
         super().__init__(files, source, config)
@@ -180,12 +196,8 @@ class T5ClozeTokenizer(T5Tokenizer, ClozeTokenizer):
         if not self.sentinels:
             raise CoatError(f"The tokenizer of {source} has no sentinel, such as <extra_id_0>, to serve as the mask.")
         self.mask, self.special = self.sentinels[0], frozenset({PAD, EOS, UNKNOWN, *self.sentinels})
-        self._sentinel_ids = frozenset(self.sentinels)
         self._ids_in_use = self.size = max(self.size, max(self.sentinels) + 1)
         self._word_ids.cache_clear()
-
-    def _is_reserved(self, token: int) -> bool:
-        return super()._is_reserved(token) or token in self._sentinel_ids
 
 
 def _sentencepiece(content: bytes, source: str) -> Any:

@@ -36,6 +36,8 @@ def _line(title: str, score: Mapping[str, Any]) -> str:
 
 
 def as_text(results: Mapping[str, Any]) -> str:
+    if not results["systems"] and results.get("test_copies"):
+        return "Every labelled test row is also a training row, so nothing was scored."
     if not results["systems"]:
         return "No test row has a label, so nothing was scored."
     lines = [

@@ -4,6 +4,7 @@ import collections
 import logging
 from collections.abc import Sequence
 
+from coat_jax.data.unknown_tokens import check_texts
 from coat_jax.errors import CoatError
 from coat_jax.models.cloze import is_classifier
 from coat_jax.pet.modelling.cloze import Cloze
@@ -17,7 +18,6 @@ logger = logging.getLogger(__name__)
 
 _MEASURED_ROWS = 2000
 _TOKENS_AT_EACH_END = 12
-_MOSTLY_KNOWN = 0.1
 _FEW_UNLABELED_PER_LABEL = 25
 
 
@@ -62,9 +62,11 @@ def check_data(task: Task, data: Data, settings: PetSettings) -> None:
         logger.warning("No labelled row is %s, so training will teach the models to avoid it.", " or ".join(absent))
     if settings.weighting == "cross-validated" and (single := [task.label_names[c] for c in seen if seen[c] == 1]):
         logger.warning("%s: one labelled row is little to learn from, and none to check on.", ", ".join(single[:10]))
-    trained_on = {row.texts for row in data.labeled}
-    if repeated := sum(row.texts in trained_on for row in data.test):
-        logger.warning("%d test rows are also labelled training rows, so the scores are too high.", repeated)
+
+
+def check_spelling(files: LanguageModelFiles, rows: Sequence[Row], settings: PetSettings) -> None:
+    texts = [" ".join(rows[i].texts) for i in sample_indices(len(rows), _MEASURED_ROWS, 0)]
+    check_texts(files.tokenizer, texts, "The rows", settings.allow_unknown)
 
 
 def _describe_cloze(cloze: Cloze, rows: Sequence[Row]) -> list[str]:
@@ -79,8 +81,6 @@ def _describe_cloze(cloze: Cloze, rows: Sequence[Row]) -> list[str]:
     ) + "; …" * (len(cloze.word_ids) > MANY_LABELS)
     whole = [cloze.encode(row, cut=False).tokens for row in rows]
     total, lost = sum(map(len, whole)), [max(len(ids) - cloze.max_length, 0) for ids in whole]
-    if (unknown := sum(map(tokenizer.count_unknown, whole)) / total) > _MOSTLY_KNOWN:
-        logger.warning("Pattern %d: %.0f%% of the tokens are unknown to this model.", cloze.pair.id, 100 * unknown)
     return [
         f"Pattern {cloze.pair.id}: {cloze.pair.pattern}",
         f"  tokens  {example}",

@@ -27,13 +27,15 @@ SNAPSHOT, PROBE, TASK = "snapshot.npz", "probe.npz", "task.yaml"
 CLASSES = "classes.json"
 # What the stages that weigh the patterns are called. They take seconds, so they alone don't bind a folder.
 WEIGHING = "weight"
+# Settings that a resumed run may change.
+_FREE = ("batch_tokens", "allow_unknown")
 
 Scores = dict[str, np.ndarray]
 
 
 def _differences(old: Mapping[str, Any], settings: Mapping[str, Any], inputs: Mapping[str, Identity]) -> list[str]:
     changed = changed_settings(old["settings"], settings, make_settings("paper").model_dump(mode="json"))
-    worded = [f"{name} was {then}, not {now}" for name, (then, now) in changed.items() if name != "batch_tokens"]
+    worded = [f"{name} was {then}, not {now}" for name, (then, now) in changed.items() if name not in _FREE]
     return worded or [f"the {name} changed" for name, one in inputs.items() if not one.matches(old["inputs"].get(name))]
 
 
