@@ -11,6 +11,7 @@ from typing import Any
 from coat_jax.data import concepts
 from coat_jax.data.concept_functions import FunctionConcepts, import_function
 from coat_jax.data.example import Example, Source, has_labels
+from coat_jax.data.holdout import View
 from coat_jax.data.in_memory import as_file
 from coat_jax.data.readers.files import STANDARD_INPUT_NAMES, named_file
 from coat_jax.data.readers.records import Record, composed
@@ -121,8 +122,12 @@ def open_source(
 
 
 def under_first_defaults(source: Source) -> Source:
-    """The source as the first edition of the defaults read it: a table of labels is grouped as any other."""
-    return dataclasses.replace(source, finds_labels=False) if isinstance(source, TaskSource) else source
+    """The source as the first edition of the defaults read it."""
+    if isinstance(source, View):
+        return dataclasses.replace(source, source=under_first_defaults(source.source))
+    if isinstance(source, TaskSource):
+        return dataclasses.replace(source, finds_labels=False, whole_inputs=False)
+    return source
 
 
 def columns_read(file: str, options: DataOptions) -> set[str]:

@@ -97,6 +97,7 @@ def _check(args: argparse.Namespace, task: "Task", data: "Data", settings: PetSe
     from coat_jax.pet.stages.duration import describe_duration
     from coat_jax.pet.stages.plan import RunPlan
 
+    settings = settings.for_rows(len(data.labeled))
     check_data(task, data, settings)
     unscored_if_among(data.test, keys_of(data.labeled))
     model = open_language_model(args.model, args.tokenizer)

@@ -44,12 +44,14 @@ def samples_of(X: Any, name: str = "X") -> list[Sample]:
         else:
             cells = item if isinstance(item, tuple | list | np.ndarray) else [item]
             samples.append(tuple(None if is_missing(cell) else cell for cell in cells))
+            if not samples[-1]:
+                raise CoatError(f"{name}[{len(samples) - 1}] is empty: a row needs a text.")
             if odd := [cell for cell in samples[-1] if not isinstance(cell, str | None)]:
                 raise CoatError(f"{name}[{len(samples) - 1}] must hold text, not {odd[0]!r:.60}.")
     return samples
 
 
-def labels_of(y: Any, rows: int) -> list[Any]:
+def labels_of(y: Any) -> list[Any]:
     """A label for each row, and None where it has none. One column is flattened, with scikit-learn's warning."""
     if y is None:
         raise CoatError("This classifier requires y to be passed, but the target y is None.")
@@ -62,11 +64,16 @@ def labels_of(y: Any, rows: int) -> list[Any]:
             "y has several values in a row, as lists of labels and multi-hot rows do, but a row takes exactly one "
             "label. For one-hot rows, give y.argmax(axis=1). For several labels, fit a classifier for each."
         )
-    if len(items) != rows:
-        raise CoatError(f"X has {rows} rows, and y has {len(items)}.")
     labels = [None if is_missing(item) or not str(item).strip() else item for item in items]
     _check_classes({row: label for row, label in enumerate(labels) if label is not None})
     return labels
+
+
+def labelled_samples(X: Any, y: Any) -> tuple[list[Sample], list[Any]]:
+    labels, samples = labels_of(y), samples_of(X)
+    if len(labels) != len(samples):
+        raise CoatError(f"X has {len(samples)} rows, and y has {len(labels)}.")
+    return samples, labels
 
 
 def _check_classes(labels: Mapping[int, Any]) -> None:

@@ -34,7 +34,8 @@ USUAL_NAMES = {
 }
 BOOKKEEPING = re.compile(r"(.*_)?(id|idx|index)|qid|uuid|unnamed:.*|__index_level_\d+__")
 # What a model would need to see, though no role takes it.
-_PROMPT_PARTS = ("choices", "options", "history", "system")
+_NEEDED_PARTS = ("choices", "options", "history")
+_PROMPT_PARTS = (*_NEEDED_PARTS, "system")
 _OF_A_CHAT = {"input": "the user's message", "context": "the messages before it", "target": "the assistant's answer"}
 MISSING = object()
 # The usual names that a message gives.
@@ -138,6 +139,22 @@ def guess_names(first: Record, spec: TaskSpec) -> dict[str, str]:
     return names
 
 
+def with_whole_input(first: Record, spec: TaskSpec) -> TaskSpec:
+    """Unless the input is named, a question comes after its dialogue, and one that needs more is refused."""
+    if spec.fields.input:
+        return spec
+    if first.origin == Origin.PASSAGE and DIALOGUE in first.fields:
+        return spec.model_copy(update={"fields": spec.fields.model_copy(update={"input": DIALOGUE})})
+    names = guess_names(first, spec)
+    parts = [name for name in _unused(first, names) if name in _NEEDED_PARTS and first.fields[name]]
+    if parts and "input" in names:
+        raise CoatError(
+            f"{first.where}: the model would be asked without {parts[0]!r}. Add its text to the input. "
+            f"To leave it out, say --input-field {names['input']}."
+        )
+    return spec
+
+
 def _refuse_two_inputs(first: Record, names: Mapping[str, str]) -> None:
     rivals = [name for name in (*_INPUTS, "instruction") if name in first.fields.keys() - names.values()]
     if rivals and first.origin != Origin.CHAT:
@@ -181,12 +198,6 @@ def _warn_of_rivals(where: str, role: str, names: Mapping[str, str], rivals: Seq
 def _warn_of_unused(first: Record, names: Mapping[str, str], spec: TaskSpec, roles: Collection[str]) -> None:
     """Names the fields that could have had a role, or could belong in the prompt."""
     unused, given = _unused(first, names), _given_names(spec)
-    if DIALOGUE in unused and first.origin == Origin.PASSAGE:
-        logger.warning(
-            "%s: the questions follow on from one another, but each is read alone. To put the earlier questions and "
-            "answers before each, use --input-field %s.",
-            *(first.where, DIALOGUE),
-        )
     if first.origin in (Origin.PASSAGE, Origin.CHAT):  # What a layout gives a usual name keeps its own too.
         taken = [first.fields.get(name) for name in names.values()]
         unused = [name for name in unused if first.fields[name] not in taken]

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from coat_jax.data import concepts, field_names, fields, generator
+from coat_jax.data import concepts, field_names, fields, generator, layouts
 from coat_jax.data.example import Example
 from coat_jax.data.label_tables import TableKind, kind_of_table
 from coat_jax.data.readers.class_labels import descriptions_beside
@@ -64,6 +64,7 @@ class TaskSource:
     `read_tfds` is passed in because reading TFDS needs TensorFlow. `published` says that the files are a public
     dataset's, and so not the user's to mend. `likely_fields` are read where the first row has them and the task names
     no others. With `finds_labels`, a user's table of labels that names no concept has the concept `label-mapping`.
+    With `whole_inputs`, a user's question isn't read without its dialogue or its choices.
     """
 
     spec: TaskSpec
@@ -73,6 +74,7 @@ class TaskSource:
     published: bool = False
     likely_fields: Mapping[str, str] = dataclasses.field(default_factory=dict)
     finds_labels: bool = True
+    whole_inputs: bool = True
 
     @property
     def name(self) -> str:
@@ -196,9 +198,14 @@ class TaskSource:
 
     def _records_and_spec(self, split: str) -> tuple[Iterator[Record], TaskSpec]:
         records = self._records(split)
-        if self.likely_fields and (first := next(records, None)):
-            return itertools.chain([first], records), self._spec_for(first)
-        return records, self.spec
+        if (first := next(records, None)) is None:
+            return records, self.spec
+        spec = self._spec_for(first)
+        if self.whole_inputs and not self.published:
+            targets = field_names.target_names(spec) if "target" in self.roles else ()
+            row = next(layouts.flattened([first], field_names.input_names(spec), targets), first)
+            spec = field_names.with_whole_input(row, spec)
+        return itertools.chain([first], records), spec
 
     def columns_read(self, split: str) -> set[str]:
         """The top-level fields that the split's examples depend on."""

@@ -31,7 +31,7 @@ class UnknownShares(NamedTuple):
             "neither read nor write those. Use a model whose vocabulary covers the language, such as google/mt5-large"
         )
         if share > REFUSE_UNKNOWN and not allow_unknown:
-            raise CoatError(f"{problem}, or pass --allow-unknown (ALLOW_UNKNOWN in gin).")
+            raise CoatError(f"{problem}, or pass --allow-unknown, which is `ALLOW_UNKNOWN` in gin.")
         logger.warning("%s.", problem)
 
 

@@ -10,7 +10,7 @@ from pydantic import NonNegativeInt, PositiveInt
 from sklearn.utils.validation import check_is_fitted
 
 from coat_jax import runtime
-from coat_jax.data.estimators import TextClassifier, labels_of, samples_of
+from coat_jax.data.estimators import Sample, TextClassifier, labelled_samples, samples_of
 from coat_jax.data.example import Example
 from coat_jax.data.readers.records import composed
 from coat_jax.data.validation import validated
@@ -40,10 +40,9 @@ class _Parameters(pydantic.BaseModel):
     allow_unknown: bool
 
 
-def _texts(X: Any) -> list[str]:
-    """Of a list, or of a table with one column."""
+def _texts(samples: Iterable[Sample]) -> list[str]:
     texts = []
-    for i, sample in enumerate(samples_of(X)):
+    for i, sample in enumerate(samples):
         cells = list(sample.values() if isinstance(sample, Mapping) else sample)
         if len(cells) != 1 or not isinstance(cells[0], str) or not cells[0].strip():
             raise CoatError(f"X[{i}] must be one text, not {sample!r:.60}.")
@@ -106,8 +105,8 @@ class FewShotClassifier(TextClassifier):
     def fit(self, X: Any, y: Iterable[Any]) -> Self:
         """Keeps the texts `X` and their labels `y`, and loads the model. Labels may be words or numbers."""
         self._choice()
-        texts = _texts(X)
-        labels = labels_of(y, len(texts))
+        samples, labels = labelled_samples(X, y)
+        texts = _texts(samples)
         if None in labels:
             raise CoatError(f"y[{labels.index(None)}] is empty. Give each row a label.")
         classes_C, numbers_N = np.unique(np.array(labels), return_inverse=True)
@@ -174,7 +173,9 @@ class FewShotClassifier(TextClassifier):
         instruction = (model.history or NO_HISTORY).instruction_unless(self.instruction, self.instruction)
         embedder = self._name("embedder")
         choice = vars(self._choice()) | {"embedder": embedder and os.fspath(embedder)}
-        records = predict(model, shown, _texts(X), instruction=instruction, allow_unknown=self.allow_unknown, **choice)
+        records = predict(
+            model, shown, _texts(samples_of(X)), instruction=instruction, allow_unknown=self.allow_unknown, **choice
+        )
         return np.array([[one["probabilities"].get(name, 0.0) for name in names] for one in records]).reshape(
             -1, len(names)
         )

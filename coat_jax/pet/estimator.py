@@ -13,7 +13,7 @@ import pydantic
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from coat_jax.data.estimators import Sample, TextClassifier, labels_of, samples_of
+from coat_jax.data.estimators import Sample, TextClassifier, labelled_samples, samples_of
 from coat_jax.data.readers.class_labels import NO_LABEL
 from coat_jax.data.readers.records import Record, composed
 from coat_jax.data.validation import validated
@@ -141,8 +141,9 @@ class PetClassifier(TextClassifier):
     ) -> Self:
         """Rows whose label is None, NaN or -1 count as unlabelled. With no label at all, training is zero-shot."""
         validated(_PetParameters, self.get_params(deep=False), naming=lambda path: str(path[0]))
-        samples, given = samples_of(X), self._given_task()
-        labels = [None] * len(samples) if y is None else _without_minus_ones(labels_of(y, len(samples)), given)
+        samples, labels = (samples_of(X), []) if y is None else labelled_samples(X, y)
+        given = self._given_task()
+        labels = _without_minus_ones(labels, given)
         task = given or wordless_task("y", [str(one) for one in labels if one is not None], _text_fields(samples))
         earlier = resumed_task(task, self.out) if self.out and not given else None
         task = earlier or task

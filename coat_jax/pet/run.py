@@ -109,8 +109,9 @@ def run_pet(
         raise CoatError(f"{absent[0]} isn't the folder of a PET run, so nothing in it can be reused.")
     earlier = folder.read_manifest() if folder.exists() else {}
     settings = settings.resuming(earlier["settings"]) if earlier else settings
-    check_data(task, data, settings)
     first_defaults, trained_keys = has_first_defaults(earlier), keys_of(data.labeled)
+    settings = settings if first_defaults else settings.for_rows(len(data.labeled))
+    check_data(task, data, settings)
     scored = data.test if first_defaults else unscored_if_among(data.test, trained_keys)
     model_files = open_language_model(model, tokenizer)
     if not first_defaults:

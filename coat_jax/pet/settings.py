@@ -1,5 +1,6 @@
 """How PET trains. The defaults are the paper's, and a preset changes some of them."""
 
+import math
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
@@ -138,6 +139,12 @@ class PetSettings(pydantic.BaseModel, extra="forbid", frozen=True):
         gained = [name for name, value in _QUICK.items() if name not in earlier and getattr(self, name) == value]
         return self.model_copy(update={name: PetSettings.model_fields[name].default for name in gained})
 
+    def for_rows(self, labeled: int) -> Self:
+        """With enough updates for a pass over the labelled rows, unless they were given or an embedder reads all."""
+        if "steps" in self.model_fields_set or self.embedder:
+            return self
+        return self.model_copy(update={"steps": max(self.steps, math.ceil(labeled / self.batch_size))})
+
     @pydantic.model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.student == "embedder" and not (self.embedder and self.distill):
@@ -165,7 +172,7 @@ def make_settings(preset: str | None = None, **changes: Any) -> PetSettings:
     preset = preset or default_preset()
     if preset not in PRESETS:
         raise CoatError(f"There is no preset {preset!r}, only {', '.join(PRESETS)}.")
-    return validated(PetSettings, PRESETS[preset] | changes)
+    return PetSettings.model_construct(set(changes), **dict(validated(PetSettings, PRESETS[preset] | changes)))
 
 
 def default_preset() -> str:

@@ -91,6 +91,8 @@ def _options(compiler: Compiler) -> dict[str, str | int]:
     if compiler.stands_in:
         # An accelerator's scheduler orders operations to save memory, where a CPU's spends it on parallelism.
         options["xla_cpu_scheduler_type"] = "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
+        # It also honours the barriers by which `remat` delays recomputation. A CPU's compiler drops them first.
+        options["xla_disable_hlo_passes"] = "cse_barrier_expander"
     return options
 
 

@@ -4,10 +4,10 @@ The first edition differs from today's as follows.
 
 Training: LoRA has the learning rate of whole weights, a table of labels is grouped by first word, the hardest rows are
 picked for labels too, a copy must be spelt alike, validation keeps copies of training rows, and the spelling of a
-control token in a text is that token.
+control token in a text is that token. A question is read without its dialogue or its choices.
 Evaluation: a table of labels is answered in writing, the model compares labels of any lengths, and the penalties of a
 generation config apply.
-PET: test rows that are copies of training rows are scored.
+PET: test rows that are copies of training rows are scored, and a preset's updates don't grow with the labelled rows.
 """
 
 import logging

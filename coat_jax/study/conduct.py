@@ -80,6 +80,7 @@ class Conductor:
             name=name,
             max_target_tokens=wanted.max_target_tokens,
             on_progress=self._on_answers,
+            allow_unknown=self._design.replicates[-1].recipes[-1].allow_unknown,
         )
 
     def _run(self, recipe: Recipe) -> None:

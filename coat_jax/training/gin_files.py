@@ -136,8 +136,11 @@ def load_recipe(
     defaults: Mapping[str, Any] | None = None,
 ) -> Recipe:
     """The recipe of `defaults`, gin files, bindings such as "TRAIN_STEPS = 5" and `overrides`; later ones win."""
-    macros = Macros.of(files, bindings, search_paths)
-    return Recipe.from_settings({**(defaults or {}), **macros.settings(Recipe.setting_names()), **(overrides or {})})
+    macros, overrides = Macros.of(files, bindings, search_paths).settings(Recipe.setting_names()), overrides or {}
+    # With None, a file says that its schedule is made for its own data.
+    if "mixture_or_task_name" in overrides and macros.get("fit_to_data", True) is None:
+        del macros["fit_to_data"]
+    return Recipe.from_settings({**(defaults or {}), **macros, **overrides})
 
 
 def to_gin(recipe: Recipe) -> str:

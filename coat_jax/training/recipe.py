@@ -86,7 +86,7 @@ class Recipe(pydantic.BaseModel):
     eval_period: PositiveInt = 100
     patience: PositiveInt = 2_000
     save_period: PositiveInt = 25
-    fit_to_data: bool = True
+    fit_to_data: bool | None = True
     trackers: list[Literal["wandb", "mlflow"]] = []
 
     dtype: str = Workload.dtype

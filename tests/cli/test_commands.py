@@ -17,8 +17,9 @@ def test_from_a_user_s_file_to_answers(coat, tiny_dir, tmp_path):
     training = ["--steps=400", "--batch-size=8", "--microbatch-size=2", "--lr=0.01", "--eval-every=400"]
     training += ["--save-every=400", "--gin.DROPOUT_RATE=0", "--gin.DECAY_STEPS=400"]
     selection = ["--strategy=random", "--prompt-format=authors", "--k=1"]
+    validation = support.write_jsonl(tmp_path / "others.jsonl", support.qa_rows(18)[12:])
     status, out, err = coat(
-        "train", "--data", data, "--validation", data, "--model", tiny_dir, "--out", run, *training, *selection
+        "train", "--data", data, "--validation", validation, "--model", tiny_dir, "--out", run, *training, *selection
     )
     assert (status, "warm-up 1," in err, "coat export" in out) == (0, True, True), err
 
@@ -27,7 +28,7 @@ def test_from_a_user_s_file_to_answers(coat, tiny_dir, tmp_path):
     status, out, _ = coat("predict", "--model", tmp_path / "exported", "--demos", data, "--k", 1, data)
     answers = [json.loads(line) for line in out.splitlines()]
     assert [(one["id"], one["prediction"]) for one in answers] == [(row["id"], row["answer"]) for row in rows]
-    assert all(len(set(one["demonstrations"]) - {one["id"]}) == 1 for one in answers)
+    assert [one["demonstrations"] for one in answers] == [["q0"]] * 8
 
 
 def test_predict_takes_texts_and_keeps_demonstrations_whole(coat, tiny_dir, qa_file, tmp_path):
@@ -129,7 +130,10 @@ def test_an_output_never_replaces_an_input_or_lands_in_a_folder_named_like_a_url
     data = support.write_jsonl(tmp_path / "a.jsonl", ROWS)
     for command in ("construct", "predict"):
         assert "is an input" in coat(command, data, "--model", tiny_dir, "--out", data)[2]
-    assert "is never cut" in coat("predict", "Who?", "--model", tiny_dir, "--out", data, "--max-prompt-tokens", 2)[2]
+    assert (
+        "is never cut"
+        in coat("predict", "Who?", "--model", tiny_dir, "--out", data, "--overwrite", "--max-prompt-tokens", 2)[2]
+    )
     assert support.read_jsonl(data) == ROWS
     assert "isn't a local path" in coat("export", tiny_dir, "--out", "scheme://bucket/model")[2]
 

@@ -90,7 +90,7 @@ def test_users_text_can_t_steer_the_terminal(folder, coat, command):
 
 
 def test_a_printed_answer_is_safe_and_keeps_its_value(folder, coat, tiny_dir):
-    out = coat("predict", f"Who {ESCAPES}?", "--model", tiny_dir, *SHORT)[1]
+    out = coat("predict", f"Who {ESCAPES}?", "--model", tiny_dir, "--allow-unknown", *SHORT)[1]
     assert set(out).isdisjoint("\x1b\x07\x9b")
     assert json.loads(out)["input"] == f"Who {ESCAPES}?"
 

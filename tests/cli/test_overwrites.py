@@ -24,7 +24,7 @@ def folder(tmp_path, monkeypatch, tiny_dir):
     shutil.copytree(tiny_dir, "model")
     files = "data.jsonl tasks/train.jsonl tasks/test.jsonl store/adversarial_qa/train.jsonl store/far.jsonl"
     files += " ev/answers.jsonl ev/results.json out/inspection.json out/unlabeled.jsonl out/checksums.jsonl"
-    for name in [*files.split(), "x.jsonl.lock", "mine.py", "chains.txt"]:
+    for name in [*files.split(), "x.jsonl.partial", "mine.py", "chains.txt"]:
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         support.write_jsonl(Path(name), support.qa_rows(9))
     Path("tasks/task.yaml").write_text("name: qa\nsplits: {train: train.jsonl, test: test.jsonl, far: far.jsonl}\n")
@@ -55,7 +55,7 @@ def contents(folder):
         "construct data.jsonl --model model --out model/model.safetensors",
         "construct data.jsonl --model model --concept python:mine.py:kind --out mine.py",
         "construct data.jsonl --model other --concept clusters:2:model --out model/spiece.model",
-        "construct x.jsonl.lock --model model --out x.jsonl",
+        "construct x.jsonl.partial --model model --out x.jsonl",
         "eval --model model --tasks ev/answers.jsonl --out ev",
         "eval --model model --tasks data.jsonl --demos ev/results.json --out ev/",
         "compare ev --out report.html",

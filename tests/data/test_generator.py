@@ -281,5 +281,5 @@ def test_an_interrupted_write_leaves_the_old_file(tmp_path):
 
     (out := tmp_path / "rows.jsonl").write_text("old")
     with pytest.raises(KeyboardInterrupt):
-        output.write_lines(lines(), out)
+        output.write_lines(lines(), out, overwrite=True)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]

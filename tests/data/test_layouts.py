@@ -84,7 +84,7 @@ NESTED = {
 
 @pytest.mark.parametrize("layout", NESTED)
 def test_each_question_under_a_passage_is_an_example(tmp_path, layout):
-    examples = examples_in(tmp_path / "a.json", NESTED[layout])
+    examples = examples_in(tmp_path / "a.json", NESTED[layout], input_field="question" if layout == "coqa" else None)
     assert [(one.input, one.targets) for one in examples] == [(f"{q} Context: {STORY}", (a,)) for q, a in ASKED]
     assert examples[0].id != examples[1].id
 
@@ -101,11 +101,22 @@ def test_further_answers_of_drop_and_coqa_are_references(tmp_path):
     assert examples_in(tmp_path / "b.json", lines(COQA | more))[1].targets == ("a hat", "hat")
 
 
-def test_a_conversation_s_earlier_questions_are_offered(tmp_path, caplog):
-    examples_in(tmp_path / "a.json", NESTED["coqa"])
-    assert ["--input-field dialogue" in warning for warning in warnings_in(caplog)] == [True]
-    examples = examples_in(tmp_path / "a.json", NESTED["coqa"], input_field="dialogue")
-    assert examples[1].input == f"Who sold it? Eva What was sold? Context: {STORY}"
+def test_a_question_comes_after_its_dialogue_unless_the_input_is_named(tmp_path, caplog):
+    assert (
+        examples_in(tmp_path / "a.json", NESTED["coqa"])[1].input == f"Who sold it? Eva What was sold? Context: {STORY}"
+    )
+    assert warnings_in(caplog) == []
+    examples = examples_in(tmp_path / "a.json", NESTED["coqa"], input_field="question")
+    assert examples[1].input == f"What was sold? Context: {STORY}"
+
+
+@pytest.mark.parametrize("part", ["choices", "options", "history"])
+def test_a_question_isn_t_asked_without_what_it_needs(tmp_path, part):
+    content = f"question,{part},answer\nWhich?,a or b,a\n"
+    with pytest.raises(CoatError, match=f"asked without '{part}'.*--input-field question"):
+        examples_in(tmp_path / "a.csv", content)
+    assert examples_in(tmp_path / "a.csv", content, context_field=part)[0].input == "Which? Context: a or b"
+    assert examples_in(tmp_path / "a.csv", content, input_field="question")[0].input == "Which?"
 
 
 def test_answers_that_don_t_pair_with_the_questions_are_refused(tmp_path):
@@ -255,7 +266,7 @@ def test_a_chat_that_can_t_be_an_example_is_refused(tmp_path, chat, message):
 @pytest.mark.parametrize("header", ["text,label", "Text,Category", "sentence,label", "utterance,intent"])
 def test_a_table_of_texts_and_labels_needs_no_flag(tmp_path, caplog, header):
     examples = examples_in(tmp_path / "a.csv", f"{header}\nMy card is lost,cards\n")
-    assert examples == [Example("1", "My card is lost", ("cards",), ("my",))]
+    assert examples == [Example("1", "My card is lost", ("cards",), ("cards",))]
     assert warnings_in(caplog) == []
 
 
@@ -278,7 +289,7 @@ def test_several_missing_fields_make_one_message(tmp_path):
         ("question,context,passage,answer", "the context is read from 'context', and not from 'passage'"),
         ("input,text,output,concept", "the input is read from 'input', and not from 'text'"),
         ("input,body,output,concept", "If one of body holds it"),
-        ("question,context,options,answer", "'options' isn't read"),
+        ("question,context,system,answer", "'system' isn't read"),
     ],
 )
 def test_a_column_that_is_passed_over_is_named(tmp_path, caplog, header, passed_over):

@@ -59,7 +59,7 @@ def test_unknown_tokens_warn_and_then_stop(store_of, caplog):
     ruined = [row | {"context": "žluťoučký kůň " * 5} for row in rows]
     with pytest.raises(CoatError, match=r"unknown to the model, as in žluťoučký.*--allow-unknown"):
         store_of(ruined)
-    assert store_of(ruined, allow_unknown=True).unknown_share > 0.1
+    assert store_of(ruined, allow_unknown=True).unknown.overall > 0.1
 
 
 def test_an_id_names_one_example(store_of):

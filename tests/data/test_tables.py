@@ -6,6 +6,7 @@ import io
 import json
 import os
 import threading
+import zipfile
 
 import pytest
 from data_files import examples_in, exported, warnings_in, workbook, written
@@ -96,9 +97,9 @@ def test_plain_lines_stay_inputs(tmp_path, pipe_in):
     assert [one.input for one in read_inputs(["-", str(written(tmp_path / "a.txt", "\n".join(texts)))])] == texts * 2
 
 
-def test_lines_of_an_unknown_table_are_warned_of(tmp_path, caplog):
-    read_inputs([str(written(tmp_path / "a.txt", "frage\tthema\nWer?\tLeute\n"))])
-    assert "tabs and all" in caplog.text
+def test_lines_of_an_unknown_table_are_refused(tmp_path):
+    with pytest.raises(CoatError, match="a table without a header"):
+        read_inputs([str(written(tmp_path / "a.txt", "frage\tthema\nWer?\tLeute\n"))])
 
 
 def test_a_question_may_end_like_a_file_s_name(tmp_path):
@@ -212,3 +213,43 @@ def test_prose_over_several_lines_is_one_cell(tmp_path, caplog, text):
 def test_a_few_turkish_words_tell_their_code_page(tmp_path):
     table = "question,answer\nKim geldi?,Ayşe\nNerede çalışıyor?,Iğdır çarşısında\n"
     assert examples_in(tmp_path / "a.csv", table.encode("cp1254"))[0].targets == ("Ayşe",)
+
+
+@pytest.mark.parametrize("delimiter", [";", ",", "\t"])
+def test_a_table_without_a_header_is_told_so(tmp_path, delimiter):
+    rows = [["neutral", '"The mill stays , the board said , until spring ."'], ["negative", "Sales fell by a fifth ."]]
+    with pytest.raises(CoatError, match=r"no header.*Add a first row that names the columns"):
+        examples_in(tmp_path / "a.csv", "\n".join(map(delimiter.join, rows)).replace('"', '"' * (delimiter == ",")))
+    with pytest.raises(CoatError, match="no header"):
+        examples_in(tmp_path / "a.xlsx", workbook({"Sheet": rows}))
+
+
+def test_latin_1_with_a_line_that_is_utf_8_by_chance_is_read(tmp_path):
+    texts = ["You have won a £900 prize", "Tones cost £3 a week or more", "Your CAFÉ£ voucher is waiting"]
+    content = ("text,label" + "".join(f"\n{text},spam" for text in texts)).encode("latin-1")
+    assert content.splitlines()[-1].decode()
+    assert [one.input for one in examples_in(tmp_path / "a.csv", content)] == texts
+
+
+def with_parts(content, parts):
+    """The workbook with these of its files in place of its own."""
+    with zipfile.ZipFile(io.BytesIO(content)) as old, zipfile.ZipFile(out := io.BytesIO(), "w", 8) as new:
+        for name in {*old.namelist(), *parts}:
+            new.writestr(name, parts.get(name) or old.read(name))
+    return out.getvalue()
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        '<row r="1"><c r="A1"><v>1</v></c></row><row r="1048576"><c r="CQ1048576"><v>1</v></c></row>',
+        '<row r="1048576"><c r="XFD1048576"><v>1</v></c></row>',
+        '<row><c t="s"><v>0</v></c></row>' * 100_000,
+    ],
+    ids=["a far cell", "only a far cell", "a long shared text"],
+)
+def test_a_small_workbook_that_asks_for_gigabytes_is_refused(tmp_path, rows):
+    parts = {"xl/worksheets/sheet1.xml": f"<worksheet><sheetData>{rows}</sheetData></worksheet>"}
+    parts["xl/sharedStrings.xml"] = f"<sst><si><t>{'a' * 32_000}</t></si></sst>"
+    with pytest.raises(CoatError, match="for a file of its size"):
+        examples_in(tmp_path / "a.xlsx", with_parts(workbook({"Sheet": CELLS}), parts))

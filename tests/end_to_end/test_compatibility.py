@@ -10,6 +10,7 @@ import pytest
 import stored_samples
 import support
 
+import coat_jax
 from coat_jax.data import store_builder
 from coat_jax.data.store import TokenStore
 from coat_jax.errors import CoatError
@@ -148,6 +149,18 @@ def test_a_decoder_s_run_with_lora_resumes_and_is_exported(tmp_path, monkeypatch
     assert "Resuming at update 2" in err
     assert coat("export", "run/checkpoint_2", "--adapter", "--out", "adapter")[0] == 0
     assert load_model("adapter").history.updates == 2
+
+
+def test_work_goes_on_under_the_defaults_that_it_began_with(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(support.ROOT / "tests/stored/first_defaults_v1", tmp_path / "stored"))
+    shutil.copytree(support.ROOT / "tests/stored/v2/model", "model")
+    coat_jax.train("table.jsonl", train_steps=3, **stored_samples.ON_LABELS)
+    ours, theirs = (support.read_jsonl(name)[2] for name in ("run/metrics.jsonl", "resumed_metrics.jsonl"))
+    for figure in ("loss", "learning_rate", "likelihood", "prompt_tokens"):
+        assert ours[figure] == pytest.approx(theirs[figure], rel=1e-4)
+    written = support.read_jsonl("evaluation/samples.jsonl")
+    coat_jax.evaluate("model", "table.jsonl", out="evaluation", limit=2, max_target_tokens=8, allow_unknown=True)
+    assert support.read_jsonl("evaluation/samples.jsonl") == written
 
 
 def test_the_public_api_keeps_its_names_and_arguments():

@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 import coat_jax
-from coat_jax.data.in_memory import as_file
+from coat_jax.data.in_memory import as_lasting_file
 from coat_jax.facade import calls
 from coat_jax.predict import predict
 from coat_jax.sources import read_demonstrations
@@ -56,7 +56,8 @@ def test_rows_in_memory_are_read_as_their_file_is(library, tmp_path):
         "datasets": lambda: module.Dataset.from_list(ROWS),
     }
     assert read_demonstrations(make[library]()) == read_demonstrations(support.write_jsonl(tmp_path / "a.jsonl", ROWS))
-    assert as_file(make[library](), "data") == as_file(make[library](), "data")
+    first, second = (as_lasting_file(make[library](), "data", lambda _: ["question"]) for _ in range(2))
+    assert first == second
 
 
 def test_the_classifier_in_scikit_learn_and_on_disk(tiny, tiny_dir, tmp_path):

@@ -156,7 +156,7 @@ def test_a_full_disk_kills_at_random_moments_and_a_request_to_stop_change_no_res
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_a_second_process_is_kept_out(command, arguments, coat, tmp_path):
-    lock = "prompts.jsonl.lock" if command == "construct" else ".lock"
+    lock = ".prompts.jsonl.lock" if command == "construct" else ".lock"
     with filelock.FileLock(tmp_path / lock):
         status, _, errors = coat(*arguments(command, tmp_path))
     assert (status, "Another process" in errors, os.listdir(tmp_path) in ([], [lock])) == (2, True, True)

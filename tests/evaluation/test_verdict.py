@@ -25,7 +25,7 @@ def folders(tiny_dir, tmp_path_factory):
 
         with pytest.MonkeyPatch.context() as patch:
             answering(patch, answer)
-            coat_jax.evaluate(tiny_dir, ROWS, out=folder / name, name=name)
+            coat_jax.evaluate(tiny_dir, ROWS, out=folder / name, name=name, rank=False, allow_unknown=True)
     return folder
 
 
@@ -68,5 +68,5 @@ def test_the_page_goes_from_the_verdict_to_the_rows_that_differ(folders, tmp_pat
 
 
 def test_the_page_counts_the_demonstrations_that_were_shown(tiny_dir, tmp_path):
-    coat_jax.evaluate(tiny_dir, ROWS[:2], demonstrations=ROWS[2:7], out=tmp_path / "one", rank=True)
+    coat_jax.evaluate(tiny_dir, ROWS[:2], demonstrations=ROWS[2:7], out=tmp_path / "one", allow_unknown=True)
     assert "with 5 demonstrations" in write_report(Comparison([tmp_path / "one"]), tmp_path / "a.html")[0].read_text()

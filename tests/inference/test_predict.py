@@ -46,8 +46,8 @@ def test_a_wrong_argument_is_named(tiny, demonstrations, k, message):
 
 
 def test_fewer_demonstrations_than_k_are_counted(tiny, asked, caplog):
-    predict(tiny, DEMOS, ["Who is far?", "Who is Ann?"], k=2)
-    assert "1 of 2 prompts have fewer than 2 demonstrations" in caplog.text
+    predict(tiny, DEMOS, ["Who is far?", "Who is Ann?"], k=3)
+    assert "2 of 2 prompts have fewer than 3 demonstrations" in caplog.text
 
 
 def test_a_target_that_the_model_can_t_write_is_counted(tiny, asked, caplog):

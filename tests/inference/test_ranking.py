@@ -12,6 +12,7 @@ import sentencepiece
 import support
 from sklearn import metrics
 
+import coat_jax
 from coat_jax.data.example import Example
 from coat_jax.errors import CoatError
 from coat_jax.evaluation import results
@@ -20,10 +21,12 @@ from coat_jax.inference.ranking import Question, calibrated, ranking_of
 from coat_jax.inference.similarity import Bm25
 from coat_jax.models.loading import load_model
 from coat_jax.predict import predict
+from coat_jax.sources import read_demonstrations
 
 # Two share their first tokens, one starts another, and their lengths differ.
-LABELS = ["in Oslo", "in Rome", "in", "Ann has 12 cats and dogs"]
+LABELS = ["in Oslo", "in Rome", "in", "Ann has cats"]
 DEMOS = [Example(row["id"], row["text"], row["label"]) for row in labelled.rows(20, classes=5)]
+TICKETS = "tickets", "tickets_test"
 TEXTS = [row["text"] for row in labelled.rows(5, classes=5, start=50)]
 
 
@@ -131,12 +134,32 @@ def test_the_neighbours_evidence_counts_beside_the_model_s():
 
 
 @pytest.mark.parametrize("choose", ["first", "random", "balanced", "similar"])
-def test_an_input_is_never_its_own_demonstration_or_neighbour(tiny, choose):
-    demos = [*DEMOS[:4], Example("own", "Kim has hats", "alone")]
-    embedder = "bm25" if choose == "similar" else None
-    (record,) = predict(tiny, demos, "Kim has hats", rank=True, choose=choose, embedder=embedder)
-    assert sorted(record["demonstrations"]) == ["r0", "r1", "r2", "r3"]
-    assert (record["probabilities"]["alone"] == 0) == (choose == "similar")
+def test_a_row_that_equals_the_input_counts_in_a_prediction_but_not_in_a_score(tiny, tiny_dir, tmp_path, choose):
+    demos = [*DEMOS[:4], Example("own", "Kim has hats", "in Riga")]
+    settings = {"rank": True, "choose": choose, "embedder": "bm25" if choose == "similar" else None}
+    (record,) = predict(tiny, demos, "Kim has hats", **settings)
+    assert "own" in record["demonstrations"]
+    assert record["probabilities"]["in Riga"] > 0
+    coat_jax.evaluate(tiny_dir, [("kim has hats.", "in Riga")], demonstrations=demos, out=tmp_path, **settings)
+    (sample,) = support.read_jsonl(tmp_path / "samples.jsonl")
+    assert sorted(sample["demonstrations"]) == ["r0", "r1", "r2", "r3"]
+    assert (sample["probabilities"]["in Riga"] == 0) == (choose == "similar")
+
+
+def test_the_neighbours_decide_between_long_and_short_labels():
+    question = Question("", ("a", "b", "long"), ("a", "b", "long"), np.log([0.3, 0.2, 0.5]), (2, 2, 12))
+    found = ranking_of(question, np.log([0.01, 0.06, 1e-9])).probabilities
+    assert found == pytest.approx({"long": 0.5 / 0.875, "b": 0.3 / 0.875, "a": 0.075 / 0.875})
+
+
+@pytest.mark.pretrained
+@pytest.mark.parametrize("choose", [None, "balanced"])
+def test_a_label_that_is_a_description_keeps_its_recall(choose):
+    model, long = support.pretrained("google/flan-t5-small").load(), "a problem with the shipping or arrival of parcels"
+    demos, tests = (read_demonstrations(support.ROOT / "examples" / f"{name}.csv")[0] for name in TICKETS)
+    renamed = [Example(one.id, one.input, long if one.targets == ("delivery",) else one.targets) for one in demos]
+    asked = [one for one in tests if one.targets == ("delivery",)]
+    assert [one["prediction"] for one in predict(model, renamed, asked, rank=True, choose=choose)].count(long) >= 8
 
 
 @pytest.mark.parametrize(
@@ -147,7 +170,11 @@ def test_an_input_is_never_its_own_demonstration_or_neighbour(tiny, choose):
         (DEMOS[:2], {"rank": True, "calibrate": True}, "needs several"),
         (DEMOS, {"choose": "nearest"}, "one of first, random"),
         (DEMOS, {"choose": "first", "embedder": "bm25"}, "doesn't show"),
-        ([Example("1", "a", "黑"), Example("2", "b", "豹")], {"rank": True}, "can't tell them apart"),
+        (
+            [Example("1", "a", "黑"), Example("2", "b", "豹")],
+            {"rank": True, "allow_unknown": True},
+            "can't tell them apart",
+        ),
     ],
 )
 def test_mistakes_are_named(tiny, demos, settings, message):
@@ -201,7 +228,7 @@ def test_a_label_stays_text_in_the_report_and_a_new_one_counts_as_wrong(coat, ti
     )
     asked = support.write_jsonl(tmp_path / "a.jsonl", [{"text": "Ann", "label": "pens"}])
     _, out, err = coat(
-        "eval", "--model", tiny_dir, "--tasks", asked, "--demos", demos, "--rank", "--out", tmp_path / "e"
+        "eval", "--model", tiny_dir, "--tasks", asked, "--demos", demos, "--allow-unknown", "--out", tmp_path / "e"
     )
     assert "1 samples count as wrong" in err
     assert out.count("Model") == 2

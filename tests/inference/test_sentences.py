@@ -78,6 +78,48 @@ def test_what_would_be_misread_is_refused(tmp_path, modules, message):
         SentenceEmbedder(write_modules(pet_support.write_roberta(tmp_path), *modules))
 
 
+TRANSFORMER, MODEL = "sentence_bert_config.json", "config_sentence_transformers.json"
+
+
+def with_settings(folder, file, settings):
+    write_modules(pet_support.write_roberta(folder), "mean_tokens", "Normalize")
+    if file.startswith("sentence_"):
+        (folder / TRANSFORMER).unlink()
+    (folder / file).write_text(json.dumps(settings))
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("file", "settings"),
+    [
+        (MODEL, {"truncate_dim": 8}),
+        ("sentence_roberta_config.json", {"max_seq_length": 6, "do_lower_case": True}),
+        (TRANSFORMER, {"max_seq_length": 30, "processing_kwargs": {"text": {"max_length": 6}}}),
+        (TRANSFORMER, {"processing_kwargs": {"text": {"max_length": 6}, "common": {"max_length": 9}}}),
+    ],
+)
+def test_a_setting_that_changes_their_vectors_changes_ours(tmp_path, file, settings):
+    folder = with_settings(tmp_path, file, settings)
+    np.testing.assert_allclose(SentenceEmbedder(folder).embed(TEXTS), theirs(folder, TEXTS), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("file", "settings", "named"),
+    [
+        (MODEL, {"model_type": "SparseEncoder"}, "model_type"),
+        (MODEL, {"default_prompt_name": "query"}, "default_prompt_name"),
+        (TRANSFORMER, {"processing_kwargs": {"text": {"add_special_tokens": False}}}, "add_special_tokens"),
+        (TRANSFORMER, {"config_args": {"num_hidden_layers": 1}}, "config_args"),
+        (TRANSFORMER, {"transformer_task": "fill-mask"}, "transformer_task"),
+        ("tokenizer_config.json", {"truncation_side": "left"}, "truncation_side"),
+        ("adapter_config.json", {}, "adapter_config.json"),
+    ],
+)
+def test_any_other_is_refused_by_name(tmp_path, file, settings, named):
+    with pytest.raises(CoatError, match=named):
+        SentenceEmbedder(with_settings(tmp_path, file, settings))
+
+
 def test_a_language_model_is_no_embedder(tiny_dir):
     with pytest.raises(CoatError, match="must be a BERT"):
         SentenceEmbedder(tiny_dir)

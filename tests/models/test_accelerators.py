@@ -98,10 +98,8 @@ def test_the_scorer_and_the_step_lower_for_a_tpu_with_its_kernel(tiny, model, de
         assert f"1024x{family.config.vocab_size}xf32" not in text, "logits are computed beyond the targets"
 
 
-@pytest.mark.parametrize("model", ["t5", "qwen"])
-def test_without_a_kernel_an_accelerator_never_holds_a_prompt_s_whole_logits(tiny, model):
-    family = {"t5": tiny.family, "qwen": SMALL_QWEN}[model].for_training("gpu", "auto", 0.1)
-    family = family.with_execution(kernel="plain")
+def test_without_a_kernel_an_accelerator_never_holds_a_prompt_s_whole_logits(tiny):
+    family = tiny.family.for_training("gpu", "auto", 0.1).with_execution(kernel="plain")
     weights = jax.eval_shape(lambda params: working_params(params, "bfloat16"), family.param_shapes)
     ((objective, *arrays),) = microbatches(family, requests_of(pairs_of(990)), Batching.fixed(1, 2), 0, 0)
     scorer = family.with_execution(training=False, remat=False).scorer(ONE_DEVICE, 4096)

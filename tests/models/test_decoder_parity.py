@@ -111,7 +111,10 @@ def test_generation_settings_count_the_prompt_as_transformers_does(tmp_path):
     edit(folder / "generation_config.json", **settings, eos_token_id=[0, second])
     expected = their_answers(folder, prompts)
     assert expected != plain
-    assert list(answer(load_model(folder), prompts, max_target_tokens=10)) == expected
+    assert list(answer(load_model(folder), prompts, max_target_tokens=10, penalties=True)) == expected
+    unasked = list(answer(load_model(folder), prompts, max_target_tokens=10))
+    edit(folder / "generation_config.json", repetition_penalty=1.0, no_repeat_ngram_size=0)
+    assert unasked == their_answers(folder, prompts) != expected
 
 
 def test_a_body_without_its_head_and_with_old_buffers_loads(tmp_path):

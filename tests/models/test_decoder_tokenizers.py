@@ -1,5 +1,7 @@
 """A prompt that is joined from stored pieces has the ids that Transformers gives its whole text."""
 
+import functools
+
 import decoders
 import pytest
 import support
@@ -39,7 +41,7 @@ def files(request, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def theirs(files):
-    return auto_tokenizer(files.name)
+    return functools.partial(auto_tokenizer(files.name), split_special_tokens=True)
 
 
 @pytest.mark.parametrize("instruction", ["", "Answer.", "Answer.\n", "Answer "])

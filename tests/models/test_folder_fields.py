@@ -26,7 +26,7 @@ SETTINGS, PIPELINE = "tokenizer_config.json", "tokenizer.json"
 ANSWER_TOKENS = 12
 TEXTS = [
     "Input: Who lives in Oslo? Prediction: [SPAM]\nInput: Is New York far? Prediction:",
-    "a[SPAM]b  [spam] <sep> New  York, cats Tomcats <extra_id_0>.",
+    "a[SPAM]b  [spam] <sep> New  York, cats Tomcats <extra>.",
     " The ﬁrst CAFÉ\tin Rome\x1cand Bern\xa0has ２ 猫猫 ",
     "It is very good sport: goal team",
 ]

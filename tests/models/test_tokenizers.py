@@ -71,11 +71,13 @@ def test_a_run_that_began_with_sentencepiece_s_own_ids_resumes_without_its_cache
         support.small_run(t5_dir, data) | {"model_dir": str(tmp_path / "run"), "max_prompt_tokens": 512}
     )
     files, pieces = open_model(t5_dir), sentencepiece.SentencePieceProcessor(model_proto=model_folders.unigram())
-    assert files.tokenizer.encode("<extra_id_0>") != pieces.encode("<extra_id_0>")
+    assert next(files.tokenizer.earlier_readings()).encode("<extra_id_0>") != pieces.encode("<extra_id_0>")
     with monkeypatch.context() as release:
         release.setenv("COAT_CACHE_DIR", str(tmp_path / "lost"))
         release.setattr(type(files.tokenizer), "encode", lambda _, text: pieces.encode(text))
         began = prepare(recipe)
+    manifest = tmp_path / "run" / "run.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"edition_of_defaults": 1}))
     (tmp_path / "run" / "checkpoint_1" / "state").mkdir(parents=True)
     resumed, first = (job.validation[0].requests[0].prompt.tolist() for job in (prepare(recipe), began))
     assert resumed == first

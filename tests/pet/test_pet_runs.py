@@ -31,7 +31,7 @@ def home(tmp_path_factory):
     folder = tmp_path_factory.mktemp("pet")
     pet_support.write_roberta(folder / "roberta")
     for seed, (split, count) in enumerate({"train": 9, "unlabeled": 90, "test": 30}.items()):
-        support.write_jsonl(folder / f"{split}.jsonl", pet_support.topic_rows(count, seed))
+        support.write_jsonl(folder / f"{split}.jsonl", pet_support.topic_rows(count, seed, split == "test"))
     splits = {split: f"{split}.jsonl" for split in ("train", "unlabeled", "test")}
     pet_support.write_task(folder / "topics.yaml", splits=splits)
     pet_support.write_task(folder / "long.yaml", splits=splits, verbalizers=pet_support.LONG_WORDS)

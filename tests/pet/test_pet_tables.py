@@ -129,7 +129,7 @@ def test_a_single_row_of_a_label_is_warned_of_and_a_new_test_label_refused(coat,
 @pytest.mark.parametrize(
     ("table", "named", "expected"),
     [
-        ("id,Text,language,Category\n1,a,de,B\n2,b,fr,a\n3,c,fr,b ", {}, (["text"], "category", ("a", "B"))),
+        ("id,Text,language,Category\n1,a,de,B\n2,b,fr,a\n3,c,fr,b ", {}, (["text"], "category", ("a", "B", "b"))),
         ("tweet,label\na,1.0\nb,\nc,0.0", {}, (["tweet"], "label", ("0.0", "1.0"))),
         ("text,verdict\na,-1\nb,1", {}, (["text"], "verdict", ("-1", "1"))),
         ("text,label,label_text\na,0,bad\nb,1,good", {}, (["text"], "label", ("bad", "good"))),
@@ -142,7 +142,7 @@ def test_a_single_row_of_a_label_is_warned_of_and_a_new_test_label_refused(coat,
         ("text,label\na,-1\nb,0\nc,1", {}, "line 2: the label -1 may be a class"),
         ("a,b,label\nx,y,z", {}, "which field holds the text"),
         ("text,a,b\nx,y,z", {}, "which field holds the label"),
-        ("text,label\na,x\nb,X", {}, "only the label 'x'"),
+        ("text,label\na,x\nb,x ", {}, "only the label 'x'"),
         ("text,label\na,x", {"label_field": "lable"}, "no field 'lable'"),
     ],
 )
@@ -258,3 +258,16 @@ def test_the_better_teacher_leads_and_the_more_so_the_more_rows_show_it():
         return weighing.patterns_share(*scores, labels)
 
     assert share(400, 0, 2) == 0 < share(12, 0, 2) < 0.5 < share(12, 2, 0) < share(400, 2, 0)
+
+
+@pytest.mark.parametrize(("rows", "labels"), [(300, 300), (10_000, 10_000), (3000, 1500)])
+def test_too_many_labels_are_refused_before_a_model_is_read(coat, tmp_path, rows, labels):
+    table = support.write_jsonl(tmp_path / "a.jsonl", [{"text": "a", "label": f"n{i % labels}"} for i in range(rows)])
+    assert "PET takes at most 1,000" in coat("pet", "check", "--train", table, "--model", tmp_path / "absent")[2]
+
+
+@pytest.mark.parametrize(
+    ("preset", "given", "steps"), [("quick", {}, 63), ("quick", {"steps": 5}, 5), ("paper", {}, 250)]
+)
+def test_a_pattern_model_sees_every_labelled_row_unless_its_updates_are_given(preset, given, steps):
+    assert make_settings(preset, **given).for_rows(500).steps == steps

@@ -159,7 +159,7 @@ def test_unusable_verbalizers_and_lengths_are_refused(words, max_length, message
         ({"patterns": []}, "patterns"),
         ({"texts": {"a": "text"}}, "names 'text', which `texts` lacks"),
         ({"labels": {1: "sport", 2: "food"}}, "verbalizer 1 has words for sport, food, art"),
-        ({"verbalizers": {"a": "x", "A": "y"}}, "can't be told apart"),
+        ({"labels": {"a": "b", "b": "a"}, "verbalizers": {"a": "x", "b": "y"}}, "can't be told apart"),
         ({"verbalizers": {"a": "x"}}, "two labels or more"),
         ({"columns": ["text", "language"]}, "`columns` lacks 'label'"),
         ({"pattern": "x"}, "Did you mean 'patterns'"),

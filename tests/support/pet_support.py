@@ -36,11 +36,12 @@ LONG_WORDS = {"sport": "very good sport", "food": "very food", "art": "art"}
 _CORPUS = [f" It is very good {topic} . : {' '.join(words)} the a" for topic, words in TOPICS.items()] * 20
 
 
-def topic_rows(count, seed=0):
+def topic_rows(count, seed=0, for_tests=False):
+    """Those `for_tests` begin with a word that no other row does, so they are no copies."""
     rng, rows = random.Random(seed), []
     for i in range(count):
         topic = list(TOPICS)[i % 3]
-        words = [*rng.sample(TOPICS[topic], 3), *rng.choices(["the", "a"], k=rng.randrange(3))]
+        words = [*["the"] * for_tests, *rng.sample(TOPICS[topic], 3), *rng.choices(["the", "a"], k=rng.randrange(3))]
         rows.append({"text": " ".join(words), "label": topic, "language": ["de", "fr"][i % 2]})
     return rows
 

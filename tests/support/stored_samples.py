@@ -23,6 +23,10 @@ CONSTRUCT = f"construct task.yaml --model model --k 2 --candidates 3 {SHORT} --l
 CLUSTERS = "data inspect train.jsonl --concept clusters:2:model"
 # What `tests/stored/lora_v1` holds: a run with an adapter, beside its decoder-only base.
 LORA = f"train --data train.jsonl --model qwen --out run --lora 1 --k 2 --candidates 3 --batch-size 2 {SHORT} --steps 2"
+# What `tests/stored/first_defaults_v1` holds, beside `v2`'s model: a run on a table of labels, and an evaluation.
+ON_LABELS = {"model": "model", "out": "run", "validation": "table.jsonl", "lora_rank": 1, "k_max": 2, "candidates": 3}
+ON_LABELS |= {"batch_size": 2, "dropout_rate": 0, "max_prompt_tokens": 128, "max_target_tokens": 8}
+ON_LABELS |= {"validation_prompts": 2, "allow_unknown": True}
 STUDY = """version: 1
 seeds: 1
 settings: {mixture_or_task_name: task.yaml, pretrained_model: model}

@@ -22,6 +22,7 @@ from coat_jax.models.config import Lora
 from coat_jax.models.export import export_adapter, export_model
 from coat_jax.models.loading import load_model, open_model
 from coat_jax.models.model import RunAdapter
+from coat_jax.models.tensors import checksum
 from coat_jax.predict import answer
 from coat_jax.training.embedded import train
 from coat_jax.training.objective import Batching, microbatches
@@ -88,7 +89,10 @@ def test_five_updates_of_an_adapter_equal_peft_s(kind, devices, tmp_path):
     model = files.load()
     family = model.family.for_training("cpu", "float32", 0.0, remat=False).with_config(lora=LORA)
     params = lora.with_trained(model.params, lora.new_adapter(family.param_shapes, seed=0))
-    export_adapter(dataclasses.replace(files, adapter=RunAdapter(files.name, LORA, lambda: params)), tmp_path / "start")
+    export_adapter(
+        dataclasses.replace(files, adapter=RunAdapter(files.name, LORA, lambda: params, checksum(model.params))),
+        tmp_path / "start",
+    )
     theirs = peft.PeftModel.from_pretrained(their_model(files.name, kind), tmp_path / "start", is_trainable=True).eval()
     assert theirs.get_nb_trainable_parameters()[0] == family.trained_count
     trained = assert_same_updates(family, params, theirs, devices)
@@ -197,16 +201,44 @@ def test_a_base_that_is_no_hugging_face_model_is_kept_in_the_run(settings, tmp_p
     assert load_model(tmp_path / "out").config.num_layers == 1
 
 
-def test_a_base_that_has_changed_or_gone_is_named(run, llama_dir, tmp_path):
+@pytest.fixture(scope="module")
+def final_run(settings, run, tmp_path_factory):
+    folder = shutil.copytree(run, tmp_path_factory.mktemp("final") / "run")
+    train(Recipe.from_settings(settings | {"model_dir": str(folder)}), final_weights_only=True)
+    return folder
+
+
+def test_damaged_final_weights_are_neither_loaded_nor_exported(final_run, coat, tmp_path):
+    file = shutil.copytree(final_run, tmp_path / "run") / "final_weights/adapter_model.safetensors"
+    file.write_bytes(file.read_bytes()[:-4] + b"\0\0\1\1")
+    with pytest.raises(CoatError, match="is damaged"):
+        load_model(tmp_path / "run")
+    for flags in ([], ["--adapter"]):
+        assert "is damaged" in coat("export", tmp_path / "run", "--out", tmp_path / "out", *flags)[2]
+
+
+def test_final_weights_find_the_base_in_their_renamed_run(settings, tmp_path):
+    sizes = {"d_model": 24, "d_ff": 40, "num_heads": 4, "num_layers": 1}
+    changes = {"model_dir": str(tmp_path / "run"), "random_model": sizes, "train_steps": 1, "strategy": "info"}
+    train(Recipe.from_settings(settings | changes), final_weights_only=True)
+    digest = load_model(tmp_path / "run").digest()
+    assert load_model(shutil.move(tmp_path / "run", tmp_path / "renamed")).digest() == digest
+
+
+@pytest.mark.parametrize("kind", ["run", "final_run"])
+def test_a_base_that_has_changed_or_gone_is_named(kind, request, llama_dir, tmp_path):
+    run = request.getfixturevalue(kind)
     copy, base = shutil.copytree(run, tmp_path / "run"), tmp_path / "base"
     (copy / "run.json").write_text((copy / "run.json").read_text().replace(str(llama_dir), str(base)))
     with pytest.raises(CoatError, match=r"an adapter for .*base, which can't be read"):
         load_model(copy)
     shutil.copytree(llama_dir, base)
     assert load_model(copy).digest() == load_model(run).digest()
+    exported = export_adapter(open_model(copy), tmp_path / "exported")
     safetensors.numpy.save_file(decoders.random_tensors(decoders.CONFIGS["llama"], seed=1), base / "model.safetensors")
-    with pytest.raises(CoatError, match="whose weights have changed"):
-        load_model(copy)
+    for folder in (copy, exported):
+        with pytest.raises(CoatError, match="whose weights have changed"):
+            load_model(folder)
 
 
 def test_only_a_run_with_lora_has_an_adapter_to_export(coat, llama_dir, tmp_path):

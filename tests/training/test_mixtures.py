@@ -35,7 +35,7 @@ def recipe(tiny_dir, tables):
     def build(folder, **changes):
         settings = support.small_run(tiny_dir, tables[0]) | {"mixture_or_task_name": tables, "rates": [3, 1]}
         settings |= {"concept": "label-mapping", "allow_unknown": True, "batch_size": 4, "max_target_tokens": 8}
-        settings |= {"train_steps": 4, "eval_period": 2, "save_period": 1, "pick_after": 1}
+        settings |= {"train_steps": 4, "eval_period": 2, "save_period": 1, "pick_after": 1, "strategy": "coat"}
         return Recipe.from_settings(settings | {"model_dir": str(folder), **changes})
 
     return build
@@ -189,7 +189,7 @@ def test_the_flags_of_a_mixture_and_of_labels(tiny_dir, tables, tmp_path, monkey
     [
         (["--rates", "1"], "a number for each"),
         (["--rates", "1,0"], "greater than 0"),
-        (["--labels", "fresh"], "--concept label-mapping"),
+        (["--labels", "fresh", "--concept", "first-word"], "--concept label-mapping"),
         (["--labels", "new=1"], "one of fresh, permuted, real"),
         (["--labels", "fresh=0"], "not all 0"),
         (["--labels", "fresh=x"], "such as fresh=3"),

@@ -1,9 +1,13 @@
 import re
+from unittest import mock
 
 import pytest
 import support
+from hypothesis import given, strategies
 
-from coat_jax.cli.train import rewrite_gin_flags
+import coat_jax
+from coat_jax.cli.main import _parser
+from coat_jax.cli.train import recipe_of, rewrite_gin_flags
 from coat_jax.errors import CoatError
 from coat_jax.training.embedded import train
 from coat_jax.training.gin_files import load_recipe
@@ -14,7 +18,7 @@ ADD_ONS = ["gin/fast.gin", *sorted(str(path.relative_to(support.ROOT)) for path 
 
 
 def test_the_two_stages_are_the_paper_s():
-    one, two = (load_recipe([f"gin/coat_stage{stage}.gin"]).settings() for stage in (1, 2))
+    one, two = (load_recipe([f"gin/coat_stage{stage}.gin"]).for_rows([False]).settings() for stage in (1, 2))
     paper = {"batch_size": 30, "patience": 2000, "candidates": 20, "k_min": 2, "k_max": 8, "strategy": "coat"}
     paper |= {"likelihood": "mean", "pretrained_model": "google/mt5-large"}
     assert one.items() >= (paper | {"learning_rate": 5e-5, "mixture_or_task_name": "teabreac"}).items()
@@ -82,6 +86,60 @@ def test_flags_take_text_with_or_without_quotes():
         1e-3,
         None,
     )
+
+
+WHOLE, WORD = strategies.integers(1, 50), strategies.sampled_from(["topic", "a b", "Zoë's", "3"])
+# Each setting's flag, and its values.
+FLAGGED = {
+    "train_steps": ("--steps", WHOLE),
+    "batch_size": ("--batch-size", WHOLE),
+    "learning_rate": ("--lr", strategies.floats(1e-6, 1)),
+    "lora_rank": ("--lora", WHOLE),
+    "save_period": ("--save-every", WHOLE),
+    "eval_period": ("--eval-every", WHOLE),
+    "pick_after": ("--pick-after", WHOLE),
+    "microbatch_size": ("--microbatch-size", WHOLE),
+    "random_seed": ("--seed", WHOLE),
+    "strategy": ("--strategy", strategies.sampled_from(["coat", "info", "random"])),
+    "likelihood": ("--likelihood", strategies.sampled_from(["mean", "joint"])),
+    "candidates": ("--candidates", strategies.integers(8, 50)),
+    "shortlist": ("--shortlist", WHOLE),
+    "max_prompt_tokens": ("--max-prompt-tokens", WHOLE),
+    "concept": ("--concept", WORD | strategies.just("label-mapping")),
+    "instruction": ("--instruction", WORD),
+    "input_field": ("--input-field", WORD),
+    "dtype": ("--dtype", strategies.sampled_from(["float32", "bfloat16"])),
+    "prompt_format": ("--prompt-format", strategies.sampled_from(["paper", "authors"])),
+}
+
+
+@given(strategies.fixed_dictionaries({}, optional={name: values for name, (_, values) in FLAGGED.items()}))
+def test_flags_macros_and_arguments_make_the_same_recipe(settings):
+    words = ["train", "--data=a.csv", "--model=m", "--out=run", *(f"{FLAGGED[n][0]}={v}" for n, v in settings.items())]
+    whole = settings | {"mixture_or_task_name": "a.csv", "pretrained_model": "m", "model_dir": "run"}
+    with mock.patch("coat_jax.training.embedded.train", lambda recipe, *_, **__: recipe):
+        from_python = coat_jax.train("a.csv", model="m", out="run", **settings)
+    from_flags = recipe_of(_parser("train").parse_args(words))
+    from_gin = load_recipe(bindings=[f"{name.upper()} = {value!r}" for name, value in whole.items()])
+    for recipe in (from_flags, from_gin, Recipe.from_settings(whole)):
+        assert recipe.fitted(600, {}).settings() == from_python.fitted(600, {}).settings()
+    assert from_python.learning_rate == settings.get("learning_rate", 3e-4 if "lora_rank" in settings else 5e-5)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"batch_size": "many"}, "batch_size can't be 'many'"),
+        ({"batchsize": 2}, "batchsize"),
+        ({"rules": 5}, "rules"),
+        ({"rules": {"k_max": "many"}}, "k_max"),
+        ({"data": {"instruction": "a\ud800"}}, "instruction"),
+        ({"mixture_or_task_name": ["a", "b"], "rates": [1e308, 1e308]}, "RATES are too large"),
+    ],
+)
+def test_a_recipe_s_wrong_argument_is_a_coat_error(settings, message):
+    with pytest.raises(CoatError, match=message):
+        Recipe(**{"model_dir": "-", "mixture_or_task_name": "-"} | settings)
 
 
 def test_a_schedule_is_fitted_to_the_data_but_given_and_earlier_values_stay():

@@ -79,6 +79,15 @@ def test_both_trackers_and_the_callback_get_a_resumed_run_s_figures(recipe, loca
         assert {row["update"]: row[name] for _, row in history if name in row} == expected
 
 
+def test_mlflow_gets_the_figures_of_sources_that_are_paths(recipe, local_stores, qa_file, tmp_path):
+    mlflow = pytest.importorskip("mlflow")
+    support.write_jsonl(tmp_path / "b (1).jsonl", support.qa_rows(120)[60:])
+    train(recipe(trackers="mlflow", mixture_or_task_name=[str(qa_file), "./b (1).jsonl"]))
+    (run,) = mlflow.MlflowClient().search_runs(["0"])
+    losses = [one["loss"] for one in support.read_jsonl(tmp_path / "run/validation.jsonl")[-1]["sources"].values()]
+    assert sorted(value for name, value in run.data.metrics.items() if "_loss/" in name) == sorted(losses)
+
+
 def test_a_tracker_that_fails_does_not_stop_training(recipe, monkeypatch, caplog):
     class Failing:
         run_id = "one"
