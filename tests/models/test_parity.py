@@ -142,8 +142,8 @@ def small_mt5(tmp_path_factory):
 def test_mt5_outputs_and_vocabulary(small_mt5, tmp_path):
     model, pairs = load_model(small_mt5), support.reference_pairs(250_100)[:3]
     assert (model.config.vocab_size, model.tokenizer.size, model.config.tied_output) == (250_112, 250_100, False)
-    assert model.tokenizer.backend.token_to_id("<extra_id_0>") == 250_099
-    assert 250_099 not in model.tokenizer.encode("<extra_id_0>")
+    assert model.tokenizer.backend.token_to_id("▁<extra_id_0>") == 250_099
+    assert max(model.tokenizer.encode("<extra_id_0>")) < 250_000
     assert model.tokenizer.decode([250_099, 250_111, *model.tokenizer.encode("Ann")]) == "<extra_id_0> Ann"
     assert_same_outputs(model, torch_reference.load(small_mt5), pairs)
     assert_same_outputs(model, torch_reference.load(export_model(model, tmp_path / "exported")), pairs[:1])

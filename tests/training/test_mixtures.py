@@ -82,7 +82,7 @@ def test_a_mixture_resumes_exactly_and_not_with_other_rates_or_rows(finished, re
         train(recipe(tmp_path / "run", mixture_or_task_name=tables[::-1]))
     train(recipe(tmp_path / "run"))
     assert support.run_record(tmp_path / "run") == support.run_record(finished)
-    assert load_recipe([finished / "operative_config.gin"]) == recipe(finished)
+    assert load_recipe([finished / "operative_config.gin"]) == prepare(recipe(finished)).recipe
 
 
 def test_a_model_trained_on_labels_ranks_without_flags_even_when_exported(coat, finished, tmp_path):

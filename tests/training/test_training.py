@@ -65,7 +65,7 @@ def test_a_run_learns_and_leaves_its_records(finished, recipe):
     assert np.mean([row["likelihood"] - row["info_likelihood"] for row in metrics]) < 0
     events = EventAccumulator(str(folder / "train")).Reload()
     assert [event.value for event in events.Scalars("loss")] == pytest.approx([row["loss"] for row in metrics])
-    assert load_recipe([folder / "operative_config.gin"]).settings() == recipe(folder, strategy="coat").settings()
+    assert load_recipe([folder / "operative_config.gin"]) == prepare(recipe(folder)).recipe
     (validated,) = prepare(recipe(folder)).validation
     plain = plain_log_probs(folder, [(one.prompt, *one.targets) for one in validated.requests])
     assert outcome.validation[8] == pytest.approx(-np.mean([tokens.mean() for tokens in plain]), abs=1e-4)
