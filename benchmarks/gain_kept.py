@@ -92,7 +92,7 @@ def main() -> None:
 
     model, variants, journal = load_model(args.model), ["exact", *args.variants], Journal(args.out)
     episodes, log_probs = open_episodes(model, args.data_dir, args.context_chars), scorer_of(model, "float32")
-    identity = {"weights": model.digest(), "data": episodes.samples.digest, "variants": variants}
+    identity = {"weights": model.identity().key, "data": episodes.samples.digest, "variants": variants}
     journal.mend()
     rows = journal.rows()
     if any(row.get("of") != identity for row in rows):

@@ -23,9 +23,9 @@ from typing import Any, NamedTuple
 from coat_jax.data.task_source import DataOptions
 from coat_jax.evaluation.catalogue import Reading, find_tasks
 from coat_jax.evaluation.prompts import Prompts, Protocol
+from coat_jax.inference.prediction import predict
 from coat_jax.inspection.survey import Survey
 from coat_jax.models.loading import Model, ModelFiles, open_model
-from coat_jax.predict import predict
 from coat_jax.selection.construct import Construction
 from coat_jax.selection.rules import Rules
 from coat_jax.sources import open_source, read_demonstrations

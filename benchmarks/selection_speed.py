@@ -35,9 +35,8 @@ from coat_jax.selection.episodes import Episode, Episodes
 from coat_jax.selection.picking import Picks, pick_hardest, to_request
 from coat_jax.training.objective import microbatches
 from coat_jax.training.optimizer import OptaxLearner
-from coat_jax.training.schedule import Schedule
 from coat_jax.training.step import take_step
-from coat_jax.training.workload import Workload
+from coat_jax.training.workload import OptimizerSettings, Workload
 
 NEAR_TIE = 1e-5
 
@@ -92,7 +91,7 @@ def gradient_step(model: Model, dtype: str, requests: Sequence[Request]) -> Call
     family = workload.for_training(model.family, layout.platform)
     batching = workload.batching(family, layout.shards)
     copy = WorkingCopy(layout, family.config.execution)
-    schedule = Schedule(learning_rate=5e-5, warmup_steps=0, decay_steps=1000, weight_decay=0.0, clip_norm=1.0)
+    schedule = OptimizerSettings(learning_rate=5e-5, warmup_steps=0, decay_steps=1000, weight_decay=0.0, clip_norm=1.0)
     learner = OptaxLearner(layout, schedule, family.param_shapes)
     learner.start(model.params)
 

@@ -1,12 +1,8 @@
 """The exceptions that the commands turn into one message and an exit status."""
 
 import contextlib
-import dataclasses
 import difflib
 import errno
-import numbers
-import types
-import typing
 from collections.abc import Iterable, Iterator
 
 from coat_jax.terminal import visible
@@ -55,18 +51,6 @@ def check_text(text: object, where: str) -> None:
         raise CoatError(
             f"{where} holds half of a surrogate pair, or bytes that aren't UTF-8. Mend that character."
         ) from error
-
-
-def check_types(settings: typing.Any) -> None:
-    """Refuses a dataclass whose fields aren't of their annotated types, where pydantic would be too slow to import."""
-    for field in dataclasses.fields(settings):
-        options = typing.get_args(field.type) if isinstance(field.type, types.UnionType) else [field.type]
-        kinds: typing.Any = tuple(numbers.Integral if one is int else typing.get_origin(one) or one for one in options)
-        if not isinstance(value := getattr(settings, field.name), kinds):
-            wanted = field.type.__name__ if isinstance(field.type, type) else field.type
-            raise CoatError(f"{field.name} can't be {value!r:.60}: its type must be {wanted}.")
-        if isinstance(value, str) and not field.name.endswith("_file"):
-            check_text(value, field.name)
 
 
 @contextlib.contextmanager

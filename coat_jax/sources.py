@@ -163,7 +163,7 @@ def import_task_module(module: str) -> None:
         raise CoatError(f"The module {module} can't be imported ({error}). Put it on PYTHONPATH.") from error
 
 
-def likely_with(source: Source, fields: Mapping[str, str]) -> Source:
+def with_default_fields(source: Source, fields: Mapping[str, str]) -> Source:
     """For answering: its rows need no concept, and these fields are read where a file has them."""
     if isinstance(source, TaskSource):
         return dataclasses.replace(source, roles=("input", "target"), likely_fields=fields)
@@ -181,7 +181,7 @@ def read_demonstrations(
     Those of a table of labels have their labels as their concepts, by which `predict` knows to answer with one.
     `likely_fields` are read where the file has them and nothing names others, as a model's `history.fields` are.
     """
-    source = likely_with(open_source(name, data_dir, options), likely_fields)
+    source = with_default_fields(open_source(name, data_dir, options), likely_fields)
     examples = list(source.examples("train"))
     if has_labels(source):
         examples = [dataclasses.replace(one, concepts=one.targets) for one in examples]

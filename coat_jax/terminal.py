@@ -1,4 +1,4 @@
-"""Keeps users' text from steering a terminal."""
+"""Keeps users' text from steering a terminal or a spreadsheet."""
 
 import re
 
@@ -13,6 +13,12 @@ def visible(text: str) -> str:
     \u001b[31mred\u009b
     """
     return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def as_cell(text: str) -> str:
+    """For a table. A spreadsheet runs a cell that starts with one of these signs, unless it is a number."""
+    is_formula = text.lstrip().startswith(("=", "+", "-", "@")) and not re.fullmatch(r"[+-][\d.]+", text)
+    return "'" * is_formula + visible(text)
 
 
 def show(*lines: object) -> None:

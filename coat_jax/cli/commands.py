@@ -38,7 +38,6 @@ class Parser(argparse.ArgumentParser):
         if getattr(args, "gin_file", None) or getattr(args, "gin_bindings", None):
             return message
         flags = {action.dest: action.option_strings[0] for action in self._actions if action.option_strings}
-        flags |= {"k_max": "--k"} if "k" in flags else {}
         # Not within a path or in quotes, where the words are the user's.
         setting = r"(?<![^\s(])[A-Za-z]+(?:_[A-Za-z]+)+(?=[.,;:)]?(?:\s|$))"
         return re.sub(setting, lambda found: flags.get(found[0].lower(), found[0]), message)

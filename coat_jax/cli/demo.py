@@ -6,17 +6,48 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
-from coat_jax.cli import flags
 from coat_jax.cli.train import add_final_weights_only, train_with_progress
 from coat_jax.terminal import show
+from coat_jax.training.gin_files import load_recipe
+from coat_jax.training.recipe import MODEL_HELP, Recipe
 
 _TITLES = ("Stage 1: demonstrations share a reasoning chain", "Stage 2: demonstrations share the question's first word")
+# Short rows and k = 2 keep the prompts within few length buckets, and one microbatch an update within one.
+_SMALL = {
+    "mixture_or_task_name": "generated",
+    "max_context_chars": 120,
+    "k_max": 2,
+    "candidates": 4,
+    "max_prompt_tokens": 192,
+    "max_target_tokens": 8,
+    "microbatch_size": 4,
+    "warmup_steps": 1,
+    "validation_prompts": 32,
+}
+
+
+def demo_recipes(out: str, model: str) -> tuple[Recipe, Recipe]:
+    """Stage 1 groups the generated questions by reasoning chain, and stage 2 by first word."""
+    first, second = os.path.join(out, "stage1"), os.path.join(out, "stage2")
+    stages = [
+        {"model_dir": first, "train_steps": 10, "eval_period": 5},
+        {"model_dir": second, "train_steps": 6, "save_period": 6, "concept": "first-word", "random_seed": 1},
+    ]
+    stages[1] |= {"initial_checkpoint_path": first, "learning_rate": 1e-4}
+    one, two = (
+        load_recipe(
+            [f"coat_jax/recipes/coat_stage{number}.gin", "coat_jax/recipes/hardware/cpu.gin"],
+            overrides={**_SMALL, "pretrained_model": model, **stage},
+        )
+        for number, stage in enumerate(stages, 1)
+    )
+    return one, two
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(resumes=True)
     parser.add_argument("--out", default="runs/demo", metavar="DIR", help="(default: %(default)s)")
-    parser.add_argument("--model", default="google/flan-t5-small", help=f"{flags.MODEL_HELP} (default: %(default)s)")
+    parser.add_argument("--model", default="google/flan-t5-small", help=f"{MODEL_HELP} (default: %(default)s)")
     add_final_weights_only(parser)
 
 
@@ -31,7 +62,6 @@ def _show_prompt(record: Mapping[str, Any]) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from coat_jax.cli.demo_recipes import demo_recipes
     from coat_jax.cli.display import say
     from coat_jax.models.loading import open_model
     from coat_jax.storage.run_folder import PROMPTS, RunFolder

@@ -3,13 +3,15 @@
 import argparse
 
 from coat_jax.cli import flags
+from coat_jax.settings import fields_of
+from coat_jax.training.recipe import MODEL_HELP, Recipe
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help=flags.MODEL_HELP)
+    parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
     parser.add_argument("--out", required=True, metavar="DIR", help="a new or empty folder")
     parser.add_argument("--adapter", action="store_true", help="write a LoRA run as PEFT's folder, not merged")
-    flags.add_tokenizer(parser)
+    flags.add_settings(parser, fields_of(Recipe, "tokenizer"))
 
 
 def run(args: argparse.Namespace) -> None:

@@ -1,17 +1,20 @@
 """Classify text from a few labels, with PET or iPET."""
 
 import argparse
-import json
 import shlex
 import typing
 from typing import TYPE_CHECKING, Any
 
-from coat_jax.cli import flags
+from coat_jax.cli import flags, predict
 from coat_jax.cli.commands import Switch
 from coat_jax.cli.overwrites import in_out
+from coat_jax.data.readers.rows import DATA_SUFFIXES
+from coat_jax.data.task_source import DataOptions
 from coat_jax.errors import CoatError
 from coat_jax.pet.settings import DEFAULT_MODEL, MANY_LABELS, PRESETS, PetSettings, default_preset, make_settings
+from coat_jax.settings import built, fields_of
 from coat_jax.terminal import show
+from coat_jax.training.recipe import Recipe
 
 if TYPE_CHECKING:
     from coat_jax.pet.splits import Data, Files
@@ -23,6 +26,7 @@ _ACTIONS = {
     "train": "Train a classifier with PET or iPET. The same command resumes after the last finished model.",
     "predict": "Label new rows with a trained run, as one JSON object a line.",
 }
+_READING = fields_of(Recipe, "data_dir tokenizer input_field context_field target_field encoding")
 _RUNNING = ("max_length", "decoding", "one_mask_from", "dtype", "batch_tokens", "allow_unknown")
 
 
@@ -59,22 +63,24 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         else:
             add("--model", default=DEFAULT_MODEL, help=f"{kinds} (default: {DEFAULT_MODEL})")
         if action != "check":
-            add("--out", required=not predicts, metavar="DIR", help="for the results" + " (default: print)" * predicts)
+            add(
+                "--out",
+                required=not predicts,
+                metavar="PATH",
+                help="a folder for the results" + f", or {predict.OUT_HELP}" * predicts,
+            )
+        if predicts:
+            flags.add_overwrite(command)
         add("--train", metavar="F", help="labelled rows (default: the task's); only `train` learns from them")
-        add("--unlabeled", "--unlabelled", metavar="F", help="rows to label; their labels are never read")
+        add("--unlabeled", metavar="F", help="rows to label; their labels are never read")
         add("--test", metavar="F", help="rows to score (default: the task's)")
         add("--limit", type=flags.positive, metavar="N", help="use only the first N test rows")
-        add("--data-dir", metavar="DIR", help="where tasks' files are (default: $COAT_DATA_DIR, or ./data)")
-        add("--encoding", help=flags.ENCODING_HELP)
-        flags.add_tokenizer(command)
         if trains:
-            twice = "without --task; twice for a pair of texts"
-            add("--text-field", "--input-field", action="append", metavar="FIELD", help=twice)
-            add("--label-field", "--target-field", metavar="FIELD", help="without --task (default: a usual name)")
             add("--examples", type=flags.at_least(0), metavar="N", help="the first N labelled rows, evenly by label")
             add("--preset", choices=PRESETS, help="(default: table without --task; else quick on a CPU, or paper)")
             add("--reuse", action="append", metavar="DIR", help="an earlier run, whose equal models are taken over")
-        settings = command.add_argument_group("settings")
+        flags.add_settings(command, _READING)
+        settings = command.add_argument_group("PET's settings")
         for name in PetSettings.model_fields if trains else _RUNNING:
             _add_setting(settings, name)
 
@@ -108,7 +114,7 @@ def _check(args: argparse.Namespace, task: "Task", data: "Data", settings: PetSe
 
 def _train(args: argparse.Namespace, task: "Task", data: "Data", settings: PetSettings) -> None:
     from coat_jax.cli.display import Progress
-    from coat_jax.pet.outputs.report import as_text
+    from coat_jax.pet.outputs import report
     from coat_jax.pet.run import run_pet
 
     more = flags.given(args, ["tokenizer", "reuse"])
@@ -120,38 +126,40 @@ def _train(args: argparse.Namespace, task: "Task", data: "Data", settings: PetSe
     written = {"predictions.jsonl": data.test, "unlabeled.jsonl": data.unlabeled and results["patterns"]}
     written["task.yaml"] = not args.task
     names = ", ".join(["results.json", "report.html", *(name for name, rows in written.items() if rows)])
-    show(f"{as_text(results)}\nWrote {names} in {args.out}.")
-    show(f"To label new text: coat pet predict --model {shlex.quote(args.out)} FILE_OR_TEXT")
+    report.show(results, f"Wrote {names} in {args.out}.")
+    show(f"To label new text: coat predict --model {shlex.quote(args.out)} FILE_OR_TEXT")
 
 
 def _predict(args: argparse.Namespace) -> None:
     from coat_jax.cli.display import Progress
-    from coat_jax.pet.labelling import label_rows, read_inputs
-    from coat_jax.pet.outputs.report import as_text
+    from coat_jax.pet.labelling import label_rows, read_by, read_inputs
+    from coat_jax.pet.outputs import report
     from coat_jax.pet.predict import open_predictor
 
     task, files = _task_and_files(args)
     predictor = open_predictor(args.model, task, args.tokenizer)
     predictor.settings = make_settings("paper", **predictor.settings.model_dump() | flags.given(args, _RUNNING))
-    task = predictor.task.model_copy(update=flags.given(args, ["encoding"]))
-    rows = read_inputs(task, args.inputs, files, args.limit)
+    rows = read_inputs(read_by(predictor.task, _options(args)), args.inputs, files, args.limit)
     with Progress("Labelling") as on_progress:
-        predictions, results = label_rows(predictor, rows, args.out, on_progress)
-    if args.out:
-        show(f"{as_text(results)}\nWrote predictions.jsonl and results.json in {args.out}.")
-    else:
-        show(*(json.dumps(prediction, ensure_ascii=False) for prediction in predictions))
+        if args.out and not args.out.lower().endswith(DATA_SUFFIXES):
+            results = label_rows(predictor, rows, args.out, on_progress)[1]
+            return report.show(results, f"Wrote predictions.jsonl and results.json in {args.out}.")
+        with predict.output(args) as write:
+            write(label_rows(predictor, rows, on_progress=on_progress)[0])
+
+
+def _options(args: argparse.Namespace) -> DataOptions:
+    return built(DataOptions, flags.settings_of(args, _READING))
 
 
 def _task_of_table(args: argparse.Namespace) -> tuple["Task", bool]:
     """The task that an earlier start left in the run's folder, or else a new one, and whether it has its words."""
     from coat_jax.data.readers.files import named_file
-    from coat_jax.pet.general_task import resumed_task
-    from coat_jax.pet.tables import task_of_table
+    from coat_jax.pet.general_task import resumed_task, task_of_table
 
     if not args.train:
         raise CoatError("Give --train, a table of texts and labels, or else --task.")
-    new = task_of_table(named_file(args.train), args.text_field or (), args.label_field, args.encoding)
+    new = task_of_table(named_file(args.train), _options(args))
     earlier = resumed_task(new, args.out) if args.action == "train" else None
     return earlier or new, bool(earlier)
 
@@ -177,8 +185,8 @@ def run(args: argparse.Namespace) -> None:
 
     if args.task == "":
         raise CoatError("--task is empty. Name a task or a task file.")
-    if args.task and flags.given(args, ["text_field", "label_field"]):
-        raise CoatError("A task names its own fields. Leave out --text-field and --label-field, or --task.")
+    if args.task and flags.given(args, ["input_field", "context_field", "target_field"]):
+        raise CoatError("A task names its own fields. Leave out the flags for fields, or --task.")
     given, files = _task_and_files(args)
     task, has_words = (given, True) if given else _task_of_table(args)
     task, settings = task.model_copy(update=flags.given(args, ["encoding"])), _settings(args, task)

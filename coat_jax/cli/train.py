@@ -30,16 +30,9 @@ def rewrite_gin_flags(argv: Sequence[str]) -> list[str]:
     return [rewrite(flag) if flag.startswith("--gin.") else flag for flag in argv]
 
 
-def _numbers(text: str) -> list[float]:
-    try:
-        return [float(part) for part in text.split(",")]
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(f"must be a number for each --data, such as 3,1, not {text!r}") from error
-
-
 def add_gin_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--gin_file", "--gin-file", action="append", default=[], metavar="F", help="a recipe; later files override")
+    add("--gin_file", action="append", default=[], metavar="F", help="a recipe; later files override")
     add("--gin_bindings", action="append", default=[], metavar="'NAME = VALUE'", help="also written --gin.NAME=VALUE")
     add("--gin_search_paths", default="", metavar="DIR,DIR", help="folders to look for gin files in")
 
@@ -50,33 +43,12 @@ def add_final_weights_only(parser: argparse.ArgumentParser) -> None:
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
+    from coat_jax.training.recipe import FIELDS
+
     parser.set_defaults(resumes=True)
-    add_gin_flags(parser)
-    add = parser.add_argument
-    add("--data", dest="mixture_or_task_name", action="append", metavar="FILE", help=f"{flags.DATA_HELP}; may repeat")
-    add("--rates", type=_numbers, metavar="X,X", help="how often each --data gives an episode (default: equally)")
-    add("--model", dest="pretrained_model", metavar="MODEL", help=flags.MODEL_HELP)
-    add("--out", dest="model_dir", metavar="DIR", help="the run folder")
-    add("--validation", dest="validation_file", metavar="FILE", help="(default: a tenth of the data, by passage)")
-    add("--steps", dest="train_steps", type=flags.positive, metavar="N", help="(default: ten epochs, or an early stop)")
-    add("--batch-size", type=flags.positive, metavar="N", help="samples an update (default: the paper's)")
-    add("--microbatch-size", type=flags.positive, metavar="N", help="samples on a device at once")
-    add(
-        "--lr",
-        dest="learning_rate",
-        type=float,
-        metavar="X",
-        help="the peak rate (default: 5e-5; LoRA: 3e-4)",
-    )
-    add("--lora", dest="lora_rank", type=flags.positive, metavar="RANK", help="train only adapters of this rank")
-    add("--save-every", dest="save_period", type=flags.positive, metavar="N", help="updates between checkpoints")
-    add("--eval-every", dest="eval_period", type=flags.positive, metavar="N", help="updates between validations")
-    add("--pick-after", type=flags.at_least(0), metavar="N", help="updates before picking starts (default: 0)")
-    add("--tracker", dest="trackers", action="append", choices=["wandb", "mlflow"], help="also send the figures there")
+    flags.add_settings(parser, FIELDS)
     add_final_weights_only(parser)
-    flags.add_running(parser)
-    flags.add_reading(parser)
-    flags.add_selection(parser)
+    add_gin_flags(parser)
 
 
 def recipe_of(args: argparse.Namespace) -> "Recipe":
@@ -84,14 +56,14 @@ def recipe_of(args: argparse.Namespace) -> "Recipe":
     if not args.gin_file and (missing := [flag for flag, value in needed.items() if not value]):
         raise CoatError(f"Give --gin_file, or --data, --model and --out. Missing: {', '.join(missing)}.")
     from coat_jax.training.gin_files import load_recipe
-    from coat_jax.training.recipe import Recipe
+    from coat_jax.training.recipe import FIELDS
 
-    overrides = flags.given(args, Recipe.setting_names()) | flags.k_range(args) | flags.label_settings(args)
+    overrides = flags.settings_of(args, FIELDS)
     if names := args.mixture_or_task_name:
         # A gin file's rates are for its own data.
-        overrides |= {"mixture_or_task_name": names if len(names) > 1 else names[0], "rates": args.rates}
+        overrides |= {"mixture_or_task_name": names if len(names) > 1 else names[0], "rates": overrides.get("rates")}
     if args.pretrained_model:
-        overrides |= {"initial_checkpoint_path": None, "random_model": None}
+        overrides = {"initial_checkpoint_path": None, "random_model": None} | overrides
     return load_recipe(args.gin_file, args.gin_bindings, overrides, args.gin_search_paths.split(","))
 
 
@@ -111,10 +83,11 @@ def train_with_progress(recipe: "Recipe", final_weights_only: bool = False) -> "
     with Progress("Training") as bar:
 
         def on_start(fitted: "Recipe", step: int) -> None:
+            optimizer = fitted.optimizer
             say(
-                f"Up to {fitted.train_steps} updates of {fitted.batch_size} samples at rate {fitted.learning_rate:g}; "
-                f"warm-up {fitted.warmup_steps}, validation every {fitted.eval_period}, patience {fitted.patience}. "
-                "The first ones are slow while programs compile."
+                f"Up to {fitted.train_steps} updates of {fitted.workload.batch_size} samples at rate "
+                f"{optimizer.learning_rate:g}; warm-up {optimizer.warmup_steps}, validation every "
+                f"{fitted.eval_period}, patience {fitted.patience}. The first ones are slow while programs compile."
             )
             nonlocal steps
             steps = fitted.train_steps

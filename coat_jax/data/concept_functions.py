@@ -12,17 +12,17 @@ from coat_jax.data.example import Example
 from coat_jax.data.holdout import View
 from coat_jax.data.readers.files import require_file
 from coat_jax.errors import CoatError, did_you_mean
-from coat_jax.storage.identity import first_spelling
+from coat_jax.storage.identity import json_key
 
 ConceptFunction = Callable[[Example], Any]
 """Gives an example's concept, as text or a whole number, or a list of concepts."""
 
 
-def import_function(name: str) -> ConceptFunction:
+def import_function(name: str) -> Callable[..., Any]:
     """`name` is `file.py:function` or `package.module:function`."""
     place, _, function = name.rpartition(":")
     if not (place and function):
-        raise CoatError(f"python:{name} must name a file or module and a function, as in python:mine.py:concept_of.")
+        raise CoatError(f"python:{name} must name a file or module and a function, as in python:mine.py:f.")
     if is_file := place.endswith(".py"):
         require_file(Path(place).expanduser())
     try:
@@ -61,5 +61,5 @@ class FunctionConcepts(View):
         """Code can change under one name, so only its results can key a cache."""
         digest = hashlib.sha256()
         for example in self.examples(split):
-            digest.update(first_spelling(example.concepts).encode())
+            digest.update(json_key(example.concepts).encode())
         return [self.source.fingerprint(split), digest.hexdigest()]

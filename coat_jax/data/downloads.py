@@ -2,6 +2,7 @@
 
 import dataclasses
 import fnmatch
+import hashlib
 import json
 import logging
 import os
@@ -12,7 +13,6 @@ import zlib
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 
-import pooch
 import requests
 
 from coat_jax.data import limits
@@ -23,7 +23,6 @@ from coat_jax.storage import paths
 from coat_jax.storage.files import exclusive, replacing, write_whole
 
 logger = logging.getLogger(__name__)
-pooch.get_logger().setLevel(logging.WARNING)
 
 _NATURAL_INSTRUCTIONS = "https://raw.githubusercontent.com/allenai/natural-instructions/master/tasks"
 _STAGING = ".downloads"
@@ -103,23 +102,22 @@ def _request_rest(url: str, partial: Path, on_progress: OnProgress) -> None:
 
 
 def _transfer(download: Download, partial: Path, verify: bool, on_progress: OnProgress) -> Path:
-    def resume(url: str, output: str, _: object) -> None:  # Pooch deletes `output` when a download breaks off.
-        _request_rest(url, partial, on_progress)
-        partial.replace(output)
-
-    whole, checksum = partial.with_suffix(".whole"), (verify and download.sha256) or None
-    whole.unlink(missing_ok=True)  # Pooch would take an archive that was kept because it can't be unpacked.
     for _ in range(_ATTEMPTS):
         try:
-            return Path(pooch.retrieve(download.url, checksum, whole.name, whole.parent, downloader=resume))
+            _request_rest(download.url, partial, on_progress)
+            break
         except requests.RequestException as error:
             cause = type(error).__name__
-        except CoatError:
-            raise
-        except ValueError as error:  # Pooch has no class of its own for a wrong checksum.
+    else:
+        raise CoatError(
+            f"The download of {download.url} broke off ({cause}). Run the command again to go on from there."
+        )
+    with partial.open("rb") as file:
+        if verify and download.sha256 not in ("", hashlib.file_digest(file, "sha256").hexdigest()):
+            partial.unlink()
             mend = "Try again; if its makers have changed it, add --no-verify."
-            raise CoatError(f"The SHA-256 of {download.url} is not the published {checksum}. {mend}") from error
-    raise CoatError(f"The download of {download.url} broke off ({cause}). Run the command again to go on from there.")
+            raise CoatError(f"The SHA-256 of {download.url} is not the published {download.sha256}. {mend}")
+    return partial.replace(partial.with_suffix(".whole"))
 
 
 def _is_free(target: Path) -> bool:

@@ -146,7 +146,7 @@ def with_whole_input(first: Record, spec: TaskSpec) -> TaskSpec:
     if first.origin == Origin.PASSAGE and DIALOGUE in first.fields:
         return spec.model_copy(update={"fields": spec.fields.model_copy(update={"input": DIALOGUE})})
     names = guess_names(first, spec)
-    parts = [name for name in _unused(first, names) if name in _NEEDED_PARTS and first.fields[name]]
+    parts = [name for name in unused_fields(first, names) if name in _NEEDED_PARTS and first.fields[name]]
     if parts and "input" in names:
         raise CoatError(
             f"{first.where}: the model would be asked without {parts[0]!r}. Add its text to the input. "
@@ -170,7 +170,7 @@ def _needs_concept_field(first: Record, names: Mapping[str, str]) -> bool:
     return not (asks or names.get("target") in LABEL_NAMES)
 
 
-def _unused(first: Record, names: Mapping[str, str]) -> list[str]:
+def unused_fields(first: Record, names: Mapping[Any, str]) -> list[str]:
     used = {*names.values(), *(name.partition(".")[0] for name in names.values())}
     # A label's number and its name say the same.
     used |= {name for name in first.fields if name_field(first, name) in used}
@@ -197,7 +197,7 @@ def _warn_of_rivals(where: str, role: str, names: Mapping[str, str], rivals: Seq
 
 def _warn_of_unused(first: Record, names: Mapping[str, str], spec: TaskSpec, roles: Collection[str]) -> None:
     """Names the fields that could have had a role, or could belong in the prompt."""
-    unused, given = _unused(first, names), _given_names(spec)
+    unused, given = unused_fields(first, names), _given_names(spec)
     if first.origin in (Origin.PASSAGE, Origin.CHAT):  # What a layout gives a usual name keeps its own too.
         taken = [first.fields.get(name) for name in names.values()]
         unused = [name for name in unused if first.fields[name] not in taken]
@@ -223,7 +223,7 @@ def _report_guesses(first: Record, names: Mapping[str, str], spec: TaskSpec, rol
     if first.origin == Origin.CHAT:
         taken |= {role: source for role, source in _OF_A_CHAT.items() if taken.get(role) == role}
     if taken.keys() - {"id", *_given_names(spec), *(["concept"] if spec.concept else [])}:
-        unused = _unused(first, names) if first.origin in (Origin.OBJECT, Origin.TABLE) else []
+        unused = unused_fields(first, names) if first.origin in (Origin.OBJECT, Origin.TABLE) else []
         guesses = ", ".join(f"{role} from {name}" for role, name in taken.items())
         logger.info("Fields: %s.%s", guesses, f" Not read: {', '.join(unused)}." if unused else "")
 

@@ -1,15 +1,22 @@
-"""Tells a table of labels from one of questions and answers, by its fields' names and its first rows."""
+"""How both classifiers read a table of labels: which fields hold its texts and labels, and whether it is one at all."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from coat_jax.data import field_names, layouts, limits
-from coat_jax.data.readers.class_labels import ClassName
+from coat_jax.data.readers.class_labels import ClassName, name_field
 from coat_jax.data.readers.records import Origin, Record
 from coat_jax.data.task_file import TaskSpec
 
 _ROWS_READ = 2 * limits.LABELS
+LABELS = (*field_names.LABEL_NAMES, "target", "topic")
+# The first that a table has is taken.
+TEXTS = [
+    *[("premise", "hypothesis"), ("sentence1", "sentence2"), ("question1", "question2"), ("text1", "text2")],
+    *[("text_a", "text_b"), ("question", "sentence"), ("title", "text")],
+    *[(name,) for name in ("text", "sentence", "utterance", "query", "input", "review", "comment", "message")],
+]
 
 
 class TableKind(NamedTuple):
@@ -33,3 +40,35 @@ def kind_of_table(records: Iterable[Record], spec: TaskSpec) -> TableKind:
     targets = [field_names.lookup(row.fields, field) for row in read]
     distinct = {str(one) for target in targets for one in (target if isinstance(target, list) else [target])}
     return TableKind(len(distinct) <= (limits.LABELS if is_named else len(targets) / 2), has_concepts)
+
+
+class TableFields(NamedTuple):
+    """One text's or a pair's, and the label's. Either is empty where the row doesn't tell."""
+
+    texts: Sequence[str]
+    label: str
+
+
+def table_fields(first: Record, texts: Sequence[str] = (), label: str = "") -> TableFields:
+    """Those that aren't named are found by their usual names, or as the only field that is left."""
+    texts = texts or next((names for names in TEXTS if set(names) <= first.fields.keys() - {label}), ())
+    others = (*field_names.USUAL_NAMES["context"], *field_names.USUAL_NAMES["concept"])
+    free = [name for name in field_names.unused_fields(first, dict(enumerate([*texts, label]))) if name not in others]
+    free += [name for name in LABELS if name in first.fields and name not in (*free, *texts, label)]
+    usual = [name for name in LABELS if name in free] or [n for n in free if isinstance(first.fields[n], ClassName)]
+    label = label or next(iter(usual or (free if texts and len(free) == 1 else ())), "")
+    left = [name for name in free if name not in (label, name_field(first, label))]
+    return TableFields(texts or (left if label and len(left) == 1 else ()), label)
+
+
+def with_table_fields(first: Record, spec: TaskSpec) -> TaskSpec:
+    """For any command, a table that isn't one of questions is read by those fields. A second text is the context."""
+    names = field_names.guess_names(first, spec)
+    if spec.fields.input or first.origin in (Origin.PASSAGE, Origin.CHAT) or "context" in names:
+        return spec
+    texts, label = table_fields(first, label=names.get("target", ""))
+    is_pair = len(texts) == 2 and ("input" not in names or field_names.is_label_name(label))
+    found = dict(zip(("input", "context"), texts, strict=False)) if is_pair or "input" not in names else {}
+    if label and texts and "target" not in names and not (names.keys() & {"input"} and names["input"] not in texts):
+        found["target"] = label
+    return spec.model_copy(update={"fields": spec.fields.model_copy(update=found)})

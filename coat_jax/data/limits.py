@@ -12,7 +12,8 @@ PROMPT_TOKENS = 2**15
 TARGET_TOKENS = 2**12
 # With more different targets than these, they are free text or ids, and no classes.
 LABELS = 1000
-DEFAULT_TARGET_TOKENS = 64
+DEFAULT_PROMPT_TOKENS, DEFAULT_TARGET_TOKENS = 3072, 64
+PAPER_MODEL = "google/mt5-large"
 DEFAULT_SCORER_MEMORY_MB = 4096
 UNPACKED_BYTES = 50 * 2**30
 # Text packs to a tenth or so. Small files are exempt, as a few repeated rows pack far better.

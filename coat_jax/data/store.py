@@ -6,17 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from coat_jax.data.example import Example
-from coat_jax.data.prompt import PromptFormat
+from coat_jax.data.prompt import Template
 from coat_jax.data.unknown_tokens import UnknownShares
-from coat_jax.storage.formats import Format, Json
+from coat_jax.storage.formats import Format
 
-
-def _with_framing(meta: Json) -> Json:
-    """Version 1 was for T5 alone, whose prompts and targets end in the id 1."""
-    return meta | {"prompt_end": [1], "target_end": [1]}
-
-
-FORMAT = Format((_with_framing,))
+# Version 2 added only what the template now gives.
+FORMAT = Format((dict,))
 
 # An example's tokens are its query ("Input: x Prediction:") and then its target, which together are its demonstration.
 ARRAYS = {
@@ -36,17 +31,11 @@ ARRAYS = {
 class TokenStore:
     """The examples of one split, by index, with the members of each concept."""
 
-    def __init__(self, folder: Path, description: str) -> None:
+    def __init__(self, folder: Path, description: str, template: Template) -> None:
         meta = FORMAT.read(folder / "store.json")
-        self.description = description
+        self.description, self.template = description, template
         self.concept_names: list[str] = meta["concepts"]
-        self.prompt_format = PromptFormat(**meta["prompt_format"])
-        self.instruction: str = meta["instruction"]
-        self.instruction_tokens, self.prompt_end, self.target_end = (
-            np.array(meta[name], np.int32) for name in ("instruction_tokens", "prompt_end", "target_end")
-        )
-        # Both are absent from the stores of tokenizers that never need them.
-        self.replaced_by_opening: int = meta.get("replaced_by_opening", 0)
+        self._target_end = np.array(template.encoder.target_end, np.int32)
         self._reworded = {int(row): np.array(ids, np.int32) for row, ids in meta.get("reworded_targets", {}).items()}
         self.unknown = UnknownShares(meta["unknown_share"], meta["unknown_target_share"], meta["unknown_words"])
         self.digest: str = meta["digest"]
@@ -63,13 +52,8 @@ class TokenStore:
         return len(self.query_lengths)
 
     @property
-    def framing_length(self) -> int:
-        """The tokens of a prompt beside its lines."""
-        return len(self.instruction_tokens) - self.replaced_by_opening + len(self.prompt_end)
-
-    @property
     def target_lengths(self) -> np.ndarray:
-        lengths_N = self.demonstration_lengths - self.query_lengths + len(self.target_end)
+        lengths_N = self.demonstration_lengths - self.query_lengths + len(self._target_end)
         lengths_N[list(self._reworded)] = [len(ids) for ids in self._reworded.values()]
         return lengths_N
 
@@ -98,7 +82,7 @@ class TokenStore:
         """The target's ids, with its end. They are its demonstration's, unless it had to be put on one line."""
         if index in self._reworded:
             return self._reworded[index]
-        return np.concatenate([self.demonstration(index)[self.query_lengths[index] :], self.target_end])
+        return np.concatenate([self.demonstration(index)[self.query_lengths[index] :], self._target_end])
 
     def concepts(self, index: int) -> np.ndarray:
         """The example's concepts, as positions in `concept_names`."""

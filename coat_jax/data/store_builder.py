@@ -1,6 +1,5 @@
 """Tokenises a split once, into the cache."""
 
-import dataclasses
 import hashlib
 import itertools
 import json
@@ -14,12 +13,12 @@ import numpy as np
 from coat_jax.data import store_notes
 from coat_jax.data.copies import copy_key, text_hash
 from coat_jax.data.example import Example, Source, is_fleeting
-from coat_jax.data.prompt import PromptFormat
+from coat_jax.data.prompt import PromptFormat, Template
 from coat_jax.data.store import ARRAYS, FORMAT, TokenStore
 from coat_jax.data.unknown_tokens import UnknownTally
 from coat_jax.errors import CoatError
 from coat_jax.storage.cache import cached
-from coat_jax.storage.identity import Identity, json_key
+from coat_jax.storage.identity import Identity
 from coat_jax.text.tokenizer import Tokenizer
 
 logger = logging.getLogger(__name__)
@@ -42,6 +41,7 @@ def open_store(
     """
     tokenizer.check_pieces(prompt_format.query("a"))
     rows, description = source.fingerprint(split), source.describe(split)
+    template = Template(prompt_format, source.instruction, tokenizer)
     parts = {
         "rows": rows,
         "instruction": source.instruction,
@@ -57,10 +57,10 @@ def open_store(
         folder.mkdir(mode=0o700)
         with store_notes.taken(folder, description):
             key = text_hash if first_defaults else copy_key
-            write_store(folder, source.examples(split), tokenizer, prompt_format, source.instruction, description, key)
+            write_store(folder, source.examples(split), template, description, key)
 
     def read(folder: Path) -> TokenStore:
-        store = TokenStore(folder, description)
+        store = TokenStore(folder, description, template)
         if not store_notes.are_current(folder, description):
             with store_notes.taken(folder, description):
                 _require_same_examples(store, source.examples(split))
@@ -68,8 +68,7 @@ def open_store(
             store_notes.repeat_warnings(folder)
         return store
 
-    identity = Identity("token store", parts, lambda: json_key([1, *parts.values()]))
-    store = cached("stores/{}", identity, read, write, fleeting=is_fleeting(source))
+    store = cached("stores/{}", Identity("token store", parts), read, write, fleeting=is_fleeting(source))
     _report(store, allow_unknown)
     return store
 
@@ -95,9 +94,7 @@ def _report(store: TokenStore, allow_unknown: bool) -> None:
 def write_store(
     folder: Path,
     examples: Iterable[Example],
-    tokenizer: Tokenizer,
-    prompt_format: PromptFormat,
-    instruction: str,
+    template: Template,
     description: str,
     key: Callable[[str], int] = copy_key,
 ) -> None:
@@ -109,19 +106,20 @@ def write_store(
     query_lengths, concept_ids, input_hashes, id_hashes = array("i"), array("i"), array("Q"), array("Q")
     concepts: dict[str, int] = {}
     reworded: dict[str, list[int]] = {}
-    unknown = UnknownTally(tokenizer, tokenizer.encode_query(prompt_format.query("")))
+    tokenizer = template.encoder
+    unknown = UnknownTally(tokenizer, template.query_ids(""))
     digest = hashlib.sha256()
     with (folder / "tokens").open("wb") as tokens, (folder / "texts").open("wb") as texts:
         for example in examples:
-            query_ids = tokenizer.encode_query(prompt_format.query(example.input))
+            query_ids = template.query_ids(example.input)
             has_target = example.targets and example.targets[0].strip()
-            target_ids = tokenizer.encode_answer(example.targets[0]) if has_target else []
+            target_ids = template.answer_ids(example.targets[0]) if has_target else []
             if not (target_ids and example.concepts):
                 lacking = "concept" if target_ids else "target"
                 raise CoatError(
                     f"{description}, id {example.id}: the {lacking} is empty. Fill it in or remove the row."
                 )
-            if (written := tokenizer.encode_target(example.targets[0])) != [*target_ids, *tokenizer.target_end]:
+            if (written := template.target_ids(example.targets[0])) != [*target_ids, *tokenizer.target_end]:
                 reworded[str(len(query_lengths))] = written
             unknown.add(f"{example.input} {example.targets[0]}", query_ids, target_ids)
             row = array("i", query_ids + target_ids)
@@ -153,18 +151,11 @@ def write_store(
     }
     for name, values in arrays.items():
         (folder / name).write_bytes(np.asarray(values, ARRAYS[name]).data)
-    digest.update(instruction.encode())
-    opening, replaced = tokenizer.opening(instruction, prompt_format.query("a"))
+    digest.update(template.instruction.encode())
     meta = {
         "sizes": {name: (folder / name).stat().st_size // np.dtype(dtype).itemsize for name, dtype in ARRAYS.items()},
         "concepts": list(concepts),
-        "prompt_format": dataclasses.asdict(prompt_format),
-        "instruction": instruction,
-        "instruction_tokens": opening,
-        "replaced_by_opening": replaced,
         "reworded_targets": reworded,
-        "prompt_end": tokenizer.prompt_end,
-        "target_end": tokenizer.target_end,
         **dict(zip(("unknown_share", "unknown_target_share", "unknown_words"), unknown.shares(), strict=True)),
         "digest": digest.hexdigest(),
     }

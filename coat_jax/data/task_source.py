@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from coat_jax.data import concepts, field_names, fields, generator, layouts
+from coat_jax.data import concepts, field_names, fields, generator, label_tables, layouts
 from coat_jax.data.example import Example
 from coat_jax.data.label_tables import TableKind, kind_of_table
 from coat_jax.data.readers.class_labels import descriptions_beside
@@ -19,7 +19,8 @@ from coat_jax.data.readers.label_sets import LAYOUTS, files_beside, read_label_s
 from coat_jax.data.readers.records import Record, field_key
 from coat_jax.data.readers.rows import read_records
 from coat_jax.data.task_file import SplitSpec, TaskSpec
-from coat_jax.errors import CoatError, check_types
+from coat_jax.errors import CoatError
+from coat_jax.settings import SettingsGroup, setting
 from coat_jax.storage.cache import fleeting_dir
 from coat_jax.storage.identity import record
 
@@ -36,23 +37,32 @@ def _sha256(path: Path, version: tuple[int, ...]) -> str:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class DataOptions:
+class DataOptions(SettingsGroup):
     """What a flag or a gin macro can say about data, without a task file or on top of one."""
 
-    validation_file: str | None = None
-    concept: str | None = None
-    input_field: str | None = None
-    context_field: str | None = None
-    target_field: str | None = None
-    instruction: str | None = None
-    encoding: str | None = None
-    max_context_chars: int | None = None
-    unanswerable: str | None = None
+    validation_file: str | None = setting(
+        None, "(default: a tenth of the data, by passage)", short="validation", common=True, metavar="FILE"
+    )
+    concept: str | None = setting(
+        None,
+        "a field, tags:FIELD, first-word, regex:PATTERN, answer-type, python:FILE_OR_MODULE:FUNCTION, "
+        "clusters[:N[:MODEL]] or label-mapping (default: the field `concept`; else label-mapping for a table of "
+        "labels, and a question's first word)",
+        common=True,
+        metavar="FIELD",
+    )
+    input_field: str | None = setting(None, "(default: a usual name, such as text or question)", metavar="FIELD")
+    context_field: str | None = setting(
+        None, "a passage, or a pair's second text (default: a usual name)", metavar="FIELD"
+    )
+    target_field: str | None = setting(None, "(default: a usual name, such as label or answer)", metavar="FIELD")
+    instruction: str | None = setting(None, "a line to put before each prompt")
+    encoding: str | None = setting(None, "of the text files, such as windows-1250 (default: guessed, with a warning)")
+    max_context_chars: int | None = setting(None, "use only rows whose context is shorter", least=1)
+    unanswerable: str | None = setting(None, "the target where there is no answer (default: the row is left out)")
 
     def __post_init__(self) -> None:
-        check_types(self)
-        if self.max_context_chars is not None and self.max_context_chars < 1:
-            raise CoatError(f"max_context_chars must be at least 1, not {self.max_context_chars}.")
+        super().__post_init__()
         if self.concept:
             concepts.parse(self.concept)
 
@@ -118,7 +128,8 @@ class TaskSource:
 
     @property
     def wanted_names(self) -> set[str]:
-        return field_names.wanted_names(self.spec) | set(map(field_key, self.likely_fields.values()))
+        of_tables = [name for names in label_tables.TEXTS for name in names]
+        return field_names.wanted_names(self.spec) | set(map(field_key, [*self.likely_fields.values(), *of_tables]))
 
     def _spec_for(self, first: Record) -> TaskSpec:
         named = self.spec.fields.model_dump(exclude_none=True)
@@ -204,7 +215,7 @@ class TaskSource:
         if self.whole_inputs and not self.published:
             targets = field_names.target_names(spec) if "target" in self.roles else ()
             row = next(layouts.flattened([first], field_names.input_names(spec), targets), first)
-            spec = field_names.with_whole_input(row, spec)
+            spec = field_names.with_whole_input(row, label_tables.with_table_fields(row, spec))
         return itertools.chain([first], records), spec
 
     def columns_read(self, split: str) -> set[str]:

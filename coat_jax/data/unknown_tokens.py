@@ -64,8 +64,10 @@ def _unspelt_words(tokenizer: Tokenizer, text: str) -> list[str]:
 
 
 def is_unreadable(tokenizer: Tokenizer, text: str) -> bool:
-    """Whether most of a text is in words that have an unknown token. One emoji in a short sentence isn't."""
-    return 2 * sum(map(len, _unspelt_words(tokenizer, text))) > sum(map(len, text.split()))
+    """Whether most of a text is in words that have an unknown token. One emoji, or the ë of a name, is too little."""
+    unspelt = "".join(_unspelt_words(tokenizer, text))
+    unknown_characters = sum(bool(tokenizer.count_unknown(tokenizer.encode(one))) for one in unspelt[:200])
+    return unknown_characters > 1 and 2 * len(unspelt) > sum(map(len, text.split()))
 
 
 def check_texts(tokenizer: Tokenizer, texts: Sequence[str], description: str, allow_unknown: bool) -> None:

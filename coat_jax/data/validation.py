@@ -1,5 +1,6 @@
 """Checks settings against their schema, and words what is wrong in the user's own terms."""
 
+import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Sequence
@@ -8,6 +9,7 @@ from typing import Any, ParamSpec, TypeVar
 import pydantic
 
 from coat_jax.errors import CoatError, did_you_mean
+from coat_jax.settings import Fields, resolved
 
 _Schema = TypeVar("_Schema", bound=pydantic.BaseModel)
 _Arguments = ParamSpec("_Arguments")
@@ -44,43 +46,54 @@ def _explain(error: Any, schema: type[pydantic.BaseModel], naming: _Naming) -> s
     return ": ".join(filter(None, [place, f"{message}."]))
 
 
-def explained(
-    error: pydantic.ValidationError, schema: type[pydantic.BaseModel], naming: _Naming, source: object = None
-) -> CoatError:
-    """One error that names the settings' `source` and each wrong one."""
-    # These follow from another error: a list whose only item is wrong is also reported as too short.
-    errors = [one for one in error.errors() if one["type"] not in ("too_short", "default_factory_not_called")]
-    problems = " ".join(dict.fromkeys(_explain(one, schema, naming) for one in errors or error.errors()))
-    return CoatError(f"{source}: {problems}" if source else problems)
-
-
 def validated(schema: type[_Schema], values: Any, source: object = None, naming: _Naming = _dotted) -> _Schema:
-    """The values as a `schema`, or else the error that `explained` makes."""
+    """The values as a `schema`, or else one error that names their `source` and each wrong setting."""
     try:
         return schema.model_validate(values)
     except pydantic.ValidationError as error:
-        raise explained(error, schema, naming, source) from error
+        # A list whose only item is wrong is also reported as too short.
+        errors = [each for each in error.errors() if each["type"] != "too_short"] or error.errors()
+        problems = " ".join(dict.fromkeys(_explain(each, schema, naming) for each in errors))
+        raise CoatError(f"{source}: {problems}" if source else problems) from error
 
 
-def with_checked_arguments(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-    """Makes an argument that is missing, unknown or not of its annotated type a `CoatError` that names it."""
-    signature = inspect.signature(function)
-    fields: dict[str, Any] = {
-        name: (one.annotation, None)
-        for name, one in signature.parameters.items()
-        if one.annotation is not one.empty and one.kind is not one.VAR_KEYWORD
-    }
-    config = pydantic.ConfigDict(arbitrary_types_allowed=True, protected_namespaces=())
-    schema = pydantic.create_model(function.__name__, __config__=config, **fields)
+def signature_with(own: inspect.Signature, fields: Fields) -> inspect.Signature:
+    """With a typed keyword for each setting that it lacks, before its last parameter, which takes them."""
+    *first, last = own.parameters.values()
+    defaults = {name: None if one.default is dataclasses.MISSING else one.default for name, one in fields.items()}
+    keywords = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=defaults[name], annotation=field.type)
+        for name, field in fields.items()
+        if name not in own.parameters
+    ]
+    return own.replace(parameters=[*first, *keywords, last])
 
-    @functools.wraps(function)
-    def checked(*given: _Arguments.args, **named: _Arguments.kwargs) -> _Result:
-        try:
-            bound = signature.bind(*given, **named)
-        except TypeError as error:
-            raise CoatError(f"{function.__name__}: {error}.") from error
-        values = validated(schema, bound.arguments, function.__name__, lambda path: str(path[0]))
-        bound.arguments.update({name: getattr(values, name) for name in bound.arguments.keys() & fields.keys()})
-        return function(*bound.args, **bound.kwargs)
 
-    return checked
+def taking_settings(fields: Fields) -> Callable[[Callable[_Arguments, _Result]], Callable[_Arguments, _Result]]:
+    """For a function with `**settings`. They get their full names and a place in its signature and its docstring.
+
+    Any argument that is missing, unknown or not of its type becomes a `CoatError` that names it.
+    """
+
+    def decorated(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+        signature = inspect.signature(function)
+        own: Any = {name: (one.annotation, None) for name, one in list(signature.parameters.items())[:-1]}
+
+        @functools.wraps(function)
+        def checked(*given: _Arguments.args, **named: _Arguments.kwargs) -> _Result:
+            try:
+                arguments = signature.bind(*given, **named).arguments
+            except TypeError as error:
+                raise CoatError(f"{function.__name__}: {error}.") from error
+            settings = resolved(arguments.pop("settings", {}), fields)
+            config = pydantic.ConfigDict(arbitrary_types_allowed=True, protected_namespaces=())
+            schema = pydantic.create_model(function.__name__, __config__=config, **own)
+            values = validated(schema, arguments, function.__name__, lambda path: str(path[0]))
+            return function(**{name: getattr(values, name) for name in arguments}, **settings)  # type: ignore[call-arg]
+
+        vars(checked)["__signature__"] = signature_with(signature, fields)
+        meanings = "".join(f"        {name}: {field.metadata['meaning']}\n" for name, field in fields.items())
+        checked.__doc__ = (function.__doc__ or "").replace("\n\n    >>>", f"\n{meanings}\n    >>>", 1)
+        return checked
+
+    return decorated

@@ -21,7 +21,7 @@ from coat_jax.evaluation.suites import concepts, diagnostics, natural_instructio
 from coat_jax.evaluation.suites.files import Folders
 from coat_jax.evaluation.task import CONCEPTS, LABELS, NEW_LABELS, SUPER_GLUE, EvaluationTask, MissingData
 from coat_jax.models.history import History
-from coat_jax.storage.editions import has_first_defaults
+from coat_jax.storage.migrations import has_first_defaults
 from coat_jax.storage.run_folder import RunFolder
 
 logger = logging.getLogger(__name__)
@@ -132,9 +132,12 @@ def _own_task(name: str, folders: Folders, reading: Reading) -> EvaluationTask:
     if not reading.as_predict or options.concept:
         return own.from_source(label, source, split=split, demos=demos, compare_concepts=bool(options.concept))
     history, instruction = reading.as_predict, (demos and demos.instruction) or source.instruction
-    source, demos = sources.likely_with(source, history.fields), demos and sources.likely_with(demos, history.fields)
+    source, demos = (
+        sources.with_default_fields(source, history.fields),
+        demos and sources.with_default_fields(demos, history.fields),
+    )
     task = own.from_source(label, source, split=split, demos=demos)
-    return dataclasses.replace(task, instruction=history.instruction_unless(instruction, options.instruction))
+    return dataclasses.replace(task, instruction=history.instruction_to_use(instruction, options.instruction))
 
 
 def canonical(name: str) -> str:

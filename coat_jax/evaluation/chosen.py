@@ -5,13 +5,13 @@ import logging
 from typing import Any
 
 from coat_jax.data.example import Example
+from coat_jax.data.prompt import Template
 from coat_jax.evaluation.prompts import Protocol, in_seeded_order
 from coat_jax.evaluation.task import LABEL_METRICS, PLAIN, RANDOM, EvaluationTask, Item
-from coat_jax.inference.choice import ROWS_A_LABEL, SIMILAR_ROWS, Choice
-from coat_jax.inference.demonstrations import Framing, questions_for
+from coat_jax.inference.choice import ROWS_A_LABEL, SIMILAR_ROWS, Answering, Choice
+from coat_jax.inference.demonstrations import questions_for
 from coat_jax.inference.ranking import Question
 from coat_jax.models.loading import ModelFiles
-from coat_jax.selection.rules import Rules
 
 logger = logging.getLogger(__name__)
 
@@ -39,27 +39,18 @@ class ChosenPrompts:
         protocol: Protocol,
         choice: Choice,
         model: ModelFiles,
-        max_target_tokens: int,
-        allow_unknown: bool = False,
-        by_length: bool = True,
+        answering: Answering,
+        by_length: bool,
     ) -> None:
         if choice.rank and task.pool is task.samples:
             _warn_of_gaps(task)
         samples = [_example(row) for row in in_seeded_order(task, protocol)[: protocol.limit]]
-        longest = protocol.max_prompt_tokens or Rules.max_prompt_tokens
-        framing = Framing(
-            model.family.config,
-            model.tokenizer,
-            protocol.prompt_format,
-            task.instruction,
-            longest,
-            max_target_tokens,
-            allow_unknown,
-        )
+        template = Template(protocol.prompt_format, task.instruction, model.tokenizer)
+        pool, config = list(map(_example, task.pool)), model.family.config
         self.records: list[dict[str, Any]] = []
         self.questions: list[Question] = []
         asked = questions_for(
-            samples, list(map(_example, task.pool)), choice, framing, hides_copies=True, by_length=by_length
+            samples, pool, choice, answering, template, config, hides_copies=True, by_length=by_length
         )
         for sample, (shown, question) in zip(samples, asked, strict=True):
             self.questions.append(question)

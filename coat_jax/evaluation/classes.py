@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from sklearn import metrics
 
 from coat_jax.evaluation.metrics import exact_match
 
@@ -34,14 +35,12 @@ def class_figures(samples: _Samples) -> dict[str, Any] | None:
         return {"chance": chance(samples)}
     offered, true = tuple(samples[0]["labels"]), [sample["references"][0] for sample in samples]
     labels = sorted({*offered, *true})
-    numbers: dict[str | None, int] = {label: number for number, label in enumerate([*labels, None])}
-    counts_CA = np.zeros((len(labels), len(labels) + 1), int)
-    for label, sample in zip(true, samples, strict=True):
-        counts_CA[numbers[label], numbers[_label_meant(sample["prediction"], offered)]] += 1
-    either_C = counts_CA.sum(axis=1) + counts_CA.sum(axis=0)[:-1]
+    answered = [_label_meant(sample["prediction"], offered) or "" for sample in samples]
+    counts_CA = metrics.confusion_matrix(true, answered, labels=[*labels, ""])[:-1]
+    seen = sorted({*true, *answered} - {""})
     return {
         "chance": chance(samples),
         "majority": max(collections.Counter(true).values()) / len(samples),
-        "macro_f1": float(np.mean(2 * counts_CA.diagonal()[either_C > 0] / either_C[either_C > 0])),
+        "macro_f1": float(metrics.f1_score(true, answered, labels=seen, average="macro")),
         "confusion": {"labels": labels, "counts": counts_CA.tolist()},
     }

@@ -5,16 +5,18 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from coat_jax.errors import CoatError
-from coat_jax.storage.editions import edition_entry, has_first_defaults
+from coat_jax.evaluation.results import classified_samples
 from coat_jax.storage.files import replacing
 from coat_jax.storage.folder import Folder
-from coat_jax.storage.formats import Format, Json, changed_settings, json_object, with_first_keys
+from coat_jax.storage.formats import Format, Json, changed_settings, json_object
 from coat_jax.storage.identity import Identity
 from coat_jax.storage.journal import Journal, json_line
+from coat_jax.storage.migrations import edition_entry, has_first_defaults, matches
 
 _RESULTS_FORMAT = Format()
 _LONGEST_MANIFEST = 2**16
 RESULTS, SAMPLES, ANSWERS = "results.json", "samples.jsonl", "answers.jsonl"
+PREDICTIONS = "predictions.jsonl"
 
 
 def prompt_hash(prompt: str) -> str:
@@ -24,7 +26,7 @@ def prompt_hash(prompt: str) -> str:
 class EvaluationFolder(Folder):
     """`answers.jsonl` grows as answers come, under a first line that names who gave them. The rest is written last."""
 
-    holds, manifest, format = "an evaluation", ANSWERS, Format((with_first_keys,))
+    holds, manifest, format = "an evaluation", ANSWERS, Format((dict,))  # Version 1 differs in its keys alone.
 
     @property
     def _answers(self) -> Journal:
@@ -60,7 +62,7 @@ class EvaluationFolder(Folder):
             self.write_manifest({"model": model, "weights": weights.key, **edition_entry(False), **settings})
         theirs = self.read_manifest()
         changed = list(changed_settings(theirs, settings, defaults))
-        if not weights.matches(theirs.get("weights")):
+        if not matches(weights, theirs.get("weights")):
             changed.insert(0, "weights")
         if changed:
             raise CoatError(
@@ -84,12 +86,16 @@ class EvaluationFolder(Folder):
         return _RESULTS_FORMAT.stamped(results)
 
     def read(self) -> tuple[dict[str, Any], list[dict[str, Any]]]:
-        """The results and the samples of a finished evaluation."""
+        """The results and the samples of a finished evaluation, or of a classifier's run."""
+        if (self.path / PREDICTIONS).exists() and (self.path / RESULTS).exists() and not self.exists():
+            summary = _RESULTS_FORMAT.read(self.path / RESULTS)
+            if samples := classified_samples(Journal(self.path / PREDICTIONS).rows(), summary["task"]):
+                return {"name": str(self.path), "model": "", "protocol": {"seed": 0}} | summary, samples
         if not all((self.path / name).exists() for name in (RESULTS, SAMPLES)):
             if self.exists():
                 raise CoatError(f"The evaluation in {self.path} isn't finished. Run its `coat eval` again to go on.")
-            if (self.path / "pet.json").exists():
-                raise CoatError(f"{self.path} is a PET run, whose scores are in its own report.html. Name evaluations.")
+            if (self.path / "pet.json").exists() or (self.path / PREDICTIONS).exists():
+                raise CoatError(f"{self.path} has no scored test rows. Give its classifier some with --test.")
             raise CoatError(f"{self.path} isn't the folder of an evaluation: it has no {RESULTS} and {SAMPLES}.")
         results, path = _RESULTS_FORMAT.read(self.path / RESULTS), self.path / SAMPLES
         with path.open("rb") as file:

@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from coat_jax.data.copies import text_hash
-from coat_jax.data.prompt import PromptFormat
-from coat_jax.errors import CoatError, check_types
+from coat_jax.data.prompt import PromptFormat, Template, first_that_fit
+from coat_jax.errors import CoatError
 from coat_jax.evaluation.mates import Mates
-from coat_jax.evaluation.task import CONCEPT, RANDOM, EvaluationTask, Item, Template, WordedItem
+from coat_jax.evaluation.task import CONCEPT, RANDOM, EvaluationTask, Item, WordedItem, Wording
 from coat_jax.inference.choice import Choice
-from coat_jax.text.fitting import first_that_fit
+from coat_jax.settings import SettingsGroup, setting
 
 logger = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ REASONS = {
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Protocol:
+class Protocol(SettingsGroup):
     """`limit` counts a task's samples. The default length is about 3,072 tokens of English.
 
     With a `choice`, a user's own tasks get the prompts of `coat predict`: its k and `max_prompt_tokens` then count, in
@@ -38,20 +38,14 @@ class Protocol:
     Without one, `for_labels` is the choice for those of the user's tasks that are tables of labels.
     """
 
-    k: int = 3
+    k: int = setting(3, "demonstrations a prompt", least=0)
     seed: int = 0
-    limit: int | None = None
-    max_prompt_chars: int = 12_000
-    prompt_format: PromptFormat = dataclasses.field(default_factory=PromptFormat)
+    limit: int | None = setting(None, "ask about a seeded choice of N samples a task", common=True, least=1)
+    max_prompt_chars: int = setting(12_000, "unless labels are ranked, drop demonstrations beyond it", least=1)
+    prompt_format: PromptFormat = PromptFormat()
     choice: Choice | None = None
-    max_prompt_tokens: int | None = None
+    max_prompt_tokens: int | None = setting(None, "in its place where they are", least=1)
     for_labels: Choice | None = None
-
-    def __post_init__(self) -> None:
-        check_types(self)
-        for name, least in (("k", 0), ("limit", 1), ("max_prompt_chars", 1), ("max_prompt_tokens", 1)):
-            if (value := getattr(self, name)) is not None and value < least:
-                raise CoatError(f"{name} must be at least {least}, not {value}.")
 
 
 def _shuffled(count: int, seed: str) -> Iterator[int]:
@@ -99,7 +93,7 @@ class Prompts:
         for reason, count in (+self.counts).items():
             logger.warning("%s: %d %s.", task.name, count, REASONS[reason])
 
-    def _demonstrations(self, sample: Item, condition: str, template: Template) -> list[tuple[str, WordedItem]]:
+    def _demonstrations(self, sample: Item, condition: str, template: Wording) -> list[tuple[str, WordedItem]]:
         seed = f"{self._protocol.seed} {self.task.dataset} {sample.id} {CONCEPT if condition == CONCEPT else RANDOM}"
         shown: list[tuple[str, WordedItem]] = []
         keys: set[int] = set()
@@ -135,17 +129,13 @@ class Prompts:
         return {"group": sample.group, "group_size": self._group_sizes[sample.group]} if sample.group else {}
 
     def _prompt(self, asked: WordedItem, shown: Sequence[tuple[str, WordedItem]]) -> dict[str, Any]:
-        words, instruction = self._protocol.prompt_format, self.task.instruction
-
-        def line_length(one: tuple[str, WordedItem]) -> int:
-            return len(f"{words.query(one[1].input)} {one[1].references[0]}\n")
-
-        room = self._protocol.max_prompt_chars - len(words.prompt([], asked.input, instruction))
-        kept = first_that_fit(shown, line_length, room)
+        template = Template(self._protocol.prompt_format, self.task.instruction)
+        room = template.room(asked.input, self._protocol.max_prompt_chars)
+        kept = first_that_fit(shown, lambda one: template.line_length(one[1].input, one[1].references[0]), room)
         self.counts["fewer_than_k"] += len(shown) < self._protocol.k and not self.task.drawn
         self.counts["dropped_demonstrations"] += len(shown) - len(kept)
         while True:
-            prompt = words.prompt([(one.input, one.references[0]) for _, one in kept], asked.input, instruction)
+            prompt = template.text([(one.input, one.references[0]) for _, one in kept], asked.input)
             if not kept or self._fits(prompt):
                 break
             kept.pop()

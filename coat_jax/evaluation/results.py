@@ -10,7 +10,7 @@ from coat_jax.evaluation import statistics
 from coat_jax.evaluation.classes import class_figures
 from coat_jax.evaluation.metrics import METRICS, exact_match
 from coat_jax.evaluation.official import answers, benchmarks
-from coat_jax.evaluation.task import RANDOM
+from coat_jax.evaluation.task import LABEL_METRICS, OWN, PLAIN, RANDOM
 from coat_jax.text.tokenizer import SENTINEL
 
 # A line of `samples.jsonl`.
@@ -58,8 +58,8 @@ def _under_one_template(name: str, samples: Sequence[Sample]) -> float | None:
 
 def metric_mean(name: str, samples: Sequence[Sample]) -> float | None:
     """The mean over templates of each template's figure. None where the metric can't be had under any."""
-    figures = [_under_one_template(name, rows) for rows in grouped(samples, "template").values()]
-    known = [figure for figure in figures if figure is not None]
+    found = [_under_one_template(name, rows) for rows in grouped(samples, "template").values()]
+    known = [figure for figure in found if figure is not None]
     return float(np.mean(known)) if known else None
 
 
@@ -93,15 +93,15 @@ def _figures(samples: Sequence[Sample], seed: int) -> dict[str, Any]:
 def _condition(samples: Sequence[Sample], baseline: Sequence[Sample], seed: int) -> dict[str, Any]:
     templates = {name: _figures(rows, seed) for name, rows in grouped(samples, "template").items()}
     best = max(templates, key=lambda name: templates[name]["score"])
-    figures = {**_figures(samples, seed), "best_template": best, "templates": templates}
+    entry = {**_figures(samples, seed), "best_template": best, "templates": templates}
     if len(templates) == 1 and (classes := class_figures(samples)):
-        figures["classes"] = classes
+        entry["classes"] = classes
     if baseline and baseline is not samples:
         pair = score_matrix(samples), score_matrix(baseline)
         change = statistics.relative_change([pair], seed=seed)
-        figures["difference"] = statistics.paired_difference(*pair, seed=seed)._asdict()
-        figures["relative_change"] = change and change._asdict()
-    return figures
+        entry["difference"] = statistics.paired_difference(*pair, seed=seed)._asdict()
+        entry["relative_change"] = change and change._asdict()
+    return entry
 
 
 def summarise(samples: Iterable[Sample], seed: int = 0) -> dict[str, Any]:
@@ -117,3 +117,27 @@ def summarise(samples: Iterable[Sample], seed: int = 0) -> dict[str, Any]:
             },
         }
     return tasks
+
+
+def figures(samples: Iterable[Sample], seed: int = 0) -> dict[str, Any]:
+    """What every `results.json` has: its `tasks`, and for a single task of labels its `accuracy` and `macro_f1`."""
+    tasks = summarise(samples, seed)
+    plain = [task["conditions"].get(RANDOM, {}) for task in tasks.values()]
+    if len(plain) == 1 and "macro_f1" in plain[0].get("classes", {}):
+        return {"tasks": tasks, "accuracy": plain[0]["score"], "macro_f1": plain[0]["classes"]["macro_f1"]}
+    return {"tasks": tasks}
+
+
+def classified_samples(predictions: Iterable[Mapping[str, Any]], task: str) -> list[dict[str, Any]]:
+    """A classifier's predictions that count, as the lines of `samples.jsonl` that an evaluation would have."""
+    samples, seen = [], collections.Counter[str]()
+    for one in predictions:
+        seen[one["id"]] += 1
+        if "reference" in one and not one.get("copy"):
+            row_id = one["id"] if seen[one["id"]] == 1 else f"{one['id']} ({seen[one['id']]})"
+            asked = {"task": task, "condition": RANDOM, "template": PLAIN, "id": row_id, "classified": True}
+            asked |= {"prompt": one.get("input", ""), "demonstrations": [], "references": [one["reference"]]}
+            asked |= {"labels": list(one["probabilities"]), "family": OWN, "metrics": list(LABEL_METRICS)}
+            # A PET run of an earlier release has its prediction under `label`.
+            samples.append(answered(asked, one.get("prediction", one.get("label"))))
+    return samples

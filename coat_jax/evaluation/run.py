@@ -2,13 +2,12 @@
 
 import collections
 import dataclasses
-import functools
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import coat_jax
-from coat_jax.data import limits
+from coat_jax.data.predictions import labelled_record
 from coat_jax.data.unknown_tokens import check_texts
 from coat_jax.errors import CoatError
 from coat_jax.evaluation import metrics, results, shortfalls
@@ -18,13 +17,13 @@ from coat_jax.evaluation.folder import EvaluationFolder
 from coat_jax.evaluation.prompts import Prompts, Protocol
 from coat_jax.evaluation.task import CONCEPT, OWN, EvaluationTask
 from coat_jax.inference.answering import CutAnswer, warn_of_cuts, warn_of_sentinels
-from coat_jax.inference.choice import Choice
+from coat_jax.inference.choice import Answering, Choice
 from coat_jax.inference.ranking import Question, calibrated, ranking_of
 from coat_jax.models.history import ranks_by_default
 from coat_jax.models.loading import ModelFiles
-from coat_jax.progress import as_progress
-from coat_jax.selection.rules import Rules
-from coat_jax.storage.editions import edition_entry
+from coat_jax.progress import OnProgress, ignore_progress
+from coat_jax.settings import picked
+from coat_jax.storage.migrations import edition_entry
 from coat_jax.text.tokenizer import SENTINEL
 
 
@@ -55,14 +54,7 @@ def _refuse_several_labels(task: EvaluationTask) -> None:
         )
 
 
-def _ask(
-    task: EvaluationTask,
-    protocol: Protocol,
-    model: ModelFiles,
-    max_target_tokens: int,
-    allow_unknown: bool,
-    by_length: bool,
-) -> _Asked:
+def _ask(task: EvaluationTask, protocol: Protocol, model: ModelFiles, answering: Answering, by_length: bool) -> _Asked:
     is_plain_own = task.family == OWN and CONCEPT not in task.conditions
     ranks_labels = task.has_labels and protocol.for_labels is not None
     usual = bool(task.drawn) or ranks_labels or (is_plain_own and ranks_by_default(model.history))
@@ -71,16 +63,18 @@ def _ask(
     if choice.rank and task.family == OWN and not task.drawn:
         _refuse_several_labels(task)
     if given and is_plain_own:
-        chosen = ChosenPrompts(task, protocol, choice, model, max_target_tokens, allow_unknown, by_length)
+        chosen = ChosenPrompts(task, protocol, choice, model, answering, by_length)
         return _Asked(task.name, chosen.records, chosen.questions, collections.Counter())
+    if protocol.max_prompt_tokens and not protocol.choice:
+        raise CoatError("--max-prompt-tokens goes with --rank or --choose. Without them, use --max-prompt-chars.")
     if choice.choose or choice.embedder:
         raise CoatError(
             f"{task.name} draws its own demonstrations. --choose and --embedder are for your own tasks, without "
             "--concept or --unseen-by."
         )
-    prompts = Prompts(task, protocol, functools.partial(model.has_positions_for, target_tokens=max_target_tokens))
+    prompts = Prompts(task, protocol, model.fitting(answering.max_target_tokens))
     if task.family == OWN:
-        check_texts(model.tokenizer, [row.fields["input"] for row in task.samples], task.name, allow_unknown)
+        check_texts(model.tokenizer, [row.fields["input"] for row in task.samples], task.name, answering.allow_unknown)
     else:
         shortfalls.warn_of_unknown_tokens(task.name, prompts.records, model.tokenizer)
     ranks = choice.rank or task.drawn
@@ -104,8 +98,11 @@ def _samples(asked: _Asked, answers: Answers, calibrate: bool) -> list[dict[str,
             shifted = calibrated([questions[n] for n in numbers], [scores[n] for n in numbers])
             for number, scores_R in zip(numbers, shifted, strict=True):
                 scores[number] = scores_R
-    rankings = map(ranking_of, questions, scores)
-    return [_sample(record, one.prediction) | one.as_record() for record, one in zip(records, rankings, strict=True)]
+    labelled = [labelled_record("", "", ranking_of(*pair)) for pair in zip(questions, scores, strict=True)]
+    return [
+        _sample(record, one["prediction"]) | picked(one, ["confidence", "probabilities"])
+        for record, one in zip(records, labelled, strict=True)
+    ]
 
 
 def evaluate(
@@ -115,10 +112,10 @@ def evaluate(
     protocol: Protocol | None = None,
     *,
     name: str | None = None,
-    max_target_tokens: int = Rules.max_target_tokens,
+    max_target_tokens: int = Answering.max_target_tokens,
     batch_size: int | None = None,
     dtype: str = "auto",
-    on_progress: Callable[..., None] | None = None,
+    on_progress: OnProgress | None = None,
     allow_unknown: bool = False,
     penalties: bool = False,
 ) -> dict[str, Any]:
@@ -131,21 +128,26 @@ def evaluate(
     tasks = [tasks] if isinstance(tasks, EvaluationTask) else list(tasks)
     if not tasks or not all(isinstance(task, EvaluationTask) for task in tasks):
         raise CoatError("`evaluate` takes one or more tasks as `find_tasks` gives them, not their names.")
-    limits.check_tokens("max_target_tokens", max_target_tokens, limits.TARGET_TOKENS)
     edition = edition_entry(first_defaults := folder.began_under_first_defaults())
     if first_defaults or not any(task.has_labels for task in tasks):
         protocol = dataclasses.replace(protocol, for_labels=None)
-    all_asked = [_ask(task, protocol, model, max_target_tokens, allow_unknown, not first_defaults) for task in tasks]
+    answering = Answering(
+        max_prompt_tokens=protocol.max_prompt_tokens or Answering.max_prompt_tokens,
+        max_target_tokens=max_target_tokens,
+        batch_size=batch_size,
+        dtype=dtype,
+        allow_unknown=allow_unknown,
+        penalties=penalties or first_defaults,
+    )
+    all_asked = [_ask(task, protocol, model, answering, not first_defaults) for task in tasks]
     lost = {
         one.task: shortfalls.count_unwritable(one.task, one.records, model.tokenizer, max_target_tokens)
         for one in all_asked
         if not one.is_ranked
     }
     with folder.locked("evaluating into"):
-        answers = Answers(
-            folder, model.name, model.load(), max_target_tokens, penalties, batch_size=batch_size, dtype=dtype
-        )
-        answers.complete([one for asked in all_asked for one in asked.questions], as_progress(on_progress, shorter=2))
+        answers = Answers(folder, model.name, model.load(), answering)
+        answers.complete([one for asked in all_asked for one in asked.questions], on_progress or ignore_progress)
         calibrate = bool(protocol.choice and protocol.choice.calibrate)
         samples = [sample for asked in all_asked for sample in _samples(asked, answers, calibrate)]
         for sample in samples:
@@ -165,6 +167,6 @@ def evaluate(
             "prompts": len(samples),
             "left_out": {one.task: dict(+one.left_out) for one in all_asked if +one.left_out},
             "shortfalls": {task: dict(+counts) for task, counts in lost.items() if +counts},
-            "tasks": results.summarise(samples, protocol.seed),
+            **results.figures(samples, protocol.seed),
         }
         return folder.write(summary, samples)

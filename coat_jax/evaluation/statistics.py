@@ -60,7 +60,7 @@ def _paired_means(
     if len(a_NT) != len(b_NT):
         raise ValueError(f"Paired scores must be of the same samples, but there are {len(a_NT)} and {len(b_NT)}.")
     a_wins_T = np.repeat([1.0, 0.0], [a_NT.shape[1], b_NT.shape[1]])
-    imagined_MT = np.stack([a_wins_T, 1 - a_wins_T])[: 2 * bounded]
+    imagined_MT = np.stack([a_wins_T, 1 - a_wins_T]) if bounded else np.zeros((0, len(a_wins_T)))
     a_DT, b_DT = np.hsplit(_resampled_means(np.hstack([a_NT, b_NT]), imagined_MT, rng), [a_NT.shape[1]])
     return a_DT.mean(axis=1), b_DT.mean(axis=1)
 
@@ -77,7 +77,7 @@ def mean_interval(scores: ArrayLike, *, seed: int = 0, bounded: bool = True) -> 
     True
     """
     scores_NT = _matrix(scores)
-    imagined_MT = np.repeat([[0.0], [1.0]], scores_NT.shape[1], axis=1)[: 2 * bounded]
+    imagined_MT = np.outer([0.0, 1.0] if bounded else [], np.ones(scores_NT.shape[1]))
     draws_DT = _resampled_means(scores_NT, imagined_MT, np.random.default_rng(seed))
     return _interval(_mean(scores_NT), draws_DT.mean(axis=1))
 

@@ -55,7 +55,7 @@ class WordedItem:
 
 
 # Words a row's fields under a condition. None where the template doesn't apply to the row.
-Template = Callable[[Mapping[str, Any], str], WordedItem | None]
+Wording = Callable[[Mapping[str, Any], str], WordedItem | None]
 
 
 # From a sample, a condition and a seed to the sample in words, and its demonstrations with their ids.
@@ -81,7 +81,7 @@ class EvaluationTask:
     dataset: str
     samples: Sequence[Item] = dataclasses.field(repr=False)
     pool: Sequence[Item] = dataclasses.field(repr=False)
-    templates: Mapping[str, Template] = dataclasses.field(default_factory=lambda: {PLAIN: as_written})
+    templates: Mapping[str, Wording] = dataclasses.field(default_factory=lambda: {PLAIN: as_written})
     conditions: tuple[str, ...] = (RANDOM,)
     metrics: tuple[str, ...] = ANSWER_METRICS
     instruction: str = ""

@@ -1,248 +1,323 @@
-"""One call for each of the commands `train`, `construct`, `predict` and `eval`.
+"""One call for each of the commands `train`, `construct`, `predict` and `eval`, which go through the same code.
 
 Wherever they take data, that is a path, a built-in task's name, a pandas DataFrame, a Hugging Face Dataset, or a
 list of dictionaries or of pairs of a text and its answer.
-A model is a Hugging Face name or folder, or a run's folder.
+A model is a Hugging Face name or folder, or a run's folder. Each call imports its heavy libraries when it is made.
 """
 
 import contextlib
 import dataclasses
 import functools
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
-import pydantic
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import PositiveInt
 
 from coat_jax import runtime
 from coat_jax.data.example import Example
 from coat_jax.data.in_memory import TWO_TEXTS, WITH_ANSWER, as_file_for_now, as_lasting_file
+from coat_jax.data.predictions import Prediction
+from coat_jax.data.prompt import PromptFormat, Template
 from coat_jax.data.task_source import DataOptions
-from coat_jax.data.validation import validated, with_checked_arguments
-from coat_jax.errors import CoatError, did_you_mean
-from coat_jax.evaluation import catalogue, run
+from coat_jax.data.validation import taking_settings
+from coat_jax.errors import CoatError
 from coat_jax.evaluation.prompts import Protocol
-from coat_jax.inference.choice import Choice
-from coat_jax.models.history import NO_HISTORY, ranks_by_default
-from coat_jax.models.loading import Model, open_model
-from coat_jax.predict import predict as answer_each
-from coat_jax.selection.construct import Construction
-from coat_jax.selection.rules import Rules
+from coat_jax.inference.choice import Answering, Choice
+from coat_jax.progress import OnProgress, ignore_progress
+from coat_jax.selection.rules import LabelRules, Rules
+from coat_jax.settings import built, fields_of, picked
 from coat_jax.sources import columns_read, open_source, read_demonstrations, read_inputs
-from coat_jax.training import embedded
-from coat_jax.training.recipe import Recipe
-from coat_jax.training.run import Outcome
+from coat_jax.training.recipe import FIELDS, Recipe
+
+if TYPE_CHECKING:
+    from coat_jax.evaluation.catalogue import Reading
+    from coat_jax.models.history import History
+    from coat_jax.selection.construct import Construction
+    from coat_jax.training.run import Outcome
 
 _Name = str | os.PathLike[str]
-_Group = TypeVar("_Group")
+_Settings = Mapping[str, Any]
+
+# The settings that each job takes, as flags and as arguments.
+_READING = "data data_dir tokenizer prompt_format"
+_OF_A_TABLE = ("input_field", "context_field", "target_field", "encoding")
+CONSTRUCTING = fields_of(
+    Recipe, f"rules labels {_READING} random_seed dtype allow_unknown scorer_memory_mb", "validation_file"
+)
+PREDICTING = fields_of(Choice) | fields_of(Answering) | fields_of(Recipe, _READING, "validation_file concept")
+EVALUATING = PREDICTING | fields_of(Protocol, "limit max_prompt_chars") | fields_of(Recipe, "concept")
 
 
-def _refuse_unknown(call: str, settings: Mapping[str, Any], *groups: type) -> None:
-    known = [field.name for group in groups for field in dataclasses.fields(group)]
-    if unknown := [name for name in settings if name not in known]:
-        raise CoatError(f"{call} has no argument {unknown[0]!r}.{did_you_mean(unknown[0], known)}")
+def _with_template(settings: _Settings, template: Template | None) -> dict[str, Any]:
+    if template and (twice := settings.keys() & {"prompt_format", "instruction"}):
+        raise CoatError(f"The template has the {min(twice)}. Give it there alone.")
+    words = {"prompt_format": template.words.name, "instruction": template.instruction or None} if template else {}
+    return {**settings, **words}
 
 
-def _group(kind: type[_Group], settings: Mapping[str, Any]) -> _Group:
-    """The dataclass with those of the settings that are its own."""
-    own = {field.name: settings[field.name] for field in dataclasses.fields(kind) if field.name in settings}  # type: ignore[arg-type]
-    holder = pydantic.create_model("Settings", group=(kind, ...))
-    return validated(holder, {"group": own}, naming=lambda path: str(path[-1])).group  # type: ignore[attr-defined]
-
-
-@with_checked_arguments
+@taking_settings(FIELDS)
 def train(
-    recipe: Any,
+    recipe: Any = None,
     on_start: Callable[[Recipe, int], None] = lambda recipe, step: None,
     on_update: Callable[[Mapping[str, Any]], None] = lambda row: None,
     *,
+    data: Any = None,
     model: _Name | None = None,
     out: _Name | None = None,
     validation: Any = None,
+    template: Template | None = None,
     final_weights_only: bool = False,
     **settings: Any,
-) -> Outcome:
+) -> "Outcome":
     """Trains a model with CoAT. The same call resumes a run that was stopped.
 
     Args:
-        recipe: The rows to learn from, such as questions with their contexts and answers. A whole `Recipe` will do
-            too, without `model`, `out`, `validation` and `settings`.
+        recipe: A whole `Recipe`, which needs no other argument, or else the `data`.
         on_start: Gets the recipe as it was fitted to the data, and the number of updates already made.
         on_update: Gets each update's figures as a dictionary, such as its `step` and `loss`. An update that was
             validated also has `validation_loss`.
+        data: The rows to learn from, such as questions with their contexts and answers.
         model: The model to start from.
         out: The run's folder. Any call here takes that folder as its `model`.
         validation: The rows that decide when to stop. By default, a tenth of the data is held out.
+        template: The prompts' words and instruction.
         final_weights_only: At the end, keep the best weights in place of all checkpoints, which are far larger.
-        settings: Any of `docs/reference/settings.md` in lower case, such as `train_steps`, `one_round` or `trackers`.
 
-    >>> outcome = coat_jax.train(questions, model=model, out="run", train_steps=1, batch_size=2, k_max=2, candidates=2)
+    >>> outcome = coat_jax.train(questions, model=model, out="run", steps=1, batch_size=2, k=2, candidates=2)
     >>> outcome.step
     1
     """
+    from coat_jax.training import embedded
+
+    given = {"pretrained_model": model, "model_dir": out} | _with_template(settings, template)
     if isinstance(recipe, Recipe):
-        if model or out or validation is not None or settings:
+        if any(one is not None for one in (data, validation, *given.values())):
             raise CoatError("A Recipe holds all the settings. With one, leave out model, out and the others.")
         return embedded.train(recipe, on_start, on_update, final_weights_only=final_weights_only)
-    if model is None or out is None:
-        raise CoatError(f"train needs the argument {'model' if model is None else 'out'}.")
+    if not ((given["pretrained_model"] or given.get("initial_checkpoint_path")) and given["model_dir"]):
+        raise CoatError(f"train needs the argument {'out' if given['pretrained_model'] else 'model'}.")
     runtime.configure()
-    read = functools.partial(columns_read, options=_group(DataOptions, settings))
-    given = {"mixture_or_task_name": as_lasting_file(recipe, "data", read), "pretrained_model": os.fspath(model)}
+    read = functools.partial(columns_read, options=built(DataOptions, settings))
+    if "mixture_or_task_name" not in given:
+        given["mixture_or_task_name"] = as_lasting_file(data if recipe is None else recipe, "data", read)
     if validation is not None:
         given["validation_file"] = as_lasting_file(validation, "validation", read)
-    whole = {**settings, **given, "model_dir": os.fspath(out)}
-    made = Recipe.from_settings(whole, in_capitals=False)
+    made = Recipe(**{name: value for name, value in given.items() if value is not None or name in settings})
     return embedded.train(made, on_start, on_update, final_weights_only=final_weights_only)
 
 
-@with_checked_arguments
+def construction(
+    data: str, model: _Name | None, settings: _Settings, split: str, limit: int | None, scores: bool
+) -> "Construction":
+    if "tokenizer" in settings and not model:
+        raise CoatError("--tokenizer goes with a bare checkpoint. To count a model's tokens, name it with --model.")
+    rules, label_rules, name = built(Rules, settings), built(LabelRules, settings), os.fspath(model) if model else None
+    source = open_source(data, settings.get("data_dir"), built(DataOptions, settings), model=name)
+    source.describe(split)
+    from coat_jax.models.loading import open_model
+    from coat_jax.selection.construct import Construction
+
+    files, seed = open_model(model, settings.get("tokenizer")) if model else None, settings.get("random_seed", 0)
+    more = picked(settings, ["prompt_format", "dtype", "allow_unknown", "scorer_memory_mb"])
+    return Construction(
+        source, files, rules, split=split, seed=seed, limit=limit, scores=scores, label_rules=label_rules, **more
+    )
+
+
+@taking_settings(CONSTRUCTING)
 def construct(
     data: Any,
     *,
     model: _Name | None = None,
+    split: str = "train",
     limit: PositiveInt | None = None,
-    seed: NonNegativeInt = 0,
-    allow_unknown: bool = False,
+    scores: bool = False,
+    template: Template | None = None,
     **settings: Any,
 ) -> list[dict[str, Any]]:
     """CoAT's few-shot training prompts under a model's present weights, for any other trainer.
 
     Args:
         data: The rows to make prompts of.
-        model: The model for which the hardest demonstrations are picked. Another `strategy` than "coat" needs none.
+        model: The model for which demonstrations are picked. A rule that doesn't score them needs none.
+        split: The split of a task.
         limit: Stop after this many prompts.
-        seed: Decides each prompt's candidates and its number of demonstrations.
-        allow_unknown: Go on although the model can't spell much of the text.
-        settings: Those of `Rules`, such as `k_max` or `strategy`, and those for reading data, such as `concept`.
+        scores: Score the picks of any rule.
+        template: The prompts' words and instruction.
 
-    >>> prompts = coat_jax.construct(questions, model=model, limit=2, k_max=2, candidates=2)
+    >>> prompts = coat_jax.construct(questions, model=model, limit=2, k=2, candidates=2)
     >>> [len(prompt["demonstrations"]) for prompt in prompts]
     [2, 2]
     """
-    _refuse_unknown("construct", settings, Rules, DataOptions)
-    rules, options = _group(Rules, settings), _group(DataOptions, settings)
     runtime.configure()
     with as_file_for_now(data, "data") as file:
-        source = open_source(file, options=options, model=os.fspath(model) if model else None)
-        files = open_model(model) if model else None
-        return list(Construction(source, files, rules, seed=seed, limit=limit, allow_unknown=allow_unknown).records())
+        return list(construction(file, model, _with_template(settings, template), split, limit, scores).records())
 
 
-def _parts_of_pairs(inputs: Any, shown: list[Example]) -> tuple[str, str]:
+def _by_few_shot(folder: _Name, inputs: Sequence[str], options: DataOptions, _: OnProgress) -> Iterable[Prediction]:
+    from coat_jax.facade.classifier import FewShotClassifier
+
+    return FewShotClassifier.load(folder).records(read_inputs(inputs, options))
+
+
+def _by_pet(folder: _Name, inputs: Sequence[str], options: DataOptions, report: OnProgress) -> Iterable[Prediction]:
+    from coat_jax.pet import labelling
+    from coat_jax.pet.predict import open_predictor
+    from coat_jax.pet.splits import Files
+
+    predictor = open_predictor(folder)
+    rows = labelling.read_inputs(labelling.read_by(predictor.task, options), inputs, Files())
+    return labelling.label_rows(predictor, rows, on_progress=report)[0]
+
+
+def _saved_classifier(folder: Path) -> Callable[..., Iterable[Prediction]] | None:
+    """What labels rows with the classifier in this folder, if it holds one."""
+    if (folder / "few_shot.json").is_file():
+        return _by_few_shot
+    config = folder / "config.json"
+    is_pet = (folder / "pet.json").is_file() or (config.is_file() and b'"coat_pet"' in config.read_bytes())
+    return _by_pet if is_pet else None
+
+
+def predictions(
+    model: Any, demos: str | None, inputs: Sequence[str], settings: _Settings, on_progress: OnProgress
+) -> Iterator[Prediction]:
+    """The records as they are made. Each of the `inputs` is a file or a text."""
+    from coat_jax.inference.prediction import predict
+    from coat_jax.models.history import NO_HISTORY
+    from coat_jax.models.loading import Model, open_model
+
+    if not isinstance(model, str | os.PathLike | Model):
+        raise CoatError(f"model must be a name, a folder or a loaded model, not {model!r:.60}.")
+    if not isinstance(model, Model) and (kind := _saved_classifier(Path(model).expanduser())):
+        if extra := [name for name in [*settings, *["demos"] * bool(demos)] if name not in _OF_A_TABLE]:
+            raise CoatError(f"{model} is a saved classifier, with its own rows and settings. Leave out {extra[0]}.")
+        yield from kind(model, inputs, built(DataOptions, settings), on_progress)
+        return
+    files = model if isinstance(model, Model) else open_model(model, settings.get("tokenizer"))
+    history, options = files.history or NO_HISTORY, built(DataOptions, settings)
+    shown, instruction = list[Example](), options.instruction
+    if demos:
+        shown, instruction = read_demonstrations(demos, settings.get("data_dir"), options, history.fields)
+    asked = read_inputs(inputs, options, history.fields)
+    instruction = history.instruction_to_use(instruction, options.instruction)
+    template = Template(settings.get("prompt_format") or files.prompt_format, instruction)
+    how = picked(settings, fields_of(Choice) | fields_of(Answering))
+    records = predict(files if isinstance(files, Model) else files.load(), shown, asked, template=template, **how)
+    on_progress(0, len(asked), "")
+    for done, record in enumerate(records, 1):
+        yield record
+        on_progress(done, len(asked), "")
+
+
+def _parts_of_pairs(inputs: Any, demos: str | None, settings: _Settings) -> tuple[str, str]:
     """An input that is a pair is two texts, unless all pairs end in a demonstration's answer, which is then theirs."""
-    answers = {target for one in shown for target in one.targets}
     pairs = [one for one in inputs if isinstance(one, tuple | list)] if isinstance(inputs, list | tuple) else []
-    return WITH_ANSWER if pairs and all(str(one[-1]) in answers for one in pairs if one) else TWO_TEXTS
+    shown = read_demonstrations(demos, options=built(DataOptions, settings))[0] if pairs and demos else []
+    answers = {target for one in shown for target in one.targets}
+    return WITH_ANSWER if shown and all(str(one[-1]) in answers for one in pairs if one) else TWO_TEXTS
 
 
-@with_checked_arguments
+@taking_settings(PREDICTING)
 def predict(
     model: Any,
     demonstrations: Any,
     inputs: Any,
     *,
-    max_target_tokens: PositiveInt = Rules.max_target_tokens,
-    allow_unknown: bool = False,
-    penalties: bool = False,
+    template: Template | None = None,
+    on_progress: OnProgress = ignore_progress,
     **settings: Any,
-) -> list[dict[str, Any]]:
+) -> list[Prediction]:
     """Answers inputs from a few demonstrations. Each record has an input's `id`, `input` and `prediction`.
 
     Args:
-        model: The model that answers, or what `load_model` gave.
+        model: The model that answers, what `load_model` gave, or the folder of a saved classifier.
         demonstrations: Inputs with their answers, or None.
         inputs: A text, a list of texts or of pairs of a text and its context, or a table like the demonstrations.
-        max_target_tokens: The longest answer.
-        allow_unknown: Go on although the model can't spell much of the text.
-        penalties: Apply those of the model's generation config, on repeats and on lengths.
-        settings: Those of `Choice`, such as `k`, or `rank=True` to answer with one of the demonstrations' labels.
-            Also those for reading data, such as `instruction` or `input_field`.
+        template: The prompts' words and instruction. By default, those that the model was trained with.
+        on_progress: Gets the inputs that are answered, all of them, and a note.
 
     >>> (record,) = coat_jax.predict(model, [("Lovely soup.", "good"), ("Cold.", "bad")], "Tasty.", rank=True)
     >>> sorted(record["probabilities"])
     ['bad', 'good']
     """
-    _refuse_unknown("predict", settings, Choice, DataOptions)
-    if not isinstance(model, str | os.PathLike | Model):
-        raise CoatError(f"model must be a name, a folder or a loaded model, not {model!r:.60}.")
-    choice, options = _group(Choice, settings), _group(DataOptions, settings)
     runtime.configure()
-    loaded = model if isinstance(model, Model) else open_model(model).load()
-    history = loaded.history or NO_HISTORY
-    shown, instruction = list[Example](), options.instruction
-    if demonstrations is not None:
-        with as_file_for_now(demonstrations, "demonstrations") as file:
-            shown, instruction = read_demonstrations(file, None, options, history.fields)
-    with as_file_for_now(inputs, "inputs", _parts_of_pairs(inputs, shown)) as file:
-        asked = read_inputs([file], options, history.fields)
-    how = {**dataclasses.asdict(choice), "instruction": history.instruction_unless(instruction, options.instruction)}
-    how |= {"allow_unknown": allow_unknown, "penalties": penalties}
-    return list(answer_each(loaded, shown, asked, max_target_tokens=max_target_tokens, **how))
+    with contextlib.ExitStack() as stack:
+        demos = (
+            None if demonstrations is None else stack.enter_context(as_file_for_now(demonstrations, "demonstrations"))
+        )
+        file = stack.enter_context(as_file_for_now(inputs, "inputs", _parts_of_pairs(inputs, demos, settings)))
+        return list(predictions(model, demos, [file], _with_template(settings, template), on_progress))
 
 
-@with_checked_arguments
+def evaluation_of(
+    settings: _Settings, history: "History | None", prompt_format: PromptFormat, **reading: Any
+) -> tuple["Reading", Protocol]:
+    """How to read and ask a model's tasks. They get the prompts of `predict` if the model or a setting calls for it."""
+    from coat_jax.evaluation.catalogue import Reading
+    from coat_jax.models.history import NO_HISTORY, ranks_by_default
+
+    choice, plain = built(Choice, settings), Choice(**picked(settings, ["k", "seed"]))
+    chooses = ranks_by_default(history) or choice != plain
+    protocol = Protocol(
+        prompt_format=PromptFormat.named(settings.get("prompt_format") or prompt_format),
+        choice=choice if chooses else None,
+        for_labels=plain,
+        **picked(settings, ["seed", "limit", "max_prompt_chars", "max_prompt_tokens"]),
+    )
+    as_predict = (history or NO_HISTORY) if chooses else None
+    protocol = protocol if choice.k is None else dataclasses.replace(protocol, k=choice.k)
+    return Reading(options=built(DataOptions, settings), as_predict=as_predict, **reading), protocol
+
+
+@taking_settings(EVALUATING)
 def evaluate(
-    model: _Name,
+    model: Any,
     data: Any,
     *,
     out: _Name,
     demonstrations: Any = None,
     name: str | None = None,
-    limit: PositiveInt | None = None,
-    max_target_tokens: PositiveInt = Rules.max_target_tokens,
-    allow_unknown: bool = False,
-    penalties: bool = False,
+    template: Template | None = None,
+    protocol: Protocol | None = None,
+    on_progress: OnProgress = ignore_progress,
     **settings: Any,
 ) -> dict[str, Any]:
     """Scores a model's few-shot answers, and gives what it writes to `results.json`. `coat compare` reads `out`.
 
     Args:
-        model: The model to score.
-        data: Rows with their right answers.
+        model: The model to score, or what `open_model` gave.
+        data: Rows with their right answers, the name of a task or a group, or the tasks that `find_tasks` gave.
         out: The folder for the answers and results. The same call resumes there.
         demonstrations: The rows to show. By default, each row is shown some of the others.
         name: What a report calls the model.
-        limit: Ask about a seeded choice of this many rows.
-        max_target_tokens: The longest answer.
-        allow_unknown: Go on although the model can't spell much of the text.
-        penalties: Apply those of the model's generation config, on repeats and on lengths.
-        settings: Those of `Choice`, such as `k`, `seed` or `rank`, and those for reading data.
+        template: The prompts' words and instruction. By default, those that the model was trained with.
+        protocol: How the prompts are made, in place of the settings for that, such as `k` and `limit`.
+        on_progress: Gets the prompts that are answered, all of them, and a note.
 
     >>> results = coat_jax.evaluate(model, questions, out="scores", limit=4, k=2, max_target_tokens=8)
     >>> results["tasks"]["data"]["conditions"]["random"]["samples"]
     4
     """
-    _refuse_unknown("evaluate", settings, Choice, DataOptions)
-    choice, options = _group(Choice, settings), _group(DataOptions, settings)
+    from coat_jax.evaluation import catalogue, run
+    from coat_jax.evaluation.suites.files import Folders
+    from coat_jax.evaluation.task import EvaluationTask
+    from coat_jax.models.loading import ModelFiles, open_model
+
     runtime.configure()
-    files = open_model(model)
-    history = files.history or NO_HISTORY
-    chooses = ranks_by_default(history) or choice != Choice(k=choice.k, seed=choice.seed)
+    settings = _with_template(settings, template)
+    if protocol and (twice := settings.keys() & {*fields_of(Protocol), *fields_of(Choice)}):
+        raise CoatError(f"The protocol has {min(twice)}. Give it there alone.")
+    files = model if isinstance(model, ModelFiles) else open_model(model, settings.get("tokenizer"))
     with contextlib.ExitStack() as stack:
         demos = (
             None if demonstrations is None else stack.enter_context(as_file_for_now(demonstrations, "demonstrations"))
         )
-        reading = catalogue.Reading(options=options, demos=demos, as_predict=history if chooses else None)
-        tasks = catalogue.find_tasks(stack.enter_context(as_file_for_now(data, "data")), reading=reading)
-    k = Protocol.k if choice.k is None else choice.k
-    protocol = Protocol(
-        k=k,
-        seed=choice.seed,
-        limit=limit,
-        prompt_format=files.prompt_format,
-        choice=choice if chooses else None,
-        for_labels=Choice(k=choice.k, seed=choice.seed),
-    )
-    return run.evaluate(
-        files,
-        tasks,
-        Path(out),
-        protocol,
-        name=name,
-        max_target_tokens=max_target_tokens,
-        allow_unknown=allow_unknown,
-        penalties=penalties,
-    )
+        reading, usual = evaluation_of(settings, files.history, files.prompt_format, demos=demos)
+        if not (isinstance(data, list) and data and isinstance(data[0], EvaluationTask)):
+            file = stack.enter_context(as_file_for_now(data, "data"))
+            data = catalogue.find_tasks(file, Folders(settings.get("data_dir")), reading)
+    running = picked(settings, fields_of(Answering, without="max_prompt_tokens"))
+    return run.evaluate(files, data, Path(out), protocol or usual, name=name, on_progress=on_progress, **running)

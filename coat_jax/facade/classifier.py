@@ -1,7 +1,7 @@
 """A classifier that shows a language model a few labelled rows, with scikit-learn's interface."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -12,16 +12,18 @@ from sklearn.utils.validation import check_is_fitted
 from coat_jax import runtime
 from coat_jax.data.estimators import Sample, TextClassifier, labelled_samples, samples_of
 from coat_jax.data.example import Example
+from coat_jax.data.predictions import Prediction
+from coat_jax.data.prompt import Template
 from coat_jax.data.readers.records import composed
 from coat_jax.data.validation import validated
 from coat_jax.errors import CoatError, check_text
 from coat_jax.inference.choice import BM25, DEFAULT_EMBEDDER, SIMILAR, Choice
+from coat_jax.inference.prediction import predict
 from coat_jax.inference.ranking import length_groups
 from coat_jax.inference.sentences import SentenceEmbedder
 from coat_jax.models.export import free_folder
 from coat_jax.models.history import NO_HISTORY
 from coat_jax.models.loading import Model, load_model
-from coat_jax.predict import predict
 from coat_jax.storage.files import StrPath, as_path
 from coat_jax.storage.formats import Format
 from coat_jax.storage.paths import lasting_name
@@ -140,7 +142,10 @@ class FewShotClassifier(TextClassifier):
 
     def _digests(self) -> dict[str, str]:
         """Of the models that the probabilities depend on."""
-        digests, embedder = {"model": self._loaded().digest()}, os.fspath(self._name("embedder") or DEFAULT_EMBEDDER)
+        digests, embedder = (
+            {"model": self._loaded().identity().key},
+            os.fspath(self._name("embedder") or DEFAULT_EMBEDDER),
+        )
         lengths = [len(self._loaded().tokenizer.encode_target(name)) for name in _names(self.classes_)]
         is_similar = self._choice().way_for(len(self._texts), len(self.classes_)) == SIMILAR
         if (is_similar or len({*length_groups(lengths)}) > 1) and embedder.lower() != BM25:
@@ -160,22 +165,21 @@ class FewShotClassifier(TextClassifier):
         digests = {"_pickled_digests": self._digests()} if getattr(self, "_model", None) else {}
         return dict(super().__getstate__()) | ({"_model": None} | digests if hasattr(self, "_model") else {})
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """A parameter that a pickle doesn't know has its default."""
-        super().__setstate__(type(self)().get_params() | state)
+    def records(self, inputs: Sequence[Example | str]) -> Iterator[Prediction]:
+        """What `coat predict` gives for these inputs."""
+        model, names = self._loaded(), _names(self.classes_)
+        rows = zip(self._texts, self._numbers_N, strict=True)
+        shown = [Example(str(i), text, (names[number],)) for i, (text, number) in enumerate(rows, 1)]
+        instruction = (model.history or NO_HISTORY).instruction_to_use(self.instruction, self.instruction)
+        embedder = self._name("embedder")
+        settings = vars(self._choice()) | {"embedder": embedder and os.fspath(embedder)}
+        template = Template(model.prompt_format, instruction)
+        return predict(model, shown, inputs, template=template, allow_unknown=self.allow_unknown, **settings)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Each text's probability of each label: `[N, C]`, with columns in the order of `classes_`."""
         check_is_fitted(self)
-        model, names = self._loaded(), _names(self.classes_)
-        rows = zip(self._texts, self._numbers_N, strict=True)
-        shown = [Example(str(i), text, (names[number],)) for i, (text, number) in enumerate(rows)]
-        instruction = (model.history or NO_HISTORY).instruction_unless(self.instruction, self.instruction)
-        embedder = self._name("embedder")
-        choice = vars(self._choice()) | {"embedder": embedder and os.fspath(embedder)}
-        records = predict(
-            model, shown, _texts(samples_of(X)), instruction=instruction, allow_unknown=self.allow_unknown, **choice
-        )
+        names, records = _names(self.classes_), self.records(_texts(samples_of(X)))
         return np.array([[one["probabilities"].get(name, 0.0) for name in names] for one in records]).reshape(
             -1, len(names)
         )

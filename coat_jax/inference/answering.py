@@ -8,6 +8,7 @@ import numpy as np
 from coat_jax.data import limits
 from coat_jax.devices.layout import PmapLayout
 from coat_jax.errors import CoatError, check_text, out_of_memory_advice
+from coat_jax.inference.choice import Answering
 from coat_jax.models.loading import Model
 from coat_jax.models.working import placed_for_inference
 
@@ -22,26 +23,15 @@ class CutAnswer(str):
 
 
 class Answerer:
-    """`batch_size` counts the answers that a device decodes at once. No answer depends on it.
+    """No answer depends on the `batch_size`."""
 
-    `penalties` applies those of the model's generation config, on repeats and on lengths.
-    """
-
-    def __init__(
-        self,
-        model: Model,
-        *,
-        max_target_tokens: int = limits.DEFAULT_TARGET_TOKENS,
-        batch_size: int | None = None,
-        dtype: str = "auto",
-        penalties: bool = False,
-        layout: PmapLayout | None = None,
-    ) -> None:
-        limits.check_tokens("max_target_tokens", max_target_tokens, limits.TARGET_TOKENS)
+    def __init__(self, model: Model, answering: Answering, layout: PmapLayout | None = None) -> None:
+        max_target_tokens = answering.max_target_tokens
         self._layout = layout or PmapLayout()
-        family = model.family.for_inference(self._layout.platform, dtype).for_answers(model.tokenizer, penalties)
+        family = model.family.for_inference(self._layout.platform, answering.dtype)
+        family = family.for_answers(model.tokenizer, answering.penalties)
         self.dtype, self._tokenizer = family.config.dtype, model.tokenizer
-        self._batch_size = batch_size or (16 if family.config.execution.on_cpu else 32)
+        self._batch_size = answering.batch_size or (16 if family.config.execution.on_cpu else 32)
         self.max_target_tokens = max_target_tokens
         self._longest = model.config.longest_prompt(limits.PROMPT_TOKENS, max_target_tokens)
         self._params = placed_for_inference(model.params, self._layout, family.config.execution)

@@ -1,9 +1,11 @@
-"""How demonstrations are chosen for an input, and whether the answer is written or ranked. It imports nothing heavy."""
+"""How demonstrations are chosen for an input, and how it is answered. It imports nothing heavy."""
 
 import dataclasses
 from typing import Self
 
-from coat_jax.errors import CoatError, check_types
+from coat_jax.data import limits
+from coat_jax.errors import CoatError
+from coat_jax.settings import SettingsGroup, setting
 
 FIRST, RANDOM, BALANCED, SIMILAR = CHOICES = ("first", "random", "balanced", "similar")
 BM25, DEFAULT_EMBEDDER = "bm25", "sentence-transformers/all-MiniLM-L6-v2"
@@ -11,27 +13,23 @@ ROWS_A_LABEL, SIMILAR_ROWS = 2, 8
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Choice:
-    """`docs/reference/labels.md` explains each setting, and what those that are None become.
+class Choice(SettingsGroup):
+    """Which demonstrations an input is shown, and whether it gets a label. `docs/reference/labels.md` explains them."""
 
-    With `rank` and `similar`, a prompt offers the `max_labels` labels that are nearest to its input.
-    """
-
-    rank: bool | None = None
-    choose: str | None = None
-    k: int | None = None
-    embedder: str | None = None
-    max_labels: int = 4
-    calibrate: bool = False
-    seed: int = 0
+    rank: bool | None = setting(None, "answer with one of the labels (default: for a table or a model of labels)")
+    choose: str | None = setting(
+        None, "which demonstrations to show (default: the first; to rank, a few all, else the similar)", choices=CHOICES
+    )
+    k: int | None = setting(None, "show at most N demonstrations (default: by the way to choose)", common=True, least=0)
+    embedder: str | None = setting(
+        None, f"what finds the similar ones, or {BM25} (default: {DEFAULT_EMBEDDER})", metavar="MODEL"
+    )
+    max_labels: int = setting(4, "the nearest labels that the model ranks", least=1)
+    calibrate: bool = setting(False, "even out the labels' scores over all inputs")
+    seed: int = setting(0, "of every random choice", least=0)
 
     def __post_init__(self) -> None:
-        check_types(self)
-        if self.choose not in (None, *CHOICES):
-            raise CoatError(f"choose must be one of {', '.join(CHOICES)}, not {self.choose!r}.")
-        for name, least in (("k", 0), ("max_labels", 1), ("seed", 0)):
-            if (value := getattr(self, name)) is not None and value < least:
-                raise CoatError(f"{name} must be at least {least}, not {value}.")
+        super().__post_init__()
         if self.calibrate and self.rank is False:
             raise CoatError("Calibration shifts the labels' scores, so it needs --rank.")
         if self.embedder and self.choose not in (None, SIMILAR):
@@ -51,3 +49,19 @@ class Choice:
             return FIRST
         shows_all = labels <= self.max_labels and rows <= (ROWS_A_LABEL * self.max_labels if self.k is None else self.k)
         return BALANCED if shows_all or self.k == 0 else SIMILAR
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Answering(SettingsGroup):
+    """How a model is run on few-shot prompts."""
+
+    max_prompt_tokens: int = setting(limits.DEFAULT_PROMPT_TOKENS, "fewer demonstrations are shown beyond it", least=1)
+    max_target_tokens: int = setting(limits.DEFAULT_TARGET_TOKENS, "the longest answer")
+    batch_size: int | None = setting(None, "prompts on a device at once", least=1)
+    dtype: str = setting("auto", "float32 or bfloat16; auto is float32 on a CPU alone", metavar="TYPE")
+    allow_unknown: bool = setting(False, "go on when over a tenth of the tokens are unknown to the model")
+    penalties: bool = setting(False, "apply the penalties of the model's generation config, on repeats and on lengths")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        limits.check_tokens("max_target_tokens", self.max_target_tokens, limits.TARGET_TOKENS)

@@ -13,7 +13,7 @@ from coat_jax.inference.choice import DEFAULT_EMBEDDER, FIRST, RANDOM, ROWS_A_LA
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Wish:
+class Preference:
     """The numbers of demonstrations, the most wanted first, and how many to show at most.
 
     With `neighbours`, the log-probability that similar rows give each label, only the `nearest` labels are ranked.
@@ -55,43 +55,45 @@ class Chooser:
         """The rows that are hidden from this input."""
         return self._of_input.get(copy_key(text), []) if self._of_input else []
 
-    def wishes(self, texts: Sequence[str]) -> Iterator[Wish]:
+    def preferences(self, texts: Sequence[str]) -> Iterator[Preference]:
         choice, count = self._choice, len(self._demonstrations)
         if self.way == SIMILAR and count:
             return self._similar(texts)
         rng = np.random.default_rng(choice.seed)
         if self.way == FIRST:
-            wish = Wish(range(count), choice.k)
+            preference = Preference(range(count), choice.k)
         elif self.way == RANDOM:
-            wish = Wish(rng.permutation(count).tolist(), choice.k)
+            preference = Preference(rng.permutation(count).tolist(), choice.k)
         else:
             groups = [rng.permutation(rows).tolist() for rows in self._of_label.values()]
             usual = ROWS_A_LABEL * max(len(groups), choice.max_labels)
-            wish = Wish(_in_turns([groups[c] for c in rng.permutation(len(groups))]), self._k_or(usual))
-        return itertools.repeat(wish, len(texts))
+            preference = Preference(_in_turns([groups[c] for c in rng.permutation(len(groups))]), self._k_or(usual))
+        return itertools.repeat(preference, len(texts))
 
     def neighbours(self, texts: Sequence[str]) -> Iterator[np.ndarray | None]:
         """The log-probability that similar rows give each label, whichever rows are shown."""
-        return (wish.neighbours for wish in self._similar(texts))
+        return (preference.neighbours for preference in self._similar(texts))
 
     def _k_or(self, usual: int) -> int:
         return usual if self._choice.k is None else self._choice.k
 
-    def _similar(self, texts: Sequence[str]) -> Iterator[Wish]:
+    def _similar(self, texts: Sequence[str]) -> Iterator[Preference]:
         choice, inputs = self._choice, [one.input for one in self._demonstrations]
         measure = similarity.similarity_to(inputs, choice.embedder or DEFAULT_EMBEDDER)
         all_by_label = [np.array(rows) for rows in self._of_label.values()]
         for text, similarity_D in zip(texts, measure.compare(texts), strict=True):
             copies = self.copies_of(text)
             if not choice.rank or len(copies) == len(inputs):
-                yield Wish(similarity.nearest_first(np.arange(len(inputs)), similarity_D), self._k_or(SIMILAR_ROWS))
+                yield Preference(
+                    similarity.nearest_first(np.arange(len(inputs)), similarity_D), self._k_or(SIMILAR_ROWS)
+                )
                 continue
             by_label = [np.setdiff1d(rows, copies) for rows in all_by_label] if copies else all_by_label
             neighbours_C = similarity.label_log_probs(measure, similarity_D, by_label)
             nearest = np.argsort(-neighbours_C, kind="stable")[: choice.max_labels]
             most = self._k_or(ROWS_A_LABEL * choice.max_labels)
             groups = [similarity.nearest_first(by_label[c], similarity_D)[: max(most, 1)] for c in nearest]
-            yield Wish(_in_turns(groups), most, neighbours_C, tuple(self.labels[c] for c in nearest))
+            yield Preference(_in_turns(groups), most, neighbours_C, tuple(self.labels[c] for c in nearest))
 
     def arranged(self, rows: Sequence[int]) -> list[int]:
         """The order in the prompt. A model follows its last demonstrations most, so the most similar come last.

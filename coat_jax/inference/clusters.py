@@ -20,7 +20,7 @@ from coat_jax.errors import CoatError
 from coat_jax.inference.embedding import embed, embedded_ids
 from coat_jax.models.loading import Model, load_model
 from coat_jax.storage.cache import cached
-from coat_jax.storage.identity import Identity, json_key, record
+from coat_jax.storage.identity import Identity, record
 
 logger = logging.getLogger(__name__)
 
@@ -102,14 +102,11 @@ class ClusterConcepts(View):
             chunks = iter(lambda: list(itertools.islice(texts, _MOST_FITTED)), [])
             np.save(path, np.concatenate([self._assign(chunk) for chunk in chunks]))
 
-        def first_key() -> str:
-            return json_key([rows, concepts.VERSION, fitted, model.first_key, self.count])
-
         origin = self.fitted_on or self
         rows, fitted = self.source.fingerprint(split), origin.source.fingerprint(origin._fitted_split)
         model = origin._model_identity
         parts = {"rows": rows, "rules": concepts.VERSION, "fitted": fitted, "model": model, "count": self.count}
-        return cached("clusters/{}.npy", Identity("clusters", parts, first_key), np.load, write)
+        return cached("clusters/{}.npy", Identity("clusters", parts), np.load, write)
 
     def examples(self, split: str) -> Iterator[Example]:
         for example, label in zip(self.source.examples(split), self._labels(split), strict=True):

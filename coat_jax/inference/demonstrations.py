@@ -1,6 +1,5 @@
 """Each input's prompt: as many of its chosen demonstrations as fit, and the labels to rank."""
 
-import dataclasses
 import functools
 import itertools
 import logging
@@ -10,67 +9,36 @@ import numpy as np
 
 from coat_jax.data import limits
 from coat_jax.data.example import Example
-from coat_jax.data.prompt import PromptFormat
+from coat_jax.data.prompt import FirstFit, Template
 from coat_jax.data.unknown_tokens import UnknownTally, check_texts
-from coat_jax.errors import CoatError, check_text
-from coat_jax.inference.choice import SIMILAR, Choice
-from coat_jax.inference.choosing import Chooser, Wish
+from coat_jax.errors import CoatError
+from coat_jax.inference.choice import SIMILAR, Answering, Choice
+from coat_jax.inference.choosing import Chooser, Preference
 from coat_jax.inference.ranking import Question, length_groups
 from coat_jax.models.config import Config
-from coat_jax.text.fitting import FirstFit
-from coat_jax.text.tokenizer import Tokenizer
 
 logger = logging.getLogger(__name__)
 
 
-@dataclasses.dataclass(frozen=True)
-class Framing:
-    """How a model's prompts are worded, and how long they may be."""
-
-    config: Config
-    tokenizer: Tokenizer
-    prompt_format: PromptFormat
-    instruction: str
-    max_prompt_tokens: int
-    max_target_tokens: int
-    allow_unknown: bool = False
-
-    def __post_init__(self) -> None:
-        check_text(self.instruction, "The instruction")
-
-    @property
-    def longest(self) -> int:
-        return self.config.longest_prompt(self.max_prompt_tokens, self.max_target_tokens)
-
-    @functools.cached_property
-    def _budget(self) -> int:
-        opening, replaced = self.tokenizer.opening(self.instruction, self.prompt_format.query("a"))
-        return self.longest - len(opening) + replaced - len(self.tokenizer.prompt_end)
-
-    def query_ids(self, example: Example) -> list[int]:
-        return self.tokenizer.encode_query(self.prompt_format.query(example.input))
-
-    def room_beside(self, sample: Example, ids: Sequence[int]) -> int:
-        """The tokens that are left for demonstrations."""
-        if (room := self._budget - len(ids)) >= 0:
-            return room
-        mend = "Raise --max-prompt-tokens, or shorten it."
-        if self.longest < self.max_prompt_tokens:
-            mend = f"The model has only {self.config.most_tokens} positions: shorten it, or lower --max-target-tokens."
-        raise CoatError(
-            f"Input {sample.id} needs {self.longest - room} tokens, more than {self.longest}, and is never cut. {mend}"
-        )
+def _room_beside(sample: Example, template: Template, longest: int, answering: Answering) -> int:
+    """The tokens that are left for demonstrations."""
+    if (room := template.room(sample.input, longest)) >= 0:
+        return room
+    mend = "Raise --max-prompt-tokens, or shorten it."
+    if longest < answering.max_prompt_tokens:
+        positions = longest + answering.max_target_tokens
+        mend = f"The model has only {positions} positions: shorten it, or lower --max-target-tokens."
+    raise CoatError(f"Input {sample.id} needs {longest - room} tokens, more than {longest}, and is never cut. {mend}")
 
 
-def _shown_lengths(demonstrations: Sequence[Example], framing: Framing) -> np.ndarray:
+def _shown_lengths(demonstrations: Sequence[Example], template: Template, allow_unknown: bool) -> np.ndarray:
     """Each demonstration's tokens, `[D]`. They are refused if the model can't spell too many of them."""
-    tokenizer, lengths = framing.tokenizer, []
-    tally = UnknownTally(tokenizer, framing.query_ids(Example("", "")))
+    tally, lengths = UnknownTally(template.encoder, template.query_ids("")), []
     for one in demonstrations:
-        query_ids, answer_ids = framing.query_ids(one), tokenizer.encode_answer(one.targets[0])
+        query_ids, answer_ids = template.query_ids(one.input), template.answer_ids(one.targets[0])
         tally.add(f"{one.input} {one.targets[0]}", query_ids, answer_ids)
         lengths.append(len(query_ids) + len(answer_ids))
-    tally.shares().check("The demonstrations", framing.allow_unknown)
+    tally.shares().check("The demonstrations", allow_unknown)
     return np.array(lengths, int)
 
 
@@ -84,19 +52,22 @@ def _check_labels(chooser: Chooser) -> None:
         )
 
 
-def _ranked(labels: Sequence[str], shown: Sequence[Example], wish: Wish) -> tuple[str, ...]:
+def _ranked(labels: Sequence[str], shown: Sequence[Example], preference: Preference) -> tuple[str, ...]:
     """The labels that the model judges: all, or those that the neighbours have left."""
-    if wish.neighbours is None:
+    if preference.neighbours is None:
         return tuple(labels)
     in_prompt = {one.targets[0] for one in shown}
-    return tuple(label for label in wish.nearest if label in in_prompt or not shown)
+    return tuple(label for label in preference.nearest if label in in_prompt or not shown)
 
 
 def questions_for(
     inputs: Sequence[Example],
     demonstrations: Sequence[Example],
     choice: Choice,
-    framing: Framing,
+    answering: Answering,
+    template: Template,
+    config: Config,
+    *,
     hides_copies: bool = False,
     by_length: bool = True,
 ) -> list[tuple[list[Example], Question]]:
@@ -108,23 +79,24 @@ def questions_for(
     chooser = Chooser(demonstrations, choice, hides_copies)
     if choice.rank:
         _check_labels(chooser)
-    lengths_D = _shown_lengths(demonstrations, framing)
-    check_texts(framing.tokenizer, [one.input for one in inputs], "The inputs", framing.allow_unknown)
-    rooms = [framing.room_beside(sample, framing.query_ids(sample)) for sample in inputs]
+    lengths_D = _shown_lengths(demonstrations, template, answering.allow_unknown)
+    check_texts(template.encoder, [one.input for one in inputs], "The inputs", answering.allow_unknown)
+    longest = config.longest_prompt(answering.max_prompt_tokens, answering.max_target_tokens)
+    rooms = [_room_beside(sample, template, longest, answering) for sample in inputs]
 
-    # Unless they are to be similar, all inputs share one wish.
+    # Unless they are to be similar, all inputs share one preference.
     @functools.lru_cache(1)
-    def fit_of(wish: Wish) -> FirstFit:
-        return FirstFit(lengths_D[np.array(wish.rows, int)].tolist())
+    def fit_of(preference: Preference) -> FirstFit:
+        return FirstFit(lengths_D[np.array(preference.rows, int)].tolist())
 
     @functools.lru_cache(4096)
-    def shown_with(wish: Wish, hidden: frozenset[int], room: int) -> list[Example]:
-        places = fit_of(wish).taken(room, wish.most, lambda place: wish.rows[place] in hidden)
-        return [demonstrations[row] for row in chooser.arranged([wish.rows[place] for place in places])]
+    def shown_with(preference: Preference, hidden: frozenset[int], room: int) -> list[Example]:
+        places = fit_of(preference).taken(room, preference.most, lambda place: preference.rows[place] in hidden)
+        return [demonstrations[row] for row in chooser.arranged([preference.rows[place] for place in places])]
 
     @functools.cache
     def groups_of(labels: tuple[str, ...]) -> tuple[int, ...]:
-        return length_groups([len(framing.tokenizer.encode_target(label)) for label in labels]) if by_length else ()
+        return length_groups([len(template.target_ids(label)) for label in labels]) if by_length else ()
 
     texts = [one.input for one in inputs]
     needs_neighbours = (
@@ -132,20 +104,22 @@ def questions_for(
     )
     all_neighbours = chooser.neighbours(texts) if needs_neighbours else itertools.repeat(None, len(texts))
     questions, cut_short, too_few = [], 0, 0
-    for sample, room, wish, neighbours in zip(inputs, rooms, chooser.wishes(texts), all_neighbours, strict=True):
+    for sample, room, preference, neighbours in zip(
+        inputs, rooms, chooser.preferences(texts), all_neighbours, strict=True
+    ):
         hidden = frozenset(chooser.copies_of(sample.input))
-        shown = shown_with(wish, hidden, room)
+        shown = shown_with(preference, hidden, room)
         if chooser.way == SIMILAR:
             shown_with.cache_clear()
         # The neighbours' rows are already without the input's copies.
-        others = len(wish.rows) - (len(hidden) if wish.neighbours is None else 0)
-        cut_short += len(shown) not in (wish.most, others)
+        others = len(preference.rows) - (len(hidden) if preference.neighbours is None else 0)
+        cut_short += len(shown) not in (preference.most, others)
         too_few += choice.k is not None and others < choice.k
         lines = [(one.input, one.targets[0]) for one in shown]
-        question = Question(framing.prompt_format.prompt(lines, sample.input, framing.instruction))
+        question = Question(template.text(lines, sample.input))
         if choice.rank:
-            ranked = _ranked(chooser.labels, shown, wish)
-            neighbours = neighbours if needs_neighbours else wish.neighbours
+            ranked = _ranked(chooser.labels, shown, preference)
+            neighbours = neighbours if needs_neighbours else preference.neighbours
             question = Question(question.prompt, chooser.labels, ranked, neighbours, groups_of(ranked))
         questions.append((shown, question))
     if too_few:
@@ -153,5 +127,5 @@ def questions_for(
         logger.warning(message, too_few, len(inputs), choice.k)
     if cut_short:
         message = "%d of %d prompts had room for only some demonstrations within %d tokens."
-        logger.warning(message, cut_short, len(inputs), framing.longest)
+        logger.warning(message, cut_short, len(inputs), longest)
     return questions

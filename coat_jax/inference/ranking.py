@@ -15,6 +15,7 @@ from scipy.special import log_softmax
 
 from coat_jax.data import limits
 from coat_jax.errors import CoatError
+from coat_jax.inference.choice import Answering
 from coat_jax.inference.scoring import scorer_of
 from coat_jax.models.family import Request
 from coat_jax.models.loading import Model
@@ -60,9 +61,9 @@ def length_groups(lengths: Sequence[int]) -> tuple[int, ...]:
 
 
 class Ranker:
-    def __init__(self, model: Model, *, dtype: str = "auto", batch_size: int | None = None) -> None:
-        self._tokenizer, self._log_probs = model.tokenizer, scorer_of(model, dtype)
-        self._at_once = (batch_size or _PROMPTS_A_CALL) * jax.local_device_count()
+    def __init__(self, model: Model, answering: Answering) -> None:
+        self._tokenizer, self._log_probs = model.tokenizer, scorer_of(model, answering.dtype)
+        self._at_once = (answering.batch_size or _PROMPTS_A_CALL) * jax.local_device_count()
         self._target = functools.cache(lambda label: np.array(model.tokenizer.encode_target(label), np.int32))
 
     def _check_distinct(self, labels: Sequence[str]) -> None:
@@ -121,20 +122,6 @@ def calibrated(questions: Sequence[Question], scores: Sequence[np.ndarray]) -> l
     ]
 
 
-@dataclasses.dataclass(frozen=True)
-class Ranking:
-    """Each label's probability, the likeliest first."""
-
-    probabilities: dict[str, float]
-
-    @property
-    def prediction(self) -> str:
-        return next(iter(self.probabilities))
-
-    def as_record(self) -> dict[str, object]:
-        return {"confidence": self.probabilities[self.prediction], "probabilities": self.probabilities}
-
-
 def _ordered_by_neighbours(logits_R: np.ndarray, neighbours_R: np.ndarray, groups: Sequence[int]) -> np.ndarray:
     """Shifts each group's logits until its best is the best that the neighbours gave that group."""
     shifted_R = logits_R.copy()
@@ -145,8 +132,11 @@ def _ordered_by_neighbours(logits_R: np.ndarray, neighbours_R: np.ndarray, group
     return shifted_R
 
 
-def ranking_of(question: Question, scores_R: np.ndarray) -> Ranking:
-    """The ranked labels share out anew what the neighbours gave them together. The others keep what they had."""
+def ranking_of(question: Question, scores_R: np.ndarray) -> dict[str, float]:
+    """Each label's probability, the likeliest first.
+
+    The ranked labels share out anew what the neighbours gave them together. The others keep what they had.
+    """
     if question.neighbours is None:
         labels, log_probs_C = question.ranked, log_softmax(scores_R)
     else:
@@ -156,4 +146,4 @@ def ranking_of(question: Question, scores_R: np.ndarray) -> Ranking:
         neighbours_R = log_probs_C[ranked_R]
         logits_R = _ordered_by_neighbours(neighbours_R + weight * scores_R, neighbours_R, question.groups)
         log_probs_C[ranked_R] = np.logaddexp.reduce(neighbours_R) + log_softmax(logits_R)
-    return Ranking({labels[c]: float(np.exp(log_probs_C[c])) for c in np.argsort(-log_probs_C, kind="stable")})
+    return {labels[c]: float(np.exp(log_probs_C[c])) for c in np.argsort(-log_probs_C, kind="stable")}

@@ -1,7 +1,6 @@
 """How much demonstrations of a sample's concept raise its target's likelihood over random ones."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,8 +11,8 @@ from coat_jax.evaluation.statistics import mean_interval, paired_difference
 from coat_jax.inference.scoring import scorer_of
 from coat_jax.inspection.survey import Survey
 from coat_jax.models.loading import Model
-from coat_jax.progress import as_progress
-from coat_jax.selection.picking import likelihoods
+from coat_jax.progress import OnProgress, ignore_progress
+from coat_jax.selection.picking import Likelihoods
 
 _SAMPLES_A_CALL = 16
 
@@ -45,20 +44,20 @@ def measure_gain(
     *,
     dtype: str = "auto",
     scorer_memory_mb: int = DEFAULT_SCORER_MEMORY_MB,
-    on_progress: Callable[..., None] | None = None,
+    on_progress: OnProgress | None = None,
 ) -> Gain:
     """The survey must have been made with the model's tokenizer, and have usable samples."""
     if survey.unusable:
         raise CoatError(survey.unusable)
     if survey.tokenizer.fingerprint != model.tokenizer.fingerprint:
         raise CoatError("The survey wasn't made with this model's tokenizer. Pass `model.tokenizer` to Survey.")
-    log_probs, report = scorer_of(model, dtype, scorer_memory_mb), as_progress(on_progress, shorter=1)
-    samples = [picks.episode.sample for picks in survey.arms["shared"].picks]
+    score, report = Likelihoods(scorer_of(model, dtype, scorer_memory_mb)), on_progress or ignore_progress
+    samples = [picks.episode.sample for picks in survey.arms["shared"]]
     scores: dict[str, list[float]] = {name: [] for name in survey.arms}
     for start in range(0, len(samples), _SAMPLES_A_CALL):
         for name, arm in survey.arms.items():
-            prompts = [(one.episode, one.demonstrations) for one in arm.picks[start : start + _SAMPLES_A_CALL]]
-            scores[name] += likelihoods(arm.episodes, prompts, log_probs)
+            prompts = [(one.episode, one.demonstrations) for one in arm[start : start + _SAMPLES_A_CALL]]
+            scores[name] += score(prompts)
         report(len(scores["shared"]), len(samples), "")
-    ids = [survey.store.example(sample).id for sample in samples]
+    ids = [sample.id for sample in samples]
     return Gain(ids, np.array(scores["shared"]), np.array(scores["random"]))

@@ -1,9 +1,9 @@
 """What can be said of a split and its concepts without running a model."""
 
 import collections
-import dataclasses
 import functools
 import logging
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,9 +14,12 @@ from coat_jax.data.prompt import PromptFormat
 from coat_jax.data.store_builder import open_store
 from coat_jax.data.word_counter import WordCounter
 from coat_jax.errors import CoatError
+from coat_jax.selection import selectors
+from coat_jax.selection.episode import at_step
 from coat_jax.selection.episodes import Episodes, Verdict
-from coat_jax.selection.picking import Picks, pick_in_order, to_record, to_request
+from coat_jax.selection.picking import Picks, select
 from coat_jax.selection.rules import Rules
+from coat_jax.settings import flattened
 from coat_jax.text.tokenizer import Tokenizer
 
 logger = logging.getLogger(__name__)
@@ -26,20 +29,10 @@ _IDS_NAMED = 3
 _OF_PICKING = ("strategy", "shortlist", "one_round")
 
 
-@dataclasses.dataclass(frozen=True)
-class DrawnPrompts:
-    """The drawn samples' prompts under one strategy."""
-
-    episodes: Episodes
-    picks: list[Picks]
-
-    def share_with_own_target(self) -> float:
-        """The share of prompts in which a demonstration has the sample's own target."""
-
-        def target(index: int) -> str:
-            return self.episodes.samples.example(index).targets[0].casefold()
-
-        return float(np.mean([target(one.episode.sample) in map(target, one.demonstrations) for one in self.picks]))
+def _share_with_own_target(all_picks: Sequence[Picks]) -> float:
+    """The share of prompts in which a demonstration has the sample's own target."""
+    targets = [[row.targets[0].casefold() for row in (one.episode.sample, *one.demonstrations)] for one in all_picks]
+    return float(np.mean([own in shown for own, *shown in targets]))
 
 
 def _spread(values_N: np.ndarray) -> dict[str, int]:
@@ -62,33 +55,28 @@ class Survey:
         split: str = "train",
         seed: int = 0,
         limit: int = DEFAULT_SAMPLES,
-        prompt_format: PromptFormat | None = None,
+        prompt_format: PromptFormat | str | None = None,
     ) -> None:
         if limit < 1 or seed < 0:
             raise CoatError(f"The limit must be 1 or more and the seed 0 or more, not {limit} and {seed}.")
         self._source, self._split, self.rules = source, split, rules or Rules()
         self.tokenizer, self.unit = tokenizer or WordCounter(), "tokens" if tokenizer else "words"
-        prompt_format = prompt_format or PromptFormat()
+        prompt_format = PromptFormat.named(prompt_format or "paper")
         self.store = open_store(source, split, self.tokenizer, prompt_format, allow_unknown=True)
-        self.arms: dict[str, DrawnPrompts] = {}
+        self.arms: dict[str, list[Picks]] = {}
         self.unusable = ""
         try:
-            shared, mixed = (
-                Episodes(self.store, dataclasses.replace(self.rules, strategy=name), seed)
-                for name in ("info", "random")
-            )
+            self.episodes = Episodes(self.store, self.rules, seed)
         except CoatError as error:
             self.unusable = str(error)
             return
-        for name, episodes in (("shared", shared), ("random", mixed)):
-            batch = episodes.at_step(0, min(limit, len(episodes.usable)))
-            self.arms[name] = DrawnPrompts(episodes, [pick_in_order(episodes, episode) for episode in batch])
+        for name, selector in (("shared", selectors.info), ("random", selectors.random)):
+            self.arms[name] = select(at_step(self.episodes, 0, min(limit, self.episodes.size)), selector=selector)
 
     @functools.cached_property
     def prompt_lengths(self) -> np.ndarray:
         """Of the drawn prompts with demonstrations of their concept."""
-        arm = self.arms["shared"]
-        return np.array([to_request(arm.episodes, one).length for one in arm.picks])
+        return np.array([one.request().length for one in self.arms["shared"]])
 
     def findings(self, prompts: int = 2) -> dict[str, Any]:
         """JSON data, with that many example prompts. `docs/reference/concepts.md` lists the fields."""
@@ -98,7 +86,7 @@ class Survey:
         findings: dict[str, Any] = {
             "data": store.description,
             "examples": len(store),
-            "rules": {key: value for key, value in vars(self.rules).items() if key not in _OF_PICKING},
+            "rules": {key: value for key, value in flattened(self.rules).items() if key not in _OF_PICKING},
             "concepts": {store.concept_names[c]: int(sizes_C[c]) for c in np.argsort(-sizes_C, kind="stable")},
             "alone": int(store.alone.sum()),
             "unit": self.unit,
@@ -110,12 +98,12 @@ class Survey:
         shared = self.arms["shared"]
         findings["lengths"]["prompt"] = _spread(self.prompt_lengths)
         return findings | {
-            "usable": len(shared.episodes.usable),
-            "left_out": self._left_out(shared.episodes),
-            "samples": len(shared.picks),
-            "cut_short": float(np.mean([len(one.demonstrations) < one.episode.k for one in shared.picks])),
-            "own_target_shown": {name: arm.share_with_own_target() for name, arm in self.arms.items()},
-            "prompts": [to_record(shared.episodes, one) for one in shared.picks[:prompts]],
+            "usable": self.episodes.size,
+            "left_out": self._left_out(self.episodes),
+            "samples": len(shared),
+            "cut_short": float(np.mean([len(one.demonstrations) < one.episode.k for one in shared])),
+            "own_target_shown": {name: _share_with_own_target(arm) for name, arm in self.arms.items()},
+            "prompts": [one.record() for one in shared[:prompts]],
         }
 
     def _ids(self, indices: Any) -> list[str]:

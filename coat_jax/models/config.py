@@ -8,7 +8,6 @@ from coat_jax.errors import CoatError
 from coat_jax.models.execution import Execution, Heads
 from coat_jax.storage.identity import record
 
-PAPER_MODEL = "google/mt5-large"
 _PLAIN = Execution()
 
 

@@ -21,7 +21,6 @@ from coat_jax.models.layers import Key
 from coat_jax.models.lora import Place, trained
 from coat_jax.models.tensors import Tensors
 from coat_jax.storage.formats import Json
-from coat_jax.storage.identity import first_spelling
 from coat_jax.text.tokenizer import Tokenizer
 
 
@@ -145,10 +144,6 @@ class Architecture(abc.ABC):
 
     def with_execution(self, **changes: Any) -> Self:
         return self.with_config(execution=dataclasses.replace(self.config.execution, **changes))
-
-    def first_description(self, tokenizer: Tokenizer) -> bytes:
-        """What a key of version 1 hashed beside the weights."""
-        return first_spelling((self.config.architecture(), tokenizer.fingerprint)).encode()
 
 
 def variable_shapes(architecture: Architecture) -> Mapping[str, Any]:

@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 import os
+import re
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -45,7 +46,7 @@ class History:
     instruction: str = ""
     labelled: bool = False
 
-    def instruction_unless(self, of_task: str | None, of_flag: str | None) -> str:
+    def instruction_to_use(self, of_task: str | None, of_flag: str | None) -> str:
         """The instruction to answer under: a task's, or a flag's even if that is empty, or else this one."""
         if of_task or of_flag is not None or not self.instruction:
             return of_task or ""
@@ -60,6 +61,7 @@ class History:
         names = recipe["mixture_or_task_name"]
         data = " + ".join(map(_without_folders, [names] if isinstance(names, str) else names))
         shown = f"{_RECIPE} {_OF_LABELS}" if manifest.get("reading", {}).get("labelled") else _RECIPE
+        recipe["strategy"] = re.sub(r"(?<=^python:).*/", "", recipe["strategy"] or "") or None
         return cls(
             base_model=_without_folders(lineage["base_model"]),
             data=(*lineage["data"], data),

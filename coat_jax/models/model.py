@@ -40,13 +40,10 @@ class Model(Generic[_Family]):
     def identity(self) -> Identity:
         """Changes with the weights, so that stored results are never taken for another model's."""
         parts = {"architecture": self.config.architecture(), "tokenizer": self.tokenizer.fingerprint}
-        parts["weights"] = weights_digest(self.params)
-        return Identity(
-            "model", parts, lambda: weights_digest(self.params, self.family.first_description(self.tokenizer))
-        )
+        return Identity("model", parts | {"weights": self.weights_digest()}, self)
 
-    def digest(self) -> str:
-        return self.identity().key
+    def weights_digest(self, salt: bytes = b"") -> str:
+        return weights_digest(self.params, salt)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,9 +79,10 @@ class ModelFiles(Generic[_Family]):
     adapter: RunAdapter | None = None
     plain: bool = False
 
-    def has_positions_for(self, prompt: str, target_tokens: int) -> bool:
+    def fitting(self, target_tokens: int) -> Callable[[str], bool]:
+        """Tells whether the model has the positions for a prompt and such a target."""
         most = self.family.config.most_tokens
-        return most is None or len(self.tokenizer.encode_prompt(prompt)) + target_tokens <= most
+        return lambda prompt: most is None or len(self.tokenizer.encode_prompt(prompt)) + target_tokens <= most
 
     def load(self) -> Model[_Family]:
         family, params = self.read_weights()

@@ -33,6 +33,9 @@ from coat_jax.progress import OnProgress
 
 logger = logging.getLogger(__name__)
 
+# The settings that are parameters too, so that a grid search can reach them.
+_COMMON = ("method", "embedder", "steps", "seed")
+
 
 def _text_fields(samples: Sequence[Sample]) -> list[str]:
     """Those of the first sample."""
@@ -83,11 +86,15 @@ class PetClassifier(TextClassifier):
         verbalizer: With `patterns`, the word for each label.
         model: The masked language model to start from.
         preset: "table", "quick" or "paper".
-        settings: Changes to the preset, as `coat pet train --help` lists them.
+        method: "pet" or "ipet".
+        embedder: The sentence embedder that joins the ensemble, several of them, or "none".
+        steps: The most updates of a pattern model.
+        seed: Of every random choice.
+        settings: Further changes to the preset, as `coat pet train --help` lists them.
         out: The run's folder, in which `fit` resumes. By default it is a temporary one that goes with this object.
 
     >>> texts, labels = ["Lovely soup.", "Fine meal.", "Cold, late.", "Never again."], ["good", "good", "bad", "bad"]
-    >>> classifier = coat_jax.PetClassifier(model=masked_model, settings={"embedder": "none"}).fit(texts, labels)
+    >>> classifier = coat_jax.PetClassifier(model=masked_model, embedder="none").fit(texts, labels)
     >>> classifier.classes_.tolist(), classifier.predict_proba(["Tasty."]).shape
     (['bad', 'good'], (1, 2))
     """
@@ -100,6 +107,10 @@ class PetClassifier(TextClassifier):
         verbalizer: Mapping[Any, str | Sequence[str]] | None = None,
         model: str | os.PathLike[str] = DEFAULT_MODEL,
         preset: str | None = None,
+        method: str | None = None,
+        embedder: str | Sequence[str] | None = None,
+        steps: int | None = None,
+        seed: int | None = None,
         settings: Mapping[str, Any] | None = None,
         out: str | os.PathLike[str] | None = None,
     ) -> None:
@@ -108,6 +119,10 @@ class PetClassifier(TextClassifier):
         self.verbalizer = verbalizer
         self.model = model
         self.preset = preset
+        self.method = method
+        self.embedder = embedder
+        self.steps = steps
+        self.seed = seed
         self.settings = settings
         self.out = out
 
@@ -147,7 +162,8 @@ class PetClassifier(TextClassifier):
         task = given or wordless_task("y", [str(one) for one in labels if one is not None], _text_fields(samples))
         earlier = resumed_task(task, self.out) if self.out and not given else None
         task = earlier or task
-        settings = make_settings(self.preset or task.preset, **dict(self.settings or {}))
+        common = {name: one for name in _COMMON if (one := getattr(self, name)) is not None}
+        settings = make_settings(self.preset or task.preset, **{**(self.settings or {}), **common})
         rows = _rows(task, samples, "X")
         known = {i: label_index(task, composed(str(one)), f"y[{i}]") for i, one in enumerate(labels) if one is not None}
         labeled = [Row(rows[i].id, rows[i].texts, label) for i, label in known.items()]

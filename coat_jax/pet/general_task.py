@@ -1,13 +1,22 @@
 """The task of a table that comes without one: general patterns, and words for its labels."""
 
+import logging
 import os
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 import yaml
 
 from coat_jax.data import limits
-from coat_jax.data.readers.records import composed
-from coat_jax.errors import CoatError
+from coat_jax.data.field_names import unused_fields
+from coat_jax.data.label_doubts import Spellings
+from coat_jax.data.label_tables import LABELS, TEXTS, table_fields
+from coat_jax.data.readers.class_labels import NO_LABEL, label_number, name_field
+from coat_jax.data.readers.doubts import Doubts
+from coat_jax.data.readers.records import Record, composed, field_key
+from coat_jax.data.readers.rows import read_records
+from coat_jax.data.task_source import DataOptions
+from coat_jax.errors import CoatError, did_you_mean
 from coat_jax.pet.modelling.language_models import LanguageModelFiles
 from coat_jax.pet.modelling.verbalizers import best_patterns, found_words, named_words
 from coat_jax.pet.rows import Row
@@ -15,6 +24,8 @@ from coat_jax.pet.settings import MANY_LABELS, PetSettings
 from coat_jax.pet.stages.check import make_clozes
 from coat_jax.pet.stages.folder import TASK, PetFolder
 from coat_jax.pet.task import Task, label_key, load_task, make_task
+
+logger = logging.getLogger(__name__)
 
 # For a tone, a topic, and a label of any kind. Those of pairs also ask how the two texts relate.
 _OF_A_TEXT = ("{text} It was {mask}.", "{text} This is about {mask}.", "[ Category: {mask} ] {text}", "{mask}: {text}")
@@ -56,6 +67,47 @@ def wordless_task(name: str, labels: Iterable[str], text_fields: Sequence[str], 
     settings = {"name": name, "texts": dict(zip(places, text_fields, strict=True)), "label": label_field}
     verbalizer = {label: str(number) for number, label in enumerate(names)}
     return make_task(settings | {"verbalizers": verbalizer, "patterns": patterns, "preset": "table"}, name)
+
+
+def _labels(records: Sequence[Record], field: str, *, named: bool) -> list[str]:
+    cells = [one.as_text(one.fields.get(name_field(one, field) or field), field).strip() for one in records]
+    minus = [one for one, cell in zip(records, cells, strict=True) if label_number(cell) == NO_LABEL]
+    if minus and not named and len({label_key(cell) for cell in cells if cell}) > 2:
+        raise CoatError(
+            f"{minus[0].where}: the label {NO_LABEL} may be a class, or mean that the row has none. If it is a class, "
+            f"say so with --target-field {field}. Otherwise leave such labels empty."
+        )
+    spellings = Spellings(doubts := Doubts())
+    for record, cell in zip(records, cells, strict=True):
+        spellings.check(record.where, cell)
+    doubts.report()
+    return [cell for cell in cells if cell]
+
+
+def task_of_table(path: Path, options: DataOptions) -> Task:
+    """A `wordless_task`. Fields that the options don't name are found as for the few-shot classifier."""
+    named = [field_key(name) for name in (options.input_field, options.context_field) if name]
+    named_label = field_key(options.target_field or "")
+    wanted = {*named, *([named_label] if named_label else LABELS), *(name for names in TEXTS for name in names)}
+    if not (records := list(read_records(path, encoding=options.encoding, wanted=wanted))):
+        raise CoatError(f"{path} has no rows.")
+    first, has = records[0], f"the row has {', '.join(records[0].fields)}."
+    if absent := [name for name in (*named, named_label) if name and name not in first.fields]:
+        raise CoatError(f"{first.where}: there is no field {absent[0]!r}; {has}{did_you_mean(absent[0], first.fields)}")
+    texts, label = table_fields(first, named if options.input_field else (), named_label)
+    texts = [*texts[:1], *named] if named and not options.input_field else texts
+    if not (label and texts):
+        what, flag = (
+            ("text", "--input-field, and a second with --context-field") if label else ("label", "--target-field")
+        )
+        raise CoatError(
+            f"{first.where}: it isn't clear which field holds the {what}; {has} Name it with {flag}. A table needs a "
+            "header, or else a task file with its `columns`."
+        )
+    others = unused_fields(first, dict(enumerate([*texts, label])))
+    unread = f" Not read: {', '.join(others)}." if others else ""
+    logger.info("Fields: text from %s, label from %s.%s", " and ".join(texts), label, unread)
+    return wordless_task(path.name, _labels(records, label, named=bool(named_label)), texts, label)
 
 
 def resumed_task(new: Task, out: str | os.PathLike[str]) -> Task | None:

@@ -7,6 +7,7 @@ import numpy as np
 
 from coat_jax.data.readers.files import named_file
 from coat_jax.data.readers.rows import names_a_file
+from coat_jax.data.task_source import DataOptions
 from coat_jax.errors import CoatError
 from coat_jax.pet.outputs import results
 from coat_jax.pet.predict import Predictor
@@ -14,9 +15,17 @@ from coat_jax.pet.rows import Row, read_rows, text_record, to_row, unscored_if_a
 from coat_jax.pet.splits import Files
 from coat_jax.pet.stages.folder import PREDICTIONS, RESULTS, PetFolder
 from coat_jax.pet.stages.pipeline import Generation, PetOutcome
-from coat_jax.pet.task import Task
+from coat_jax.pet.task import Task, make_task
 from coat_jax.progress import OnProgress, ignore_progress
 from coat_jax.storage.formats import Json
+
+
+def read_by(task: Task, options: DataOptions) -> Task:
+    """The task with the fields and the encoding that the options name in place of its own."""
+    named = dict(zip(task.text_fields, (options.input_field, options.context_field), strict=False))
+    changes: Json = {"texts": {place: named.get(place) or fields for place, fields in task.text_fields.items()}}
+    changes |= {"label": options.target_field or task.label, "encoding": options.encoding or task.encoding}
+    return make_task(task.model_dump() | changes, task.name)
 
 
 def read_inputs(task: Task, inputs: Sequence[str], files: Files, limit: int | None = None) -> list[Row]:
@@ -58,11 +67,9 @@ def label_rows(
     else:
         generation = Generation(0, 0, np.arange(len(rows)), members, trained=predictor.trained)
         scores_NC, outcome = results.ensemble_scores(generation), PetOutcome(generations=[generation])
-    labelled = zip(rows, results.predictions(predictor.task, rows, scores_NC), strict=True)
-    predictions = [prediction | {"texts": list(row.texts)} for row, prediction in labelled]
-    summary: Json = results.summarise(predictor.task, unscored_if_among(rows, predictor.trained_on), outcome) | {
-        "generations": []
-    }
+    scored = unscored_if_among(rows, predictor.trained_on)
+    predictions = results.predictions(predictor.task, rows, scores_NC, scored)
+    summary: Json = results.summarise(predictor.task, scored, outcome, predictions) | {"generations": []}
     if folder:
         folder.write_lines(PREDICTIONS, predictions)
         folder.write(RESULTS, summary)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from coat_jax.data import layouts
 from coat_jax.data.copies import copy_key
+from coat_jax.data.label_tables import table_fields
 from coat_jax.data.readers.class_labels import NO_LABEL, ClassName, label_number, name_field
 from coat_jax.data.readers.doubts import Doubts
 from coat_jax.data.readers.headers import Headerless
@@ -124,7 +125,15 @@ def _records(task: Task, path: Path, labels: bool) -> Iterator[Record]:
         lines = enumerate(read_lines(path, task.encoding), 1)
         return (text_record(task, line.rstrip("\n"), f"{path}, line {n}") for n, line in lines if line.strip())
     records = read_records(path, encoding=task.encoding, wanted=[*texts, label], headerless=headerless)
-    return layouts.flattened(records, texts, [label] if labels else [])
+    records = layouts.flattened(records, texts, [label] if labels else [])
+    return records if labels else (_with_texts(one, texts) for one in records)
+
+
+def _with_texts(record: Record, texts: Sequence[str]) -> Record:
+    """Rows to label may have their texts under any of the usual names."""
+    found = table_fields(record).texts if record.fields.keys().isdisjoint(texts) else ()
+    renamed = {name: record.fields[own] for name, own in zip(texts, found, strict=False) if len(found) == len(texts)}
+    return dataclasses.replace(record, fields=record.fields | renamed) if renamed else record
 
 
 def _fits(record: Record, where: Mapping[str, Collection[str]]) -> bool:

@@ -26,11 +26,11 @@ from coat_jax.pet.stages.folder import OUTPUT_FORMAT, PetFolder
 from coat_jax.pet.stages.pipeline import PetOutcome, Pipeline
 from coat_jax.pet.stages.runner import StageRunner
 from coat_jax.pet.task import Task
-from coat_jax.progress import OnProgress, as_progress
-from coat_jax.storage.editions import edition_entry, has_first_defaults
+from coat_jax.progress import OnProgress, ignore_progress
 from coat_jax.storage.files import replacing, write_whole
 from coat_jax.storage.formats import Json
-from coat_jax.storage.identity import Identity, first_key_of, record
+from coat_jax.storage.identity import Identity, record
+from coat_jax.storage.migrations import edition_entry, has_first_defaults
 from coat_jax.storage.paths import lasting_name
 
 logger = logging.getLogger(__name__)
@@ -61,17 +61,19 @@ def _write_outputs(
                 "tuned": pipeline.embedding[0].weights,
             }
         folder.write(files.ENSEMBLE, ensemble)
+    predicted = []
     if data.test:
         final = outcome.classifiers or ([results.ensemble_scores(last)] if last else outcome.baselines)
-        folder.write_lines(files.PREDICTIONS, results.predictions(task, data.test, final[0]))
-    summary = results.summarise(task, scored, outcome) | {
+        predicted = results.predictions(task, data.test, final[0], scored)
+        folder.write_lines(files.PREDICTIONS, predicted)
+    summary = results.summarise(task, scored, outcome, predicted) | {
         "model": model,
         "rows": {"labeled": len(data.labeled), "unlabeled": len(data.unlabeled), "test": len(data.test)},
         "test_copies": sum(one.label != row.label for one, row in zip(scored, data.test, strict=True)),
         "settings": pipeline.settings.model_dump(mode="json"),
     }
-    write_whole(folder.path / files.REPORT, report.as_html(summary).encode())
     folder.write(files.RESULTS, summary)
+    write_whole(folder.path / files.REPORT, report.as_page(summary, Path(folder.path)).encode())
     return summary
 
 
@@ -81,8 +83,8 @@ def _input_identities(model: LanguageModel, task: Task, described: Json, data: D
     # Labels and texts are numbered in the order in which the task's mappings name them.
     ordered = {"task": described, "labels": task.label_names, "texts": list(task.text_fields)}
     return {
-        "model": Identity("PET model", running, lambda: weights.first_key),
-        "task": Identity("PET task", ordered, lambda: first_key_of(described)),
+        "model": Identity("PET model", running),
+        "task": Identity("PET task", ordered),
         **{f"{name} rows": Identity("PET rows", {"rows": list(rows)}) for name, rows in vars(data).items()},
     }
 
@@ -133,7 +135,7 @@ def run_pet(
         save_language_model(trained, path, labels=task.label_names, max_length=settings.max_length, notes=in_config)
 
     common = {"model": inputs["model"], "texts": list(task.text_fields), "max_length": settings.max_length}
-    identity = Identity("PET run", common, lambda: first_key_of(1, *common.values()))
+    identity = Identity("PET run", common)
     manifest = {
         "model": lasting_name(model),
         "tokenizer": tokenizer and lasting_name(tokenizer),
@@ -147,6 +149,6 @@ def run_pet(
     with folder.opened(manifest, inputs):
         if write_task and not (folder.path / files.TASK).exists():
             write_whole(folder.path / files.TASK, as_yaml(task).encode())
-        report_progress = as_progress(on_progress, shorter=3)
+        report_progress = on_progress or ignore_progress
         runner = StageRunner(folder, reusable, identity, settings.seed, save, report_progress, pipeline.cost)
         return _write_outputs(folder, pipeline, pipeline.run(language_model, runner), os.fspath(model), scored)

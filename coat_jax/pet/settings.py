@@ -129,13 +129,8 @@ class PetSettings(pydantic.BaseModel, extra="forbid", frozen=True):
         names = given if isinstance(given, list | tuple) else [given]
         return [str(name) for name in names if name and str(name).lower() != "none"]
 
-    def __setstate__(self, state: dict[Any, Any]) -> None:
-        """A classifier may have been pickled before a setting existed."""
-        defaults = {name: field.default for name, field in PetSettings.model_fields.items()}
-        super().__setstate__(state | {"__dict__": defaults | state["__dict__"]})
-
     def resuming(self, earlier: Mapping[str, Any]) -> Self:
-        """Without what `quick` has gained since a run began with the `earlier` settings, which don't name it."""
+        """For a run whose `earlier` settings lack some that `quick` now sets: those go back to their defaults."""
         gained = [name for name, value in _QUICK.items() if name not in earlier and getattr(self, name) == value]
         return self.model_copy(update={name: PetSettings.model_fields[name].default for name in gained})
 
@@ -157,10 +152,6 @@ class PetSettings(pydantic.BaseModel, extra="forbid", frozen=True):
                 f"the labels. The authors' code means the other weight: use {1 - self.alpha:g}"
             )
         return self
-
-
-# A pickled classifier may name the class so.
-Settings = PetSettings
 
 
 def make_settings(preset: str | None = None, **changes: Any) -> PetSettings:

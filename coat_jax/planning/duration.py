@@ -37,7 +37,7 @@ def sample_flops(workload: Workload, family: Family, example_tokens: float) -> t
         return sum(round_flops(picked, count) for picked, count in enumerate(rivals))
 
     step = float(np.mean([step_flops(family, tokens(k)) for k in ks]))
-    if not rules.picks_hardest:
+    if not rules.may_score:
         return 0.0, step
     picking, exact = (float(np.mean([selection(k, size) for k in ks])) for size in (rules.shortlist, None))
     control = float(np.mean([family.flops(tokens(k), TARGET_TOKENS) for k in ks]))

@@ -23,7 +23,7 @@ from coat_jax.sources import open_source
 from coat_jax.storage.files import StrPath, as_path, write_whole
 from coat_jax.storage.formats import Json, json_object
 from coat_jax.training.data import shares_of
-from coat_jax.training.recipe import Recipe, schedule_of, workload_of
+from coat_jax.training.recipe import Recipe
 
 logger = logging.getLogger(__name__)
 
@@ -91,7 +91,7 @@ class Plan:
             return "doesn't fit: use more devices, with SPLIT_WEIGHTS_OVER_DATA, or a smaller model"
         if phases["the gradient step"] > room:
             remat = "" if self.family.config.execution.remat else "set REMAT = True, or "
-            return f"doesn't fit: {remat}lower {workload_of(self.recipe).memory_setting(self.family)}"
+            return f"doesn't fit: {remat}lower {self.recipe.workload.memory_setting(self.family)}"
         if phases["selection"] > room:
             return "doesn't fit: lower SCORER_MEMORY_MB"
         return "doesn't fit: lower MICROBATCH_SIZE, or set INFER_EVAL_PERIOD = 0"
@@ -210,12 +210,12 @@ def make_plan(
     count = devices or (kind.per_host if selftest or device == HERE else 1)
     untrained = _family(recipe)
     recipe = recipe.for_model(untrained)
-    workload = workload_of(recipe)
+    workload = recipe.workload
     family = workload.for_training(untrained, kind.platform)
     tokens = example_tokens or _example_tokens(recipe)
     rehearsal = rehearse(
         workload,
-        schedule_of(recipe),
+        recipe.optimizer,
         family,
         kind,
         count,

@@ -17,9 +17,8 @@ from coat_jax.planning.duration import step_flops
 from coat_jax.training.objective import microbatches
 from coat_jax.training.optimizer import OptaxLearner
 from coat_jax.training.placement import training_layout
-from coat_jax.training.schedule import Schedule
 from coat_jax.training.step import adding_program, zeros_and_norm
-from coat_jax.training.workload import Workload
+from coat_jax.training.workload import OptimizerSettings, Workload
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,7 +55,7 @@ def _placed(layout: MeshLayout, specs: Any, shapes: Any) -> Any:
 
 
 def embedded_engine(
-    workload: Workload, schedule: Schedule, family: Family, devices: Sequence[jax.Device], over_data: bool
+    workload: Workload, schedule: OptimizerSettings, family: Family, devices: Sequence[jax.Device], over_data: bool
 ) -> EngineShapes:
     layout, shapes = training_layout(family, tuple(devices), workload.num_partitions, over_data), family.param_shapes
     learner = OptaxLearner(layout, schedule, shapes)
@@ -73,7 +72,7 @@ def embedded_engine(
 
 def t5x_engine(
     workload: Workload,
-    schedule: Schedule,
+    schedule: OptimizerSettings,
     family: Family,
     devices: Sequence[jax.Device],
     over_data: bool,

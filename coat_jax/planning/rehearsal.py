@@ -13,8 +13,7 @@ from coat_jax.planning.memory import Memory, memory_of
 from coat_jax.planning.programs import PlannedProgram
 from coat_jax.progress import OnProgress, ignore_progress
 from coat_jax.training.placement import splits_over_data
-from coat_jax.training.schedule import Schedule
-from coat_jax.training.workload import Workload
+from coat_jax.training.workload import OptimizerSettings, Workload
 
 _T5X_PACKAGES = ("t5x", "airio", "jestimator", "clu", "seqio")
 
@@ -46,7 +45,7 @@ def _largest(listed: Sequence[PlannedProgram]) -> list[PlannedProgram]:
 
 def rehearse(
     workload: Workload,
-    schedule: Schedule,
+    schedule: OptimizerSettings,
     family: Family,
     device: Device,
     count: int,

@@ -1,9 +1,10 @@
 """Training prompts under fixed weights, for any trainer."""
 
+import dataclasses
 import functools
 import logging
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +17,17 @@ from coat_jax.devices.layout import PmapLayout
 from coat_jax.errors import CoatError
 from coat_jax.inference.scoring import LogProbs, scorer_of
 from coat_jax.models.loading import Model, ModelFiles
-from coat_jax.progress import as_progress
+from coat_jax.progress import OnProgress, ignore_progress
 from coat_jax.selection import picking
+from coat_jax.selection.episode import Episode
 from coat_jax.selection.episodes import Episodes
-from coat_jax.selection.interface import Episode
-from coat_jax.selection.kinds import episodes_of
+from coat_jax.selection.mixtures import episodes_of
 from coat_jax.selection.rules import LabelRules, Rules
+from coat_jax.selection.selectors import SELECTORS
 from coat_jax.storage.files import DRAFT
-from coat_jax.storage.identity import Identity, first_key_of
+from coat_jax.storage.identity import Identity
 from coat_jax.storage.journal import Journal
+from coat_jax.storage.migrations import version_1_key
 from coat_jax.storage.outputs import claimed, has_records
 from coat_jax.storage.paths import local_output
 from coat_jax.text.tokenizer import Tokenizer
@@ -37,8 +40,8 @@ has_prompts = has_records(("id", "inputs", "targets", "demonstrations"), ("conce
 class Construction:
     """One prompt for each usable sample of a split, in the split's order. Weights are read only if they are needed.
 
-    Labelled rows give as many prompts, but by classes drawn at random, as in training. Only the strategy `coat` and
-    `scores` need a model. Without one, the limits on lengths count words.
+    Labelled rows give as many prompts, but by classes drawn at random, as in training. Only a rule that scores, and
+    `scores`, need a model. Without one, the limits on lengths count words.
     """
 
     def __init__(
@@ -51,27 +54,29 @@ class Construction:
         seed: int = 0,
         limit: int | None = None,
         scores: bool = False,
-        prompt_format: PromptFormat | None = None,
+        prompt_format: PromptFormat | str | None = None,
         dtype: str = "auto",
         allow_unknown: bool = False,
         scorer_memory_mb: int = DEFAULT_SCORER_MEMORY_MB,
         label_rules: LabelRules | None = None,
     ) -> None:
         rules, self._label_rules = (rules or Rules()).for_rows(is_labelled(source)), label_rules or LabelRules()
-        self._scores = scores or rules.picks_hardest
+        self._always_score, self._uses_model = scores, bool(model) and (scores or rules.may_score)
         tokenizer: Tokenizer
         if model:
             tokenizer, rules = model.tokenizer, rules.within(model.family.config)
             prompt_format = prompt_format or model.prompt_format
-        elif self._scores:
+        elif scores or (rules.may_score and rules.strategy_name in SELECTORS):
             raise CoatError(
                 "Scoring demonstrations needs a model. Name one, or take the strategy info or random, without scores."
             )
         else:
             logger.info("Without a model, the limits on lengths count words.")
             tokenizer = WordCounter()
-        store = open_store(source, split, tokenizer, prompt_format or PromptFormat(), allow_unknown=allow_unknown)
-        self.episodes = episodes_of(source, store, tokenizer, rules, self._label_rules, seed)
+        store = open_store(
+            source, split, tokenizer, PromptFormat.named(prompt_format or "paper"), allow_unknown=allow_unknown
+        )
+        self.episodes = episodes_of(source, store, rules, self._label_rules, seed)
         logger.info("%s", self.episodes.summary())
         self._count = len(range(self.episodes.size)[:limit])
         self._files, self._dtype, self._memory_mb = model, dtype, scorer_memory_mb
@@ -101,38 +106,37 @@ class Construction:
         # Batches start at the same samples whatever `start` is, so resuming changes no padding and no rounding.
         for first in range(start - start % size, len(self), size):
             batch = [self._episode(number) for number in range(first, min(first + size, len(self)))]
-            if self._scores:
-                all_picks = picking.select(self.episodes, batch, self._log_probs, always_score=True)
-            else:
-                all_picks = [picking.pick_in_order(self.episodes, episode) for episode in batch]
+            log_probs = (lambda requests: self._log_probs(requests)) if self._uses_model else None
+            all_picks = picking.select(batch, log_probs, always_score=self._always_score)
             for picks in all_picks[max(0, start - first) :]:
-                yield picking.to_record(self.episodes, picks)
+                yield picks.record()
 
     def _identity(self) -> Identity:
         episodes = self.episodes
-        parts = {"source": self._source, "tokens": episodes.samples.digest, "rules": episodes.rules}
+        rules = dataclasses.replace(episodes.rules, strategy=episodes.rules.rule_key)
+        parts = {"source": self._source, "tokens": episodes.samples.digest, "rules": rules}
         parts |= {"seed": episodes.seed, "prompts": len(self)}
-        parts["scorer"] = (self._model.identity(), self._dtype) if self._scores else None
+        parts["scorer"] = (self._model.identity(), self._dtype) if self._uses_model else None
         if not isinstance(episodes, Episodes):
             parts["labels"] = self._label_rules
-        return Identity("constructed prompts", parts, lambda: first_key_of(tuple(parts.values())))
+        return Identity("constructed prompts", parts)
 
     def _journal(self, path: Path) -> Journal:
         identity = self._identity()
         journal = Journal(f"{path}.{identity.key[:12]}{DRAFT}")
         if not journal.path.exists() and any(file.suffix == DRAFT for file in path.parent.iterdir()):
-            first = Journal(f"{path}.{identity.first_key[:12]}{DRAFT}")
+            first = Journal(f"{path}.{version_1_key(identity)[:12]}{DRAFT}")
             return first if first.path.exists() else journal
         return journal
 
     def write(
-        self, out: str | os.PathLike[str], on_progress: Callable[..., None] | None = None, *, overwrite: bool = False
+        self, out: str | os.PathLike[str], on_progress: OnProgress | None = None, *, overwrite: bool = False
     ) -> Path:
         """Writes JSONL. Lines gather in a file named after the data, rules and weights, so a rerun resumes.
 
         Without `overwrite`, only a file of such prompts is replaced.
         """
-        path, report = local_output(out, [self.episodes.samples.description]), as_progress(on_progress, shorter=1)
+        path, report = local_output(out, [self.episodes.samples.description]), on_progress or ignore_progress
         with claimed(path, has_prompts, overwrite) as file:
             journal = self._journal(file)
             journal.path.touch()

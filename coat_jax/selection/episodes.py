@@ -6,17 +6,14 @@ import enum
 import functools
 import heapq
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from coat_jax.data.store import TokenStore
 from coat_jax.errors import CoatError
-from coat_jax.models.family import Request
-from coat_jax.selection.interface import Episode, Span, at_step
+from coat_jax.selection.episode import Episode, StoredRow, summary_of
 from coat_jax.selection.rules import Rules
 from coat_jax.selection.unions import Unions, sorted_union
-from coat_jax.text.fitting import first_that_fit, those_that_fit
 
 # Keeps the random streams of one seed apart.
 _ORDER, _EPISODE = 0, 1
@@ -33,24 +30,14 @@ class Verdict(enum.IntEnum):
     PROMPT_TOO_LONG = 3
 
 
-def joined_request(samples: TokenStore, sample: int, shown: Sequence[np.ndarray], target: np.ndarray) -> Request:
-    """The prefix ends before the last of the demonstrations `shown`."""
-    lines = [*shown, samples.query(sample)]
-    lines[0] = lines[0][samples.replaced_by_opening :]
-    prefix = np.concatenate([samples.instruction_tokens, *lines[:-2]])
-    return Request(prefix, np.concatenate([*lines[-2:], samples.prompt_end]), (target,))
-
-
 class Episodes:
     """An `EpisodeSet` that predicts `samples` from demonstrations in `pool`, which is `samples` unless given."""
 
     def __init__(self, samples: TokenStore, rules: Rules, seed: int = 0, pool: TokenStore | None = None) -> None:
-        if seed < 0:
-            raise CoatError(f"The seed must be 0 or more, not {seed}.")
         self.samples, self.pool, self.rules, self.seed = samples, pool or samples, rules, seed
         in_pool = {name: i for i, name in enumerate(self.pool.concept_names)}
         self._pool_concept = np.array([in_pool.get(name, -1) for name in samples.concept_names])
-        self._room = rules.max_prompt_tokens - samples.framing_length - samples.query_lengths
+        self._room = rules.max_prompt_tokens - samples.template.frame_length - samples.query_lengths
         self._head = functools.cache(self._shortest_members)
         self.verdicts = self._judge()
         self.usable = np.flatnonzero(self.verdicts == Verdict.USABLE)
@@ -68,16 +55,10 @@ class Episodes:
 
     @property
     def left_out(self) -> dict[str, int]:
-        """How many samples are never predicted, by reason. They can still be demonstrations."""
         return {reason.name.lower(): int(np.sum(self.verdicts == reason)) for reason in Verdict if reason}
 
-    def picks_hardest(self, episode: Episode) -> bool:
-        return self.rules.picks_hardest
-
     def summary(self) -> str:
-        reasons = ", ".join(f"{count} {reason.replace('_', ' ')}" for reason, count in self.left_out.items() if count)
-        usable = f"{len(self.usable)} of {len(self.samples)} samples are usable"
-        return f"{self.samples.description}: {usable}" + (f" (left out: {reasons})." if reasons else ".")
+        return summary_of(self.samples, f"{len(self.usable)} of {len(self.samples)} samples are usable", self.left_out)
 
     def _why_none(self) -> str:
         rules = self.rules
@@ -152,28 +133,32 @@ class Episodes:
         epoch, place = divmod(position, self.size)
         return self.draw(int(self._order(epoch)[place]), epoch)
 
-    def at_step(self, step: int, batch_size: int) -> list[Episode]:
-        return at_step(self, step, batch_size)
-
     def draw(self, sample: int, epoch: int = 0) -> Episode:
         """The episode of a usable sample in an epoch."""
-        rules, lengths = self.rules, self.pool.demonstration_lengths
-        rng = np.random.default_rng([self.seed, _EPISODE, epoch, sample])
-        k, room = int(rng.integers(rules.k_min, rules.k_max + 1)), int(self._room[sample])
+
+        def start() -> tuple[np.random.Generator, int]:
+            rng = np.random.default_rng([self.seed, _EPISODE, epoch, sample])
+            return rng, int(rng.integers(self.rules.k_min, self.rules.k_max + 1))
+
+        k, row = start()[1], StoredRow(self.samples, sample)
+        draw_rows = functools.partial(self._draw_rows, sample, k)
+        return Episode(row, k, int(self._room[sample]), self.rules, lambda: start()[0], draw_rows)
+
+    def _draw_rows(self, sample: int, k: int, rng: np.random.Generator, from_all_rows: bool) -> list[StoredRow]:
+        rules, lengths, room = self.rules, self.pool.demonstration_lengths, int(self._room[sample])
         shortest = self._shortest_mates(sample)
         longest_useful = room - int(lengths[shortest[:-1]].sum())
-        if rules.strategy == "random" or (rules.strategy == "mixed" and rng.random() < 0.5):
+        if from_all_rows:
             concepts, count = [_EVERYONE], max(rules.candidates, k)
         else:
             concepts, count = self._concepts_in_pool(sample), rules.candidates
         candidates = self._candidates(concepts, count, self.samples.input_hashes[sample], longest_useful, rng)
-
         # A draw of long candidates alone could miss the minimum k that the sample's verdict promised.
         for mate in shortest:
             if np.sort(lengths[candidates])[: rules.k_min].sum() > room and mate not in candidates:
                 longest = max((c for c in candidates if c not in shortest), key=lambda c: lengths[c])
                 candidates[candidates.index(longest)] = mate
-        return Episode(sample, k, tuple(candidates), room)
+        return [StoredRow(self.pool, number) for number in candidates]
 
     def _candidates(
         self, concepts: Sequence[int], count: int, own: np.uint64, longest: int, rng: np.random.Generator
@@ -196,51 +181,3 @@ class Episodes:
     @functools.cached_property
     def _everyone(self) -> np.ndarray:
         return np.argsort(self.pool.demonstration_lengths, kind="stable")
-
-    def rivals(self, episode: Episode, picked: Sequence[int]) -> list[int]:
-        """The candidates, in their order, that fit and leave room to reach the minimum k."""
-        if len(picked) == episode.k:
-            return []
-        lengths = self.pool.demonstration_lengths
-        room = episode.room - sum(lengths[pick] for pick in picked)
-        remaining = [c for c in episode.candidates if c not in picked]
-        return those_that_fit(remaining, lengths.item, room, owed=self.rules.k_min - len(picked) - 1)
-
-    def unpicked(self, episode: Episode) -> list[int]:
-        """The first k candidates that fit, which are in random order."""
-        length = self.pool.demonstration_lengths.item
-        return first_that_fit(episode.candidates, length, episode.room, episode.k, self.rules.k_min)
-
-    def request(self, sample: int, demonstrations: Sequence[int]) -> Request:
-        shown = [self.pool.demonstration(row) for row in demonstrations]
-        return joined_request(self.samples, sample, shown, self.samples.target(sample))
-
-    def request_of(self, episode: Episode, shown: Sequence[int]) -> Request:
-        return self.request(episode.sample, shown)
-
-    def wrong_targets(self, episode: Episode) -> tuple[np.ndarray, ...]:
-        return ()
-
-    def taught_answers(self, episode: Episode, shown: Sequence[int]) -> list[Span]:
-        return []
-
-    def record(self, episode: Episode, shown: Sequence[int]) -> dict[str, Any]:
-        sample = self.samples.example(episode.sample)
-        return {
-            "id": sample.id,
-            "concept": sample.concepts[0] if len(sample.concepts) == 1 else list(sample.concepts),
-            "inputs": self.prompt_text(episode.sample, shown),
-            "targets": sample.targets[0],
-            "demonstrations": [self.id_of(episode, row) for row in shown],
-        }
-
-    def references(self, episode: Episode) -> tuple[str, ...]:
-        return self.samples.example(episode.sample).targets
-
-    def id_of(self, episode: Episode, row: int) -> str:
-        return self.pool.example(row).id
-
-    def prompt_text(self, sample: int, demonstrations: Sequence[int]) -> str:
-        """The text that the tokenizer frames as the `request`'s prompt."""
-        shown = [(example.input, example.targets[0]) for example in map(self.pool.example, demonstrations)]
-        return self.samples.prompt_format.prompt(shown, self.samples.example(sample).input, self.samples.instruction)

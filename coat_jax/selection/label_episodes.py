@@ -7,20 +7,17 @@ chooses only which row of its class fills a place.
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from coat_jax.data import label_words
+from coat_jax.data.prompt import Span
 from coat_jax.data.store import TokenStore
 from coat_jax.errors import CoatError
-from coat_jax.models.family import Request
-from coat_jax.selection.class_rows import ClassRows
-from coat_jax.selection.episodes import joined_request
-from coat_jax.selection.interface import Episode, Span
+from coat_jax.selection.episode import Episode, StoredRow, summary_of
 from coat_jax.selection.rules import FRESH, PERMUTED, LabelRules, Rules
-from coat_jax.text.tokenizer import Tokenizer
 
 # Keeps this random stream apart from those of `episodes`.
 _LABELS = 2
@@ -28,18 +25,97 @@ _LABELS = 2
 _MADE_UP_TOKENS = label_words.LONGEST + 2
 
 
-@dataclasses.dataclass(frozen=True)
+class ClassRows:
+    """The store's concepts are its classes. `left_out` counts the other rows, by reason."""
+
+    def __init__(self, store: TokenStore, max_label_tokens: int) -> None:
+        self._store = store
+        members = [store.members(c) for c in range(len(store.concept_names))]
+        inputs = [np.unique(store.input_hashes[rows_N]) for rows_N in members]
+        hashes, classes_of_each = np.unique(np.concatenate(inputs), return_counts=True)
+        ambiguous_N = np.isin(store.input_hashes, hashes[classes_of_each > 1])
+        repeated_N = np.ones(len(store), bool)
+        repeated_N[np.unique(store.input_hashes, return_index=True)[1]] = False
+        label_lengths_N = store.target_lengths
+        long_N = label_lengths_N > max_label_tokens
+        self.left_out = {
+            "with_several_labels": int(ambiguous_N.sum()),
+            "repeated": int((repeated_N & ~ambiguous_N).sum()),
+            "target_too_long": int((long_N & ~repeated_N & ~ambiguous_N).sum()),
+        }
+        kept_N = ~(ambiguous_N | repeated_N | long_N)
+        # In the file's order, so that every tokenizer draws the same rows.
+        self._rows = {name: np.sort(r[kept_N[r]]) for name, r in zip(store.concept_names, members, strict=True)}
+        self.names = sorted(self._rows)
+        shown_lengths_N = store.demonstration_lengths - store.query_lengths
+        self.longest_label = int(shown_lengths_N.max(where=kept_N, initial=0))
+        self.within = functools.cache(self._within)
+
+    def _within(self, name: str, query_tokens: int) -> np.ndarray:
+        """The rows of a class whose queries have at most so many tokens."""
+        rows_N = self._rows.get(name, np.zeros(0, int))
+        return rows_N[self._store.query_lengths[rows_N] <= query_tokens]
+
+
+@functools.lru_cache(4096)
+def _label_ids(encode: Callable[[str], list[int]], label: str) -> np.ndarray:
+    return np.array(encode(label), np.int32)
+
+
+@dataclasses.dataclass(eq=False)
 class LabelEpisode(Episode):
-    """The class numbers of `answer` and `places` index `classes` and `labels`. `rows` has each place's candidates."""
+    """`places` has the label of each place in the prompt, and `rows` each place's candidates.
+
+    `labels` maps the episode's classes to their labels, which are of one `kind`.
+    """
 
     reorderable = False
 
     kind: str
-    classes: tuple[str, ...]
-    labels: tuple[str, ...]
-    places: tuple[int, ...]
-    rows: tuple[tuple[int, ...], ...]
-    answer: int
+    labels: dict[str, str]
+    places: tuple[str, ...]
+    rows: tuple[tuple[StoredRow, ...], ...]
+    teaches_answers: bool
+
+    def take(self, preferred: Iterable[StoredRow]) -> list[StoredRow]:
+        """For each place, the first row of its class that is left. So no rule changes the labels or their order."""
+        left = list(dict.fromkeys([*preferred, *self.candidates]))
+        return [left.pop([row.label for row in left].index(label)) for label in self.places]
+
+    def allowed_next(self, shown: Sequence[StoredRow]) -> list[StoredRow]:
+        """Until the right label is shown, its likelihood says nothing about a row. So those places offer no choice."""
+        if (place := len(shown)) == self.k:
+            return []
+        return list(self.rows[place] if self.sample.label in self.places[: place + 1] else self.rows[place][:1])
+
+    def fitted(self, shown: Sequence[StoredRow], *, whole: bool = False) -> list[StoredRow]:
+        return self.take(shown) if whole else list(shown[: self.k])
+
+    def _demonstration(self, row: StoredRow) -> np.ndarray:
+        return np.concatenate([row.store.query(row.number), _label_ids(self.template.encoder.encode_answer, row.label)])
+
+    def _target(self) -> np.ndarray:
+        return _label_ids(self.template.encoder.encode_target, self.sample.label)
+
+    def wrong_targets(self) -> tuple[np.ndarray, ...]:
+        return tuple(
+            _label_ids(self.template.encoder.encode_target, one)
+            for one in self.labels.values()
+            if one != self.sample.label
+        )
+
+    def taught_answers(self, shown: Sequence[StoredRow]) -> list[Span]:
+        """Those whose label was shown before, with another one to mistake it for."""
+        answer_ids = self.template.encoder.encode_answer
+        lengths = [(len(row.store.query(row.number)), len(_label_ids(answer_ids, row.label))) for row in shown]
+        return [
+            span
+            for place, span in enumerate(self.template.answer_spans(lengths))
+            if self.teaches_answers and self.places[place] in self.places[:place] and len({*self.places[:place]}) > 1
+        ]
+
+    def _concept(self) -> dict[str, Any]:
+        return {"concept": self.labels, "label_kind": self.kind}
 
 
 def draw_places(rng: np.random.Generator, classes: int, k: int) -> list[int]:
@@ -59,22 +135,14 @@ class LabelEpisodes:
     """An `EpisodeSet` that predicts `samples` from demonstrations in `pool`, which is `samples` unless given."""
 
     def __init__(
-        self,
-        samples: TokenStore,
-        tokenizer: Tokenizer,
-        rules: Rules,
-        label_rules: LabelRules,
-        seed: int = 0,
-        pool: TokenStore | None = None,
+        self, samples: TokenStore, rules: Rules, label_rules: LabelRules, seed: int = 0, pool: TokenStore | None = None
     ) -> None:
         self.samples, self.pool, self.rules, self.seed = samples, pool or samples, rules, seed
         self._label_rules = label_rules
-        self._shown = functools.lru_cache(4096)(lambda label: np.array(tokenizer.encode_answer(label), np.int32))
-        self._target = functools.lru_cache(4096)(lambda label: np.array(tokenizer.encode_target(label), np.int32))
         self._asked = ClassRows(samples, rules.max_target_tokens)
         self._showable = ClassRows(pool, rules.max_target_tokens) if pool else self._asked
         self._classes = functools.cache(self._classes_for)
-        self._room = rules.max_prompt_tokens - samples.framing_length
+        self._room = rules.max_prompt_tokens - samples.template.frame_length
         self._least_k = max(rules.k_min, 2)
         if len(self._classes(self._least_k)) < 2:
             raise CoatError(self._why_none())
@@ -112,13 +180,9 @@ class LabelEpisodes:
         counts = self._asked.left_out
         return counts | {"too_long_or_of_a_rare_class": len(self.samples) - self.size - sum(counts.values())}
 
-    def picks_hardest(self, episode: Episode) -> bool:
-        return self.rules.picks_hardest
-
     def summary(self) -> str:
-        reasons = ", ".join(f"{count} {reason.replace('_', ' ')}" for reason, count in self.left_out.items() if count)
         usable = f"{self.size} of {len(self.samples)} rows are usable, in {len(self._classes(self._least_k))} classes"
-        return f"{self.samples.description}: {usable}" + (f" (left out: {reasons})." if reasons else ".")
+        return summary_of(self.samples, usable, self.left_out)
 
     def _draw_labels(self, rng: np.random.Generator, classes: Sequence[str]) -> tuple[str, list[str]]:
         kinds, shares = zip(*sorted(self._label_rules.label_shares.items()), strict=True)
@@ -130,7 +194,7 @@ class LabelEpisodes:
     def at(self, position: int) -> LabelEpisode:
         rules, label_rules = self.rules, self._label_rules
         # A stream each, so that runs with other labels or more candidates have the same classes, samples and rows.
-        rng, label_rng, rival_rng = np.random.default_rng([self.seed, _LABELS, position]).spawn(3)
+        rng, label_rng, rival_rng, rule_rng = np.random.default_rng([self.seed, _LABELS, position]).spawn(4)
         k = max(int(rng.integers(rules.k_min, rules.k_max + 1)), self._least_k)
         while len(self._classes(k)) < 2:
             k -= 1
@@ -153,66 +217,16 @@ class LabelEpisodes:
             wanted = len(own) * (-(-rules.candidates // len(places)) - 1)
             more = rival_rng.choice(rest_N, min(wanted, len(rest_N)), replace=False)
             rows |= {place: (int(firsts[i]), *more[i :: len(own)].tolist()) for i, place in enumerate(own)}
-        by_place = tuple(rows[place] for place in range(len(places)))
         kind, labels = self._draw_labels(label_rng, classes)
-        candidates = tuple(row for some in by_place for row in some)
+        by_place = tuple(tuple(StoredRow(self.pool, row, labels[c]) for row in rows[p]) for p, c in enumerate(places))
+        candidates = [some[0] for some in by_place] + [row for some in by_place for row in some[1:]]
         return LabelEpisode(
-            sample, len(places), candidates, self._room, kind, (*classes,), (*labels,), (*places,), by_place, answer
+            *(StoredRow(self.samples, sample, labels[answer]), len(places), self._room, rules),
+            new_rng=lambda: rule_rng,
+            draw_rows=lambda *_: candidates,
+            kind=kind,
+            labels=dict(zip(classes, labels, strict=True)),
+            places=tuple(labels[c] for c in places),
+            rows=by_place,
+            teaches_answers=label_rules.learn_from_demonstrations,
         )
-
-    def rivals(self, episode: Episode, picked: Sequence[int]) -> list[int]:
-        """Until the right label is shown, its likelihood says nothing about a row. So those places offer no choice."""
-        assert isinstance(episode, LabelEpisode)
-        if (place := len(picked)) == episode.k:
-            return []
-        return list(episode.rows[place] if episode.answer in episode.places[: place + 1] else episode.rows[place][:1])
-
-    def unpicked(self, episode: Episode) -> list[int]:
-        assert isinstance(episode, LabelEpisode)
-        return [rows[0] for rows in episode.rows]
-
-    def _labels_shown(self, episode: LabelEpisode, shown: Sequence[int]) -> list[tuple[int, str]]:
-        return [(row, episode.labels[c]) for row, c in zip(shown, episode.places, strict=False)]
-
-    def request_of(self, episode: Episode, shown: Sequence[int]) -> Request:
-        assert isinstance(episode, LabelEpisode)
-        pairs = self._labels_shown(episode, shown)
-        lines = [np.concatenate([self.pool.query(row), self._shown(label)]) for row, label in pairs]
-        return joined_request(self.samples, episode.sample, lines, self._target(episode.labels[episode.answer]))
-
-    def wrong_targets(self, episode: Episode) -> tuple[np.ndarray, ...]:
-        assert isinstance(episode, LabelEpisode)
-        return tuple(self._target(label) for c, label in enumerate(episode.labels) if c != episode.answer)
-
-    def taught_answers(self, episode: Episode, shown: Sequence[int]) -> list[Span]:
-        """Those whose label was shown before, with another one to mistake it for."""
-        assert isinstance(episode, LabelEpisode)
-        if not self._label_rules.learn_from_demonstrations:
-            return []
-        spans, end = [], len(self.samples.instruction_tokens) - self.samples.replaced_by_opening
-        for place, (row, label) in enumerate(self._labels_shown(episode, shown)):
-            start = end + len(self.pool.query(row))
-            end, seen = start + len(self._shown(label)), set(episode.places[:place])
-            if episode.places[place] in seen and len(seen) > 1:
-                spans.append((start, end))
-        return spans
-
-    def record(self, episode: Episode, shown: Sequence[int]) -> dict[str, Any]:
-        assert isinstance(episode, LabelEpisode)
-        samples, sample = self.samples, self.samples.example(episode.sample)
-        lines = [(self.pool.example(row).input, label) for row, label in self._labels_shown(episode, shown)]
-        return {
-            "id": sample.id,
-            "concept": dict(zip(episode.classes, episode.labels, strict=True)),
-            "label_kind": episode.kind,
-            "inputs": samples.prompt_format.prompt(lines, sample.input, samples.instruction),
-            "targets": episode.labels[episode.answer],
-            "demonstrations": [self.id_of(episode, row) for row in shown],
-        }
-
-    def references(self, episode: Episode) -> tuple[str, ...]:
-        assert isinstance(episode, LabelEpisode)
-        return (episode.labels[episode.answer],)
-
-    def id_of(self, episode: Episode, row: int) -> str:
-        return self.pool.example(row).id

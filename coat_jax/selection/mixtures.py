@@ -1,18 +1,35 @@
-"""Episodes of several sources, in turns that follow their rates. An episode's demonstrations are of its own source."""
+"""Gives a source the episodes that suit it, and several sources turns that follow their rates."""
 
 import collections
 import dataclasses
 import math
 from collections.abc import Sequence
 from fractions import Fraction
-from typing import Any
 
-import numpy as np
-
-from coat_jax.models.family import Request
-from coat_jax.selection.interface import Episode, EpisodeSet, Span
+from coat_jax.data.example import Source, is_labelled
+from coat_jax.data.store import TokenStore
+from coat_jax.errors import CoatError
+from coat_jax.selection.episode import Episode, EpisodeSet
+from coat_jax.selection.episodes import Episodes
+from coat_jax.selection.label_episodes import LabelEpisodes
+from coat_jax.selection.rules import LabelRules, Rules
 
 _HALF = Fraction(1, 2)
+
+
+def episodes_of(
+    source: Source,
+    samples: TokenStore,
+    rules: Rules,
+    label_rules: LabelRules,
+    seed: int,
+    pool: TokenStore | None = None,
+) -> Episodes | LabelEpisodes:
+    if seed < 0:
+        raise CoatError(f"The seed must be 0 or more, not {seed}.")
+    if is_labelled(source):
+        return LabelEpisodes(samples, rules.for_rows(labelled=True), label_rules, seed, pool)
+    return Episodes(samples, rules.for_rows(labelled=False), seed, pool)
 
 
 def turn_at(position: int, rates: Sequence[float]) -> tuple[int, int]:
@@ -38,10 +55,10 @@ def source_seed(seed: int, source: int) -> int:
 
 
 class Mixture:
-    """An `EpisodeSet`. Its `parts` have the same rules, but for a strategy that follows their kind."""
+    """An `EpisodeSet`. An episode's demonstrations are of its own source."""
 
     def __init__(self, names: Sequence[str], parts: Sequence[EpisodeSet], rates: Sequence[float]) -> None:
-        self.names, self.parts, self.rates, self.rules = names, parts, rates, parts[0].rules
+        self.names, self.parts, self.rates = names, parts, rates
 
     @property
     def size(self) -> int:
@@ -60,31 +77,4 @@ class Mixture:
 
     def at(self, position: int) -> Episode:
         source, own_position = turn_at(position, self.rates)
-        return dataclasses.replace(self.parts[source].at(own_position), source=source)
-
-    def picks_hardest(self, episode: Episode) -> bool:
-        return self.parts[episode.source].picks_hardest(episode)
-
-    def rivals(self, episode: Episode, picked: Sequence[int]) -> list[int]:
-        return self.parts[episode.source].rivals(episode, picked)
-
-    def unpicked(self, episode: Episode) -> list[int]:
-        return self.parts[episode.source].unpicked(episode)
-
-    def request_of(self, episode: Episode, shown: Sequence[int]) -> Request:
-        return self.parts[episode.source].request_of(episode, shown)
-
-    def wrong_targets(self, episode: Episode) -> tuple[np.ndarray, ...]:
-        return self.parts[episode.source].wrong_targets(episode)
-
-    def taught_answers(self, episode: Episode, shown: Sequence[int]) -> list[Span]:
-        return self.parts[episode.source].taught_answers(episode, shown)
-
-    def record(self, episode: Episode, shown: Sequence[int]) -> dict[str, Any]:
-        return {"source": self.names[episode.source], **self.parts[episode.source].record(episode, shown)}
-
-    def references(self, episode: Episode) -> tuple[str, ...]:
-        return self.parts[episode.source].references(episode)
-
-    def id_of(self, episode: Episode, row: int) -> str:
-        return self.parts[episode.source].id_of(episode, row)
+        return dataclasses.replace(self.parts[source].at(own_position), source=self.names[source])

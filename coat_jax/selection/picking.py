@@ -1,33 +1,63 @@
-"""From an episode's candidates to its demonstrations."""
+"""Runs a selection rule on a batch of episodes: it hands the rule a scorer, and checks and records what comes back."""
 
+import collections
 import dataclasses
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+import traceback
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from coat_jax.errors import TrainingDiverged
+from coat_jax.errors import CoatError, Interrupted, TrainingDiverged
 from coat_jax.inference.scoring import LogProbs
 from coat_jax.models.family import Request
-from coat_jax.selection.interface import Episode, EpisodeSet
+from coat_jax.selection import selectors
+from coat_jax.selection.episode import Episode, StoredRow
+from coat_jax.selection.selectors import Selector
+
+Prompt = tuple[Episode, Sequence[StoredRow]]
+_Scored = dict[tuple[StoredRow, ...], float]
 
 
 @dataclasses.dataclass
 class Picks:
-    """An episode's demonstrations in order, with the scores of the candidates of each round where any were scored."""
+    """An episode's demonstrations in order. `scored` has the likelihood after each list that the rule asked about."""
 
     episode: Episode
-    demonstrations: list[int] = dataclasses.field(default_factory=list)
-    rounds: list[dict[int, float]] = dataclasses.field(default_factory=list)
-    in_one_round: bool = False
+    demonstrations: list[StoredRow]
+    scored: _Scored = dataclasses.field(default_factory=dict)
+
+    @property
+    def prefixes(self) -> list[tuple[StoredRow, ...]]:
+        return [tuple(self.demonstrations[: count + 1]) for count in range(len(self.demonstrations))]
 
     @property
     def scores(self) -> list[float]:
-        """The target's likelihood after each pick, or `in_one_round` after that pick alone."""
-        if self.in_one_round:
-            return [self.rounds[0][pick] for pick in self.demonstrations]
-        return [scores[pick] for pick, scores in zip(self.demonstrations, self.rounds, strict=False)]
+        """The target's likelihood after each pick, or else after each pick alone, if either is known."""
+        for lists in (self.prefixes, [(row,) for row in self.demonstrations]):
+            if all(shown in self.scored for shown in lists):
+                return [self.scored[shown] for shown in lists]
+        return []
+
+    @property
+    def rounds(self) -> list[dict[StoredRow, float]]:
+        """For each place that had any, the scores of the rows that were tried there."""
+        tried = [
+            {shown[-1]: score for shown, score in self.scored.items() if shown and shown[:-1] == prefix[:-1]}
+            for prefix in self.prefixes
+        ]
+        return list(filter(None, tried))
+
+    def request(self) -> Request:
+        return self.episode.request(self.demonstrations)
+
+    def record(self, *, with_candidates: bool = False) -> dict[str, Any]:
+        """A line of `coat construct`'s output. `with_candidates` adds every round's scores by id."""
+        record = self.episode.record(self.demonstrations) | ({"scores": self.scores} if self.scores else {})
+        if with_candidates and self.scored:
+            record["candidates"] = [{row.id: score for row, score in scores.items()} for scores in self.rounds]
+        return record
 
 
 def likelihood(log_probs_T: np.ndarray, kind: str) -> float:
@@ -36,146 +66,108 @@ def likelihood(log_probs_T: np.ndarray, kind: str) -> float:
     return float(np.exp(log_probs_T).mean() if kind == "mean" else log_probs_T.sum())
 
 
-def _likelihoods(episodes: EpisodeSet, requests: Sequence[Request], log_probs: LogProbs) -> Iterator[float]:
-    for tokens_T in log_probs(requests):
-        if not math.isfinite(score := likelihood(tokens_T, episodes.rules.likelihood)):
-            raise TrainingDiverged("The model gave a candidate a score that isn't finite.")
-        yield score
+def _checked(episode: Episode, given: Any, what: str) -> list[StoredRow]:
+    """The rows, or else an error that begins with `what` they are."""
+    start = f"{what} for the sample {episode.sample.id}"
+    if isinstance(given, str | set | frozenset) or not isinstance(given, Iterable):
+        raise CoatError(f"{start} is {given!r:.60}, and not a list of candidates.")
+    rows = list(given)
+    if odd := [getattr(row, "id", row) for row in rows if not episode.offers(row)]:
+        raise CoatError(f"{start} holds {odd[0]!r:.60}, which isn't one of that episode's `candidates`.")
+    if len(set(rows)) < len(rows):
+        raise CoatError(f"{start} holds one candidate twice.")
+    return rows
 
 
-def likelihoods(
-    episodes: EpisodeSet, prompts: Sequence[tuple[Episode, Sequence[int]]], log_probs: LogProbs
-) -> list[float]:
-    """The likelihood of each sample's target after the given demonstrations."""
-    return list(_likelihoods(episodes, [episodes.request_of(episode, shown) for episode, shown in prompts], log_probs))
+class Likelihoods:
+    """The `score` that a rule gets. It notes what it has `scored` for each episode."""
+
+    def __init__(self, log_probs: LogProbs | None) -> None:
+        self._log_probs = log_probs
+        self.scored: dict[Episode, _Scored] = collections.defaultdict(dict)
+
+    def __call__(self, prompts: Iterable[Prompt]) -> list[float]:
+        return list(self.as_made(prompts))
+
+    def as_made(self, prompts: Iterable[Prompt]) -> Iterator[float]:
+        """Gives each score as it arrives, so that the host can work while the device does."""
+        if self._log_probs is None:
+            raise CoatError("This rule scores demonstrations, which needs a model. Name one.")
+        prompts = list(prompts)
+        if not all(isinstance(one, tuple | list) and len(one) == 2 and isinstance(one[0], Episode) for one in prompts):
+            raise CoatError("`score` takes a list of pairs, each of an episode and its demonstrations.")
+        asked = [(one, one.fitted(_checked(one, shown, "A list to score"))) for one, shown in prompts]
+        found = self._log_probs([episode.request(shown) for episode, shown in asked]) if asked else ()
+        for tokens_T, (episode, shown) in zip(found, asked, strict=True):
+            if not math.isfinite(score := likelihood(tokens_T, episode.rules.likelihood)):
+                raise TrainingDiverged("The model gave a candidate a score that isn't finite.")
+            self.scored[episode][tuple(shown)] = score
+            yield score
 
 
-def pick_in_order(episodes: EpisodeSet, episode: Episode) -> Picks:
-    """Without a model: this is `info`, or `random` by its candidates."""
-    return Picks(episode, episodes.unpicked(episode))
+def _called(selector: Selector, name: str, batch: Sequence[Episode], score: Likelihoods) -> list[Any]:
+    try:
+        result = selector(list(batch), score)
+        return list(result) if isinstance(result, Iterable) else [None] * len(batch)
+    except (CoatError, Interrupted, TrainingDiverged):
+        raise
+    except Exception as error:
+        if name in selectors.SELECTORS:
+            raise
+        frame = traceback.extract_tb(error.__traceback__)[:2][-1]
+        problem = f"{type(error).__name__}: {error} ({frame.filename}, line {frame.lineno})"
+        raise CoatError(f"The rule {name} raised {problem}. It is called as f(episodes, score).") from error
 
 
-class _Contest(NamedTuple):
-    """One round of a sample: the rivals for its next pick, and the prompt with each."""
-
-    picks: Picks
-    rivals: list[int]
-    requests: list[Request]
-
-
-def pick_hardest(
-    episodes: EpisodeSet,
-    batch: Sequence[Episode],
-    log_probs: LogProbs,
-    shortlist_after: Callable[[int], int | None] | None = None,
-) -> list[Picks]:
-    """CoAT's greedy pick. One call of `log_probs` scores a round's candidates for the whole batch.
-
-    `shortlist_after` takes the place of the rules' shortlist: it gives the size after so many rounds.
-    """
-    all_picks = [Picks(episode) for episode in batch]
-    size = shortlist_after or (lambda rounds: episodes.rules.shortlist)
-
-    def next_contest(picks: Picks) -> _Contest:
-        rivals = _shortlisted(episodes, picks, size(len(picks.rounds)))
-        return _Contest(picks, rivals, [episodes.request_of(picks.episode, [*picks.demonstrations, c]) for c in rivals])
-
-    def decided(contest: _Contest, scores: Iterator[float]) -> Picks:
-        picks = contest.picks
-        picks.rounds.append({candidate: next(scores) for candidate in contest.rivals})
-        picks.demonstrations.append(min(contest.rivals, key=picks.rounds[-1].__getitem__))
-        return picks
-
-    contests = list(map(next_contest, all_picks))
-    while contests := [contest for contest in contests if contest.rivals]:
-        # The scorer ends with the shortest prompts. While it is at those, the other samples' next round is built.
-        contests.sort(key=lambda contest: -min(request.length for request in contest.requests))
-        scores = _likelihoods(episodes, [request for contest in contests for request in contest.requests], log_probs)
-        contests = [next_contest(decided(contest, scores)) for contest in contests]
-        next(scores, None)  # Lets the scorer end its call.
-    return all_picks
-
-
-def _shortlisted(episodes: EpisodeSet, picks: Picks, size: int | None) -> list[int]:
-    candidates = episodes.rivals(picks.episode, picks.demonstrations)
-    if size is None or not picks.rounds:
-        return candidates
-    last_scores = {candidate: score for scores in picks.rounds for candidate, score in scores.items()}
-    lowest = sorted(candidates, key=lambda candidate: last_scores.get(candidate, -np.inf))[:size]
-    return [candidate for candidate in candidates if candidate in lowest]
-
-
-def pick_in_one_round(episodes: EpisodeSet, batch: Sequence[Episode], log_probs: LogProbs) -> list[Picks]:
-    """Scores each candidate alone, and shows the hardest. The very hardest goes last, where it has the most effect."""
-    contests = [(episode, episodes.rivals(episode, [])) for episode in batch]
-    scores = iter(likelihoods(episodes, [(episode, [c]) for episode, rivals in contests for c in rivals], log_probs))
-    all_picks = []
-    for episode, rivals in contests:
-        alone, picked = {candidate: next(scores) for candidate in rivals}, list[int]()
-        while fitting := episodes.rivals(episode, picked):
-            picked.append(min(fitting, key=alone.__getitem__))
-        all_picks.append(Picks(episode, picked[::-1], [alone], in_one_round=True))
-    return all_picks
-
-
-def _pick_by_model(episodes: EpisodeSet, batch: Sequence[Episode], log_probs: LogProbs) -> list[Picks]:
-    if not batch:
-        return []
-    if not episodes.rules.one_round:
-        return pick_hardest(episodes, batch, log_probs)
-    at_once = iter(pick_in_one_round(episodes, [one for one in batch if one.reorderable], log_probs))
-    greedy = iter(pick_hardest(episodes, [one for one in batch if not one.reorderable], log_probs))
-    return [next(at_once if one.reorderable else greedy) for one in batch]
-
-
-def final_likelihoods(episodes: EpisodeSet, all_picks: Sequence[Picks], log_probs: LogProbs) -> list[float]:
-    """After each whole prompt. The greedy pick has scored that already."""
-    unscored = [(picks.episode, picks.demonstrations) for picks in all_picks if picks.in_one_round]
-    scores = iter(likelihoods(episodes, unscored, log_probs) if unscored else ())
-    return [next(scores) if picks.in_one_round else picks.scores[-1] for picks in all_picks]
+def _picks_of(selector: Selector, name: str, batch: Sequence[Episode], score: Likelihoods) -> Iterator[Picks]:
+    if len(results := _called(selector, name, batch, score)) != len(batch):
+        raise CoatError(f"The rule {name} gave {len(results)} lists for {len(batch)} episodes. It must give one each.")
+    for episode, result in zip(batch, results, strict=True):
+        shown = _checked(episode, result, f"What the rule {name} gave")
+        if not 1 <= len(shown) <= episode.k:
+            raise CoatError(
+                f"The rule {name} gave {len(shown)} demonstrations for the sample {episode.sample.id}. It must give "
+                f"from 1 to that episode's `k`, which is {episode.k}."
+            )
+        yield Picks(episode, episode.fitted(shown, whole=True), dict(score.scored[episode]))
 
 
 def select(
-    episodes: EpisodeSet, batch: Sequence[Episode], log_probs: LogProbs, *, always_score: bool = False
+    batch: Sequence[Episode],
+    log_probs: LogProbs | None = None,
+    *,
+    selector: Selector | None = None,
+    always_score: bool = False,
 ) -> list[Picks]:
-    """The picks of the rules' strategy. Any but `coat` calls the model only with `always_score`."""
-    by_model = _pick_by_model(episodes, list(filter(episodes.picks_hardest, batch)), log_probs)
-    in_order = [pick_in_order(episodes, episode) for episode in batch if not episodes.picks_hardest(episode)]
-    if always_score and in_order:
-        prefixes = [
-            (picks.episode, picks.demonstrations[: i + 1])
-            for picks in in_order
-            for i in range(len(picks.demonstrations))
-        ]
-        scores = iter(likelihoods(episodes, prefixes, log_probs))
-        for picks in in_order:
-            picks.rounds = [{pick: next(scores)} for pick in picks.demonstrations]
-    return [(by_model if episodes.picks_hardest(episode) else in_order).pop(0) for episode in batch]
+    """The picks of each episode's own rule, or of the `selector`. With `always_score`, all have their `scores`."""
+    score, groups = Likelihoods(log_probs), collections.defaultdict(list)
+    for episode in batch:
+        groups[episode.rules.strategy_name, episode.rules.one_round and episode.reorderable].append(episode)
+    found = {
+        picks.episode: picks
+        for (name, _), some in groups.items()
+        for picks in _picks_of(selector or selectors.selector_of(some[0].rules, some[0].reorderable), name, some, score)
+    }
+    if always_score and (unscored := [picks for picks in found.values() if not picks.scores]):
+        score([(picks.episode, shown) for picks in unscored for shown in picks.prefixes])
+        for picks in unscored:
+            picks.scored = score.scored[picks.episode]
+    return [found[episode] for episode in batch]
 
 
-def to_request(episodes: EpisodeSet, picks: Picks) -> Request:
-    return episodes.request_of(picks.episode, picks.demonstrations)
+def final_likelihoods(all_picks: Sequence[Picks], log_probs: LogProbs) -> list[float]:
+    """After each whole prompt. A greedy rule has scored that already."""
+    known = [picks.scored.get(tuple(picks.demonstrations)) for picks in all_picks]
+    unknown = [(one.episode, one.demonstrations) for one, score in zip(all_picks, known, strict=True) if score is None]
+    scores = iter(Likelihoods(log_probs)(unknown))
+    return [next(scores) if score is None else score for score in known]
 
 
-def to_record(episodes: EpisodeSet, picks: Picks, *, with_candidates: bool = False) -> dict[str, Any]:
-    """The picks as a line of `coat construct`'s output; `with_candidates` adds every round's scores by id."""
-    record = episodes.record(picks.episode, picks.demonstrations)
-    if picks.rounds:
-        record["scores"] = picks.scores
-    if picks.rounds and with_candidates:
-        record["candidates"] = [
-            {episodes.id_of(picks.episode, c): s for c, s in scores.items()} for scores in picks.rounds
-        ]
-    return record
-
-
-def audit(
-    episodes: EpisodeSet, fast: Sequence[Picks], info_likelihoods: Sequence[float], log_probs: LogProbs
-) -> dict[str, float]:
+def audit(fast: Sequence[Picks], info_likelihoods: Sequence[float], log_probs: LogProbs) -> dict[str, float]:
     """How far the given picks, and exact ones of the same episodes, lower the likelihood below `info`'s."""
-    exact = pick_hardest(episodes, [picks.episode for picks in fast], log_probs, lambda rounds: None)
+    exact = select([picks.episode for picks in fast], log_probs, selector=selectors.coat)
     return {
-        name: float(np.mean(info_likelihoods) - np.mean(final_likelihoods(episodes, all_picks, log_probs)))
+        name: float(np.mean(info_likelihoods) - np.mean(final_likelihoods(all_picks, log_probs)))
         for name, all_picks in (("audit_gain", fast), ("audit_exact_gain", exact))
     }
 

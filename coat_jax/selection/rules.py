@@ -1,86 +1,121 @@
 """The settings of demonstration selection."""
 
+import contextlib
 import dataclasses
+import functools
+import inspect
 import logging
-import math
-import numbers
-from typing import TYPE_CHECKING, Self
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Self
 
 from coat_jax.data import limits
-from coat_jax.errors import CoatError, check_types
-from coat_jax.storage.identity import recorded
+from coat_jax.errors import CoatError, did_you_mean
+from coat_jax.settings import SettingsGroup, as_pairs, setting
+from coat_jax.storage.identity import json_key, recorded
 
 if TYPE_CHECKING:  # `coat --help` reads the defaults here, and must not wait for JAX.
     from coat_jax.models.config import Config
 
 logger = logging.getLogger(__name__)
 
-STRATEGIES = ("coat", "info", "random", "mixed")
-LIKELIHOODS = ("mean", "joint")
 FRESH, PERMUTED, REAL = LABEL_KINDS = ("fresh", "permuted", "real")
+# The names of the built-in rules, which are in `selectors`.
+WITHOUT_A_MODEL = ("info", "random", "mixed", "similar", "diverse", "contrastive")
+STRATEGIES = ("coat", "helpful", *WITHOUT_A_MODEL)
+OWN_RULE = "python:"
 _MOST_DEMONSTRATIONS = 2**20
+
+
+def _code_of(rule: Any) -> Any:
+    """The function or the class that a callable runs."""
+    rule = inspect.unwrap(rule.func if isinstance(rule, functools.partial) else rule)
+    return rule if inspect.isroutine(rule) else type(rule)
 
 
 @recorded("Rules", "strategy k_min k_max candidates shortlist likelihood max_prompt_tokens max_target_tokens")
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Rules:
+class Rules(SettingsGroup):
     """How prompts are built. The defaults are the paper's, and `docs/design.md` has the exact rules.
 
-    Args:
-        strategy: "coat" picks the hardest demonstrations of the sample's concept, "info" any of that concept, and
-            "random" any at all. "mixed" is one of the last two, by a coin. By default it is "coat", and "info" for
-            labelled rows, whose hardest teach worse than any.
-        k_min: The fewest demonstrations in a prompt.
-        k_max: The most.
-        candidates: How many rows they are picked from.
-        shortlist: After the first pick, score only this many candidates.
-        one_round: Score each candidate only once.
-        likelihood: The "mean" of the target's tokens' probabilities, or their "joint" log-probability.
-        max_prompt_tokens: A prompt gets fewer demonstrations to stay within this.
-        max_target_tokens: Samples with a longer target are left out.
+    `strategy` is a built-in rule's name, "python:FILE_OR_MODULE:NAME", or a function `f(episodes, score)`.
 
     >>> Rules(k_max=4, one_round=True).is_exact
     False
     """
 
-    strategy: str | None = None
-    k_min: int = 2
-    k_max: int = 8
-    candidates: int = 20
-    shortlist: int | None = None
-    one_round: bool = False
-    likelihood: str = "mean"
-    max_prompt_tokens: int = 3072
-    max_target_tokens: int = limits.DEFAULT_TARGET_TOKENS
+    strategy: str | Callable[..., Any] | None = setting(
+        None,
+        f"the rule that picks demonstrations: {', '.join(STRATEGIES)} or {OWN_RULE}FILE_OR_MODULE:NAME "
+        "(default: coat, and info for labelled rows)",
+        common=True,
+        metavar="RULE",
+    )
+    k_min: int = setting(2, "the fewest demonstrations in a prompt", short="k", common=True)
+    k_max: int = setting(8, "the most", short="k", most=_MOST_DEMONSTRATIONS)
+    candidates: int = setting(20, "the rows that they are picked from", common=True)
+    shortlist: int | None = setting(None, "after coat's first round, score only the N lowest", least=1)
+    one_round: bool = setting(False, "coat scores each candidate only once, which is its fastest mode")
+    likelihood: str = setting("mean", "of the target's tokens' probabilities", choices=("mean", "joint"))
+    max_prompt_tokens: int = setting(
+        limits.DEFAULT_PROMPT_TOKENS, "a prompt gets fewer demonstrations to stay within it"
+    )
+    max_target_tokens: int = setting(limits.DEFAULT_TARGET_TOKENS, "samples with a longer target are left out")
 
     def __post_init__(self) -> None:
-        check_types(self)
-        for name, allowed in (("strategy", STRATEGIES), ("likelihood", LIKELIHOODS)):
-            if getattr(self, name) not in (*allowed, None):
-                raise CoatError(f"The {name} must be one of {', '.join(allowed)}, not {getattr(self, name)!r}.")
+        super().__post_init__()
+        if isinstance(name := self.strategy, str) and name not in STRATEGIES and not name.startswith(OWN_RULE):
+            raise CoatError(
+                f"The strategy must be one of {', '.join(STRATEGIES)} or {OWN_RULE}FILE_OR_MODULE:NAME, not {name!r}."
+                f"{did_you_mean(name, STRATEGIES)}"
+            )
         if not 1 <= self.k_min <= self.k_max:
             raise CoatError(f"k must run upwards from at least 1, not from {self.k_min} to {self.k_max}.")
-        if self.k_max > _MOST_DEMONSTRATIONS:
-            raise CoatError(f"k can't be {self.k_max}: no prompt holds that many. Lower K_MAX.")
         if self.candidates < self.k_min:
             raise CoatError(f"{self.candidates} candidates can't give {self.k_min} demonstrations. Ask for more.")
-        if self.shortlist is not None and self.shortlist < 1:
-            raise CoatError(f"shortlist must be at least 1, not {self.shortlist}.")
         limits.check_tokens("max_prompt_tokens", self.max_prompt_tokens, limits.PROMPT_TOKENS)
         limits.check_tokens("max_target_tokens", self.max_target_tokens, limits.TARGET_TOKENS)
 
     @property
-    def is_exact(self) -> bool:
-        return not (self.shortlist or self.one_round)
+    def strategy_name(self) -> str:
+        """As a flag would give it."""
+        if not callable(self.strategy):
+            return self.strategy or "coat"
+        code = _code_of(self.strategy)
+        if code is self.strategy and code.__module__ == f"{__package__}.selectors" and code.__name__ in STRATEGIES:
+            return str(code.__name__)
+        file = getattr(getattr(code, "__code__", None), "co_filename", "")
+        return f"{OWN_RULE}{file if file.endswith('.py') else code.__module__}:{code.__qualname__}"
+
+    @functools.cached_property
+    def own_rule(self) -> Callable[..., Any]:
+        """A user's function, which a flag may have given by its name."""
+        from coat_jax.data.concept_functions import import_function
+
+        return self.strategy if callable(self.strategy) else import_function(self.strategy_name.removeprefix(OWN_RULE))
 
     @property
-    def picks_hardest(self) -> bool:
-        """For some rows at least."""
-        return self.strategy in ("coat", None)
+    def rule_key(self) -> str:
+        """A built-in rule's name. That of a user's rule changes with its source, and not with where it lies."""
+        if self.strategy_name in STRATEGIES:
+            return self.strategy_name
+        code, bound = _code_of(self.own_rule), getattr(self.own_rule, "keywords", {})
+        parts = [code.__qualname__, {name: one for name, one in bound.items() if isinstance(one, str | int | float)}]
+        with contextlib.suppress(OSError, TypeError):  # What was typed at a prompt has no source.
+            parts.append(inspect.getsource(code))
+        return OWN_RULE + json_key(parts)
+
+    @property
+    def is_exact(self) -> bool:
+        return self.strategy_name != "coat" or not (self.shortlist or self.one_round)
+
+    @property
+    def may_score(self) -> bool:
+        """Whether the rule may call the model, for some rows at least."""
+        return self.strategy_name not in WITHOUT_A_MODEL
 
     def for_rows(self, labelled: bool) -> Self:
-        """With the strategy settled, where it was left to the kind of rows."""
-        return dataclasses.replace(self, strategy=self.strategy or ("info" if labelled else "coat"))
+        """With the strategy settled, where it was left to the kind of rows. The hardest labelled rows teach worst."""
+        return self if self.strategy else dataclasses.replace(self, strategy="info" if labelled else "coat")
 
     def within(self, config: "Config") -> Self:
         """With prompts no longer than a model's positions allow."""
@@ -93,20 +128,26 @@ class Rules:
 
 @recorded("LabelRules", "label_shares classes_min classes_max learn_from_demonstrations")
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class LabelRules:
+class LabelRules(SettingsGroup):
     """How episodes of labelled rows are built; see `docs/reference/labels.md`. Only the shares' ratios count."""
 
-    label_shares: dict[str, float] = dataclasses.field(default_factory=lambda: {FRESH: 0.5, PERMUTED: 0.25, REAL: 0.25})
-    classes_min: int = 2
-    classes_max: int = 4
-    learn_from_demonstrations: bool = True
+    label_shares: dict[str, float] = setting(
+        {FRESH: 0.5, PERMUTED: 0.25, REAL: 0.25},
+        "how often labelled rows get each kind of labels, such as fresh=3,real=1",
+        short="labels",
+        metavar="SHARES",
+        parse=as_pairs,
+        least=0,
+    )
+    classes_min: int = setting(2, "the fewest classes in a prompt of labelled rows", short="classes")
+    classes_max: int = setting(4, "the most", short="classes")
+    learn_from_demonstrations: bool = setting(True, "a decoder-only model also learns the labels that it is shown")
 
     def __post_init__(self) -> None:
-        check_types(self)
+        super().__post_init__()
         if unknown := [kind for kind in self.label_shares if kind not in LABEL_KINDS]:
             raise CoatError(f"A kind of labels must be one of {', '.join(LABEL_KINDS)}, not {unknown[0]!r}.")
-        shares = self.label_shares.values()
-        if not (all(isinstance(share, numbers.Real) and share >= 0 for share in shares) and 0 < sum(shares) < math.inf):
+        if not 0 < sum(self.label_shares.values()) < float("inf"):
             raise CoatError(f"The labels' shares must be 0 or more, and not all 0, unlike {self.label_shares}.")
         if not 2 <= self.classes_min <= self.classes_max <= _MOST_DEMONSTRATIONS:
             raise CoatError(

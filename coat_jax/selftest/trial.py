@@ -11,21 +11,20 @@ import jax
 import numpy as np
 from jax.sharding import PartitionSpec
 
+from coat_jax.data.limits import PAPER_MODEL
 from coat_jax.devices.layout import MeshLayout, Params
 from coat_jax.errors import CoatError
 from coat_jax.models import families
-from coat_jax.models.config import PAPER_MODEL
 from coat_jax.models.family import Family, Request
 from coat_jax.planning.devices import HERE, Device, find_device
-from coat_jax.selection.rules import Rules
+from coat_jax.settings import built
 from coat_jax.storage.formats import json_object
 from coat_jax.storage.paths import recipes_dir
 from coat_jax.training.optimizer import OptaxLearner
 from coat_jax.training.placement import training_layout
-from coat_jax.training.schedule import Schedule
-from coat_jax.training.workload import Workload
+from coat_jax.training.workload import OptimizerSettings, Workload
 
-SCHEDULE = Schedule(learning_rate=1e-3, warmup_steps=0, decay_steps=10**6, weight_decay=0.0, clip_norm=1.0)
+SCHEDULE = OptimizerSettings(learning_rate=1e-3, warmup_steps=0, decay_steps=10**6, weight_decay=0.0, clip_norm=1.0)
 
 
 class CheckResult(NamedTuple):
@@ -114,11 +113,7 @@ def read_workload(recipe_name: str, changes: Mapping[str, Any]) -> Workload:
     """A hardware file only gives macros literal values, so Python's parser can read it where gin is absent."""
     lines = [line for line in ast.parse((recipes_dir() / recipe_name).read_text()).body if isinstance(line, ast.Assign)]
     settings = {ast.unparse(line.targets[0]).lower(): ast.literal_eval(line.value) for line in lines} | dict(changes)
-
-    def those_of(kind: type) -> dict[str, Any]:
-        return {field.name: settings[field.name] for field in dataclasses.fields(kind) if field.name in settings}
-
-    return Workload(rules=Rules(**those_of(Rules)), **those_of(Workload))
+    return built(Workload, settings)
 
 
 def _named_family(name: str) -> Family:

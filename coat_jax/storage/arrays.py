@@ -9,6 +9,7 @@ import numpy as np
 
 from coat_jax.storage.files import StrPath, replacing
 from coat_jax.storage.identity import Identity
+from coat_jax.storage.migrations import matches
 
 logger = logging.getLogger(__name__)
 
@@ -22,7 +23,7 @@ def read_arrays(path: StrPath, identity: Identity) -> dict[str, np.ndarray] | No
     """None if the file is absent, damaged or another's."""
     try:
         with np.load(path) as file:
-            return {name: file[name] for name in file if name != "key"} if identity.matches(str(file["key"])) else None
+            return {name: file[name] for name in file if name != "key"} if matches(identity, str(file["key"])) else None
     except FileNotFoundError:
         return None
     except (zipfile.BadZipFile, ValueError, EOFError, KeyError):

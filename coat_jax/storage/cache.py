@@ -58,8 +58,6 @@ def cached(
             raise CoatError(
                 f"The cache in {cache_dir()} can't be written ({error.strerror}). Set COAT_CACHE_DIR to another folder."
             ) from error
-        if not path.exists() and (first := cache_dir() / pattern.format(identity.first_key[:_KEY_CHARS])).exists():
-            path = first
         try:
             return read(path)
         except (OSError, ValueError, KeyError, EOFError):

@@ -21,11 +21,6 @@ def json_object(content: bytes, source: object) -> Json:
     return fields
 
 
-def with_first_keys(content: Json) -> Json:
-    """The migration from a version that differs in its keys alone. They stay, as `Identity.matches` knows them."""
-    return content
-
-
 @dataclasses.dataclass(frozen=True)
 class Format:
     """A kind of JSON object. The first of the `migrations` turns version 1 into 2, the second 2 into 3, and so on."""

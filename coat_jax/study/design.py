@@ -60,7 +60,7 @@ class Design:
             raise CoatError("`untrained` scores the one pretrained model that all arms start from, and there is none.")
 
     def _macros(self, gin_files: Sequence[str], bindings: Sequence[str] = ()) -> dict[str, Any]:
-        return Macros.of(gin_files, bindings, self._search_paths).settings(Recipe.setting_names())
+        return Macros.of(gin_files, bindings, self._search_paths).settings()
 
     def _recipe(self, stage: Stage, folder: Path, **fixed: Any) -> Recipe:
         # A study says how long its arms train, unless it asks for that to be fitted.

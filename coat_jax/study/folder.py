@@ -27,7 +27,7 @@ def _schedules(design: Design) -> dict[str, Any]:
     """Each stage's, as it was asked for. One that is to be fitted to the data is None."""
     return {
         _label(name, Path(recipe.model_dir).name): (
-            None if recipe.fit_to_data and name not in recipe.model_fields_set else getattr(recipe, name)
+            None if recipe.fit_to_data and name not in recipe.given else getattr(recipe, name)
         )
         for replicate in design.replicates
         for recipe in replicate.recipes
@@ -85,4 +85,4 @@ def continued(recipe: Recipe, design: Design) -> Recipe:
         path, old = Path(getattr(recipe, name) or ""), manifest["recipe"][name] or ""
         if path.is_relative_to(design.out) and Path(old).match(str(path.relative_to(design.out))):
             moved[name] = old
-    return recipe.model_copy(update=moved)
+    return recipe.changed(**moved)

@@ -17,19 +17,20 @@ from coat_jax.errors import CoatError
 from coat_jax.evaluation.catalogue import FEW_SHOT
 from coat_jax.models.loading import Model, open_model
 from coat_jax.selection.rules import Rules
+from coat_jax.settings import SettingsGroup, built, fields_of
 from coat_jax.sources import fetch_missing, import_task_module
 from coat_jax.storage.files import as_path
 from coat_jax.storage.run_folder import checkpoint_step
 from coat_jax.t5x_engine import inference, placement
 from coat_jax.t5x_engine.messages import plain_errors
 from coat_jax.t5x_engine.model import EVALUATED_ROWS, CoatModel
-from coat_jax.training.recipe import Recipe
+from coat_jax.training.recipe import FIELDS
 
 logger = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
-class _Settings:
+class _Settings(SettingsGroup):
     checkpoint_path: str = ""
     eval_output_dir: str = ""
     mixture_or_task_name: str = ""
@@ -42,7 +43,7 @@ class _Settings:
     dtype: str = "auto"
     microbatch_size: int | None = None
     num_partitions: int = 1
-    split_weights_over_data: bool = False
+    split_weights_over_data: bool | None = None
 
 
 class _Restorer:
@@ -62,12 +63,12 @@ class _Restorer:
 @functools.cache
 def _arguments() -> dict[str, Any]:
     cudnn.restart_with_own()
-    own = [field.name for field in dataclasses.fields(_Settings)]
+    own = fields_of(_Settings)
     # A hardware file may be added here too, so training's macros are allowed.
-    given = inference.parsed_macros().settings([*own, *Recipe.setting_names()])
+    given = inference.parsed_macros().settings(FIELDS | own)
     if ignored := [name.upper() for name in given if name not in own]:
         logger.warning("These settings are for training, and have no effect here: %s.", ", ".join(ignored))
-    settings = _Settings(**{name: value for name, value in given.items() if name in own})
+    settings = built(_Settings, given)
     for name in ("checkpoint_path", "eval_output_dir", "mixture_or_task_name"):
         if not getattr(settings, name):
             raise CoatError(f"{name.upper()} must be set.")
@@ -79,7 +80,7 @@ def _arguments() -> dict[str, Any]:
     tasks.use_data_dir(settings.data_dir)
     model = files.load()
     family = model.family.for_inference(jax.default_backend(), settings.dtype).for_answers(model.tokenizer)
-    partitioner = placement.Partitioner(family, settings.num_partitions, settings.split_weights_over_data)
+    partitioner = placement.Partitioner(family, settings.num_partitions, bool(settings.split_weights_over_data))
     rows = partitioner.data_mesh_size * (settings.microbatch_size or EVALUATED_ROWS)
     restorer = functools.partial(_Restorer, model, checkpoint_step(as_path(files.name)) or 0)
     return {

@@ -15,7 +15,7 @@ from coat_jax.devices.tpu import model_tile
 from coat_jax.models.family import Family, variable_shapes
 from coat_jax.training.optimizer import learning_rate
 from coat_jax.training.placement import check_split
-from coat_jax.training.schedule import Schedule
+from coat_jax.training.workload import OptimizerSettings
 
 
 class Partitioner(partitioning.PjitPartitioner):
@@ -53,7 +53,7 @@ def starting_program(partitioner: Any, optimizer: Any, shapes: Any, axes: Any) -
     return partitioner.partition(start, (axes.params,), axes, donate_argnums=(0,))
 
 
-def update_program(partitioner: Any, axes: Any, schedule: Schedule) -> Any:
+def update_program(partitioner: Any, axes: Any, schedule: OptimizerSettings) -> Any:
     """From a train state with these `axes` and a gradient to the next state."""
 
     def update(state: Any, gradient: Params) -> Any:

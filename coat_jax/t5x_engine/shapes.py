@@ -13,15 +13,19 @@ from coat_jax.models.family import Family
 from coat_jax.t5x_engine import placement
 from coat_jax.t5x_engine.model import EVALUATED_ROWS, PROMPT_MASK, CoatModel
 from coat_jax.training.optimizer import make_optimizer
-from coat_jax.training.schedule import Schedule
-from coat_jax.training.workload import Workload
+from coat_jax.training.workload import OptimizerSettings, Workload
 
 
 class TrainingShapes:
     """`state` is the train state, which has only the trained weights, and `axes` says how it is split."""
 
     def __init__(
-        self, workload: Workload, schedule: Schedule, family: Family, devices: Sequence[jax.Device], over_data: bool
+        self,
+        workload: Workload,
+        schedule: OptimizerSettings,
+        family: Family,
+        devices: Sequence[jax.Device],
+        over_data: bool,
     ) -> None:
         self._rules, self._schedule = workload.rules, schedule
         self._partitioner = placement.Partitioner(family, workload.num_partitions, over_data, devices)

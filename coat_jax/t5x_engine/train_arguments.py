@@ -25,7 +25,7 @@ from coat_jax.tasks.few_shot import episode_records, register_few_shot
 from coat_jax.training.guards import locked
 from coat_jax.training.job import Job, prepare
 from coat_jax.training.optimizer import make_optimizer
-from coat_jax.training.recipe import Recipe, schedule_of
+from coat_jax.training.recipe import Recipe
 from coat_jax.training.step import stop_requests
 
 VALIDATION_TASK = "coat_validation"
@@ -62,7 +62,7 @@ def _placeholder_dataset(config: Any, shard: int, shards: int, converter: Any) -
 
 
 def parsed_recipe() -> Recipe:
-    return Recipe.from_settings(inference.parsed_macros().settings(Recipe.setting_names()))
+    return Recipe.from_settings(inference.parsed_macros().settings())
 
 
 @functools.cache
@@ -85,15 +85,15 @@ def _arguments() -> dict[str, Any]:
     if step and not job.family.config.lora:
         # T5X takes no hook around its restoring, and would report a damaged checkpoint with a traceback.
         job.model_files.read_weights()
-    partitioner = placement.Partitioner(job.family, recipe.num_partitions, job.splits_over_data)
+    partitioner = placement.Partitioner(job.family, recipe.workload.num_partitions, job.splits_over_data)
 
     tasks.use_model(job.model_files)
     tasks.use_data_dir(recipe.data_dir)
     register_few_shot(VALIDATION_TASK, lambda: episode_records(job.validation_episodes))
-    rows = partitioner.data_mesh_size * (recipe.microbatch_size or EVALUATED_ROWS)
+    rows = partitioner.data_mesh_size * (recipe.workload.microbatch_size or EVALUATED_ROWS)
     evaluated = inference.dataset_config(recipe.infer_eval_task or VALIDATION_TASK, "validation", rows)
     answering = job.family.for_inference(jax.default_backend()).for_answers(job.model_files.tokenizer)
-    optimizer = make_optimizer(schedule_of(recipe))
+    optimizer = make_optimizer(recipe.optimizer)
     return {
         "model": CoatModel(job.family, answering, recipe.rules.max_target_tokens, optimizer),
         "model_dir": os.fspath(checkpoints.absolute(job.folder.path)),

@@ -22,7 +22,6 @@ from coat_jax.t5x_engine.messages import plain_errors
 from coat_jax.terminal import show
 from coat_jax.training.job import Job
 from coat_jax.training.optimizer import learning_rate
-from coat_jax.training.recipe import schedule_of
 from coat_jax.training.run import Run
 from coat_jax.training.step import StopRequests
 from coat_jax.training.trackers import tracking
@@ -40,7 +39,7 @@ class CoatTrainer(trainer.Trainer):
 
     def __init__(self, job: Job, stop: StopRequests, **t5x_arguments: Any) -> None:
         super().__init__(
-            **t5x_arguments, learning_rate_fn=lambda n: learning_rate(schedule_of(job.recipe), n), num_microbatches=None
+            **t5x_arguments, learning_rate_fn=lambda n: learning_rate(job.recipe.optimizer, n), num_microbatches=None
         )
         axes, partitioner = _trained_state(self._train_state_axes), self._partitioner
         self.layout = placement.mesh_layout(partitioner, self._train_state_axes.params)
@@ -48,7 +47,7 @@ class CoatTrainer(trainer.Trainer):
             with_base = placement.put_params(self.layout, job.take_initial_params())
             self.train_state = self.train_state.replace_params(with_trained(with_base, self.params))
         self.step = int(utils.get_local_data(self.train_state.step))
-        self._apply = placement.update_program(partitioner, axes, schedule_of(job.recipe))
+        self._apply = placement.update_program(partitioner, axes, job.recipe.optimizer)
         self._checkpoints = checkpoints.OrbaxCheckpointManagerInterface(
             os.fspath(absolute(job.folder.path)), _trained_state(self.train_state), partitioner
         )

@@ -1,6 +1,5 @@
 """SeqIO Tasks that ask a model few-shot questions and score its answers, as `coat eval` does."""
 
-import functools
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -11,8 +10,7 @@ import tensorflow as tf
 from coat_jax.evaluation import results
 from coat_jax.evaluation.prompts import Prompts, Protocol
 from coat_jax.evaluation.task import ANSWER_METRICS, OWN, PLAIN, RANDOM, EvaluationTask
-from coat_jax.selection import picking
-from coat_jax.selection.interface import EpisodeSet
+from coat_jax.selection.episode import EpisodeSet
 from coat_jax.selection.rules import Rules
 from coat_jax.tasks.vocabulary import VOCABULARY, encode_tf
 from coat_jax.tf_data.datasets import TEXT, TEXTS, dataset_of, to_python
@@ -63,7 +61,7 @@ def _what_is_scored(output: str, example: Mapping[str, Any], is_target: bool = F
 def task_records(task: EvaluationTask, protocol: Protocol | None = None) -> Records:
     """The prompts that `coat eval` asks by default."""
     files = VOCABULARY.files
-    fits = functools.partial(files.has_positions_for, target_tokens=Rules.max_target_tokens)
+    fits = files.fitting(Rules.max_target_tokens)
     return Prompts(task, protocol or Protocol(prompt_format=files.prompt_format), fits).records
 
 
@@ -71,11 +69,11 @@ def episode_records(episodes: EpisodeSet) -> Records:
     """A prompt for each usable sample, built by a training run's own rules, in a fixed random order."""
     for position in range(episodes.size):
         episode = episodes.at(position)
-        record = picking.to_record(episodes, picking.pick_in_order(episodes, episode))
+        record = episode.record(episode.unpicked())
         yield {
             **{name: record[name] for name in ("id", "demonstrations")},
             "prompt": record["inputs"],
-            "references": episodes.references(episode),
+            "references": episode.sample.targets,
             "labels": [],
             "condition": RANDOM,
             "template": PLAIN,

@@ -8,8 +8,8 @@ import numpy as np
 import seqio
 import tensorflow as tf
 
+from coat_jax.data.limits import PAPER_MODEL
 from coat_jax.errors import CoatError
-from coat_jax.models.config import PAPER_MODEL
 from coat_jax.models.loading import ModelFiles, open_model
 
 

@@ -13,7 +13,7 @@ from coat_jax.data.example import Example
 from coat_jax.data.task_file import builtin_tasks
 from coat_jax.data.task_source import DataOptions
 from coat_jax.errors import CoatError, did_you_mean
-from coat_jax.storage.identity import first_spelling
+from coat_jax.storage.identity import json_key
 from coat_jax.tf_data.datasets import to_python
 
 
@@ -55,7 +55,7 @@ def content_hash(examples: Iterable[Example]) -> str:
     """Code can change what a Task yields under the same name, so only its examples can key its cache."""
     digest = hashlib.sha256()
     for example in examples:
-        digest.update(first_spelling(example).encode())
+        digest.update(json_key(example).encode())
     return digest.hexdigest()
 
 

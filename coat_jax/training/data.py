@@ -14,9 +14,8 @@ from coat_jax.data.prompt import PromptFormat
 from coat_jax.data.store import TokenStore
 from coat_jax.data.store_builder import open_store
 from coat_jax.errors import CoatError
-from coat_jax.selection.interface import EpisodeSet
-from coat_jax.selection.kinds import episodes_of
-from coat_jax.selection.mixtures import Mixture, source_seed
+from coat_jax.selection.episode import EpisodeSet
+from coat_jax.selection.mixtures import Mixture, episodes_of, source_seed
 from coat_jax.selection.rules import LabelRules
 from coat_jax.sources import fetch_missing, members_of, open_source, under_first_defaults
 from coat_jax.storage.identity import json_key
@@ -98,7 +97,7 @@ class TrainingData:
         prompt_format: PromptFormat,
         first_defaults: bool = False,
     ) -> None:
-        self.sources, self._recipe, self._tokenizer = sources, recipe, tokenizer
+        self.sources, self._recipe = sources, recipe
         self._open = functools.partial(
             open_store,
             tokenizer=tokenizer,
@@ -161,7 +160,7 @@ class TrainingData:
         seeds = [source_seed(recipe.random_seed, number) for number in range(len(self.sources))]
         return self._mixed(
             [
-                episodes_of(one.source, store, self._tokenizer, recipe.rules, recipe.labels, seed)
+                episodes_of(one.source, store, recipe.rules, recipe.labels, seed)
                 for one, store, seed in zip(self.sources, self._stores["train"], seeds, strict=True)
             ]
         )
@@ -176,5 +175,5 @@ class TrainingData:
         for one, train, held_out in zip(self.sources, self._stores["train"], self._stores["validation"], strict=True):
             pool = None if isinstance(one.source, ClassHoldout) else train
             seed = source_seed(0, len(parts))
-            parts.append(episodes_of(one.source, held_out, self._tokenizer, rules, self._recipe.labels, seed, pool))
+            parts.append(episodes_of(one.source, held_out, rules, self._recipe.labels, seed, pool))
         return self._mixed(parts)

@@ -17,7 +17,7 @@ from coat_jax.training.guards import locked
 from coat_jax.training.job import Job, prepare
 from coat_jax.training.optimizer import OptaxLearner
 from coat_jax.training.placement import training_layout
-from coat_jax.training.recipe import Recipe, schedule_of
+from coat_jax.training.recipe import Recipe
 from coat_jax.training.run import Outcome, Run
 from coat_jax.training.state_files import restore_state, save_state
 from coat_jax.training.step import STATE_TOO_LARGE, stop_requests
@@ -29,8 +29,8 @@ class EmbeddedEngine(OptaxLearner):
 
     def __init__(self, job: Job) -> None:
         devices, shapes = tuple(jax.local_devices()), job.family.param_shapes
-        layout = training_layout(job.family, devices, job.recipe.num_partitions, job.splits_over_data)
-        super().__init__(layout, schedule_of(job.recipe), shapes)
+        layout = training_layout(job.family, devices, job.recipe.workload.num_partitions, job.splits_over_data)
+        super().__init__(layout, job.recipe.optimizer, shapes)
         self._folder, self.step = job.folder, max(job.folder.steps(), default=0)
         with out_of_memory_advice("placing the weights", STATE_TOO_LARGE):
             if job.family.config.lora or not self.step:

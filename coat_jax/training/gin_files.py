@@ -4,20 +4,24 @@ This reads gin's statements with gin's parser but keeps them out of its global r
 skip exactly T5X's wiring, and a misspelt macro, which gin would accept, is refused by name.
 """
 
+import contextlib
 import dataclasses
 import os
+import pydoc
 import tokenize
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
+import gin
 from gin import config_parser
 
 from coat_jax.data.readers.text_files import read_text
 from coat_jax.errors import CoatError, did_you_mean
+from coat_jax.settings import Fields, named_in_capitals, resolved, short_names
 from coat_jax.sources import import_task_module
 from coat_jax.storage import paths
-from coat_jax.training.recipe import Recipe
+from coat_jax.training.recipe import FIELDS, Recipe
 
 T5X_WIRING = "coat_jax/t5x_engine/train.gin"
 
@@ -39,6 +43,7 @@ class Macros(config_parser.ParserDelegate):
         self._values: dict[str, Any] = {}
         self._places: dict[str, str] = {}
         self._referenced: set[str] = set()
+        self._imports: dict[str, str] = {}
         self._open_files: list[Path] = []
 
     @classmethod
@@ -93,20 +98,29 @@ class Macros(config_parser.ParserDelegate):
             place = f"{origin}, line {statement.location.line_num}" if self._open_files else origin
             if isinstance(statement, config_parser.BindingStatement) and not statement.arg_name:
                 name = "/".join(filter(None, (statement.scope, statement.selector)))
+                self._values.pop(name, None)  # A later macro wins over the same setting's other name too.
                 self._values[name], self._places[name] = statement.value, place
-            elif self._under_t5x:
+            elif isinstance(statement, config_parser.ImportStatement) and not statement.module.startswith("__gin__"):
+                import_task_module(statement.module)
+                self._imports[statement.bound_name()] = statement.module
+            elif self._under_t5x or isinstance(statement, config_parser.ImportStatement):
                 continue
             elif isinstance(statement, config_parser.IncludeStatement):
                 if statement.filename != T5X_WIRING:
                     self.read_file(statement.filename)
-            elif isinstance(statement, config_parser.ImportStatement):
-                if not statement.module.startswith("__gin__"):
-                    import_task_module(statement.module)
             else:
                 raise CoatError(
                     f"{place}: {statement.selector} is a configurable, and `coat train` takes macros alone, such as "
                     "TRAIN_STEPS = 100. Bindings of T5X's classes work under `python -m t5x.train`."
                 )
+
+    def _function(self, name: str) -> Any:
+        """What `@name` stands for: a configurable, or a function of an imported module. None if there is none."""
+        with contextlib.suppress(ValueError):
+            return gin.get_configurable(name)
+        first, _, rest = name.partition(".")
+        paths = [name, f"{self._imports.get(first)}.{rest}", *(f"{module}.{name}" for module in self._imports.values())]
+        return next(filter(callable, map(pydoc.locate, paths)), None)
 
     def _resolve(self, value: Any, chain: tuple[str, ...]) -> Any:
         if isinstance(value, dict):
@@ -115,17 +129,26 @@ class Macros(config_parser.ParserDelegate):
             return [self._resolve(item, chain) for item in value]
         if not isinstance(value, _Reference):
             return value
+        if not value.to_macro and chain[0] == "STRATEGY":
+            if function := self._function(value.name):
+                return function
+            raise CoatError(f"{self._places[chain[0]]}: there is no function {value.name}. Import its module first.")
         if not value.to_macro or value.name in chain or value.name not in self._values:
             raise CoatError(f"{self._places[chain[0]]}: {chain[0]} needs a plain value, and {value.name} gives none.")
         return self._resolve(self._values[value.name], (*chain, value.name))
 
-    def settings(self, names: Iterable[str]) -> dict[str, Any]:
-        """The values of the macros that are `names` in capitals. Any other macro must be used by something."""
-        known = {name.upper(): name for name in names}
+    def settings(self, fields: Fields = FIELDS) -> dict[str, Any]:
+        """The values of the macros that are these settings in capitals. Any other macro must be used by something."""
+        known = {name.upper(): name for name in fields}
+        known |= {name.upper(): name for name in short_names(fields) if name.upper() not in self._referenced}
         for macro in self._values:
             if macro not in known and macro not in self._referenced:
                 raise CoatError(f"{self._places[macro]}: there is no setting {macro}.{did_you_mean(macro, known)}")
-        return {known[macro]: self._resolve(value, (macro,)) for macro, value in self._values.items() if macro in known}
+        values: dict[str, Any] = {}
+        for macro, value in self._values.items():
+            with named_in_capitals():
+                values |= resolved({known[macro]: self._resolve(value, (macro,))}, fields) if macro in known else {}
+        return values
 
 
 def load_recipe(
@@ -136,7 +159,7 @@ def load_recipe(
     defaults: Mapping[str, Any] | None = None,
 ) -> Recipe:
     """The recipe of `defaults`, gin files, bindings such as "TRAIN_STEPS = 5" and `overrides`; later ones win."""
-    macros, overrides = Macros.of(files, bindings, search_paths).settings(Recipe.setting_names()), overrides or {}
+    macros, overrides = Macros.of(files, bindings, search_paths).settings(), resolved(overrides or {}, FIELDS)
     # With None, a file says that its schedule is made for its own data.
     if "mixture_or_task_name" in overrides and macros.get("fit_to_data", True) is None:
         del macros["fit_to_data"]

@@ -9,6 +9,7 @@ from typing import Any
 import jax
 
 from coat_jax.errors import CoatError
+from coat_jax.selection.rules import OWN_RULE
 from coat_jax.storage import run_folder
 from coat_jax.storage.formats import changed_settings
 from coat_jax.storage.run_folder import RunFolder
@@ -50,9 +51,9 @@ def check_earlier_stage(path: str, recipe: Recipe) -> None:
     validations = stage.log(run_folder.VALIDATION).rows()
     if step < theirs["train_steps"] and not run_folder.out_of_patience(validations, theirs["patience"]):
         logger.warning("%s hasn't finished: it is at update %d of %d.", path, step, theirs["train_steps"])
-    if recipe.rules.strategy and theirs["strategy"] not in (recipe.rules.strategy, "mixed", None):
-        logger.warning("This %s run starts from %s, a %s run.", recipe.rules.strategy, path, theirs["strategy"])
-    if "pretrained_model" in recipe.model_fields_set and theirs["pretrained_model"] != recipe.pretrained_model:
+    if recipe.rules.strategy and theirs["strategy"] not in (recipe.rules.strategy_name, "mixed", None):
+        logger.warning("This %s run starts from %s, a %s run.", recipe.rules.strategy_name, path, theirs["strategy"])
+    if "pretrained_model" in recipe.given and theirs["pretrained_model"] != recipe.pretrained_model:
         logger.warning(
             "%s is ignored: this run starts from %s, trained from %s.",
             recipe.pretrained_model,
@@ -71,7 +72,16 @@ def check_finished(folder: RunFolder, recipe: Recipe) -> None:
         )
 
 
-def check_settings(folder: RunFolder, earlier: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+def check_settings(folder: RunFolder, manifest: Mapping[str, Any], recipe: Recipe) -> None:
+    earlier, now = manifest["recipe"], recipe.settings()
+    if all(str(one["strategy"]).startswith(OWN_RULE) for one in (earlier, now)):
+        if manifest["rule"] != recipe.rules.rule_key:
+            raise CoatError(
+                f"{folder.path} holds a run whose rule, {earlier['strategy']}, had other code. Restore it, or use a "
+                "new folder."
+            )
+        now["strategy"] = earlier["strategy"]
+
     def plain(value: Any) -> Any:
         return os.path.normpath(value) if isinstance(value, str) else value
 

@@ -17,18 +17,18 @@ from coat_jax.errors import CoatError
 from coat_jax.models.execution import device_dtype
 from coat_jax.models.family import Family
 from coat_jax.models.loading import ModelFiles, open_model
-from coat_jax.selection.interface import EpisodeSet
+from coat_jax.selection.episode import EpisodeSet
 from coat_jax.sources import named_fields
-from coat_jax.storage.editions import edition_entry, has_first_defaults
 from coat_jax.storage.files import write_whole
 from coat_jax.storage.formats import Json
+from coat_jax.storage.migrations import edition_entry, has_first_defaults
 from coat_jax.storage.run_folder import RunFolder
 from coat_jax.training import disk, start, trackers
 from coat_jax.training.data import RatedSource, TrainingData, training_sources
 from coat_jax.training.gin_files import to_gin
 from coat_jax.training.guards import check_finished, check_settings
 from coat_jax.training.placement import device_memory, splits_over_data
-from coat_jax.training.recipe import Recipe, workload_of
+from coat_jax.training.recipe import Recipe
 from coat_jax.training.validation import SourcePrompts, validation_prompts
 
 logger = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ class Job:
 
     @property
     def splits_over_data(self) -> bool:
-        return splits_over_data(workload_of(self.recipe), self.family, jax.device_count(), device_memory())
+        return splits_over_data(self.recipe.workload, self.family, jax.device_count(), device_memory())
 
     def take_initial_params(self) -> Params:
         """Hands the host's copy of the weights over, so that it can be freed."""
@@ -72,8 +72,8 @@ def _reading(sources: Sequence[RatedSource], recipe: Recipe) -> Json:
 
 def _dtype(recipe: Recipe, earlier: Json) -> str:
     """With "auto", a run resumes in the type that it began in, on whatever device. Some manifests name only that."""
-    if not earlier or not recipe.dtype == earlier["recipe"]["dtype"] == "auto":
-        return recipe.dtype
+    if not earlier or not recipe.workload.dtype == earlier["recipe"]["dtype"] == "auto":
+        return recipe.workload.dtype
     return str(earlier.get("dtype") or device_dtype("auto", earlier["devices"][0]))
 
 
@@ -87,6 +87,7 @@ def prepare(recipe: Recipe) -> Job:
         recipe = recipe.under_first_defaults(earlier["recipe"])
     sources = training_sources(recipe, first_defaults)
     recipe = recipe.for_rows([is_labelled(one.source) for one in sources])
+    rule_key = recipe.rules.rule_key  # A user's rule that can't be imported fails here, before any download.
     log_devices(jax.local_devices())
     files = open_model(saved) if saved else start.starting_model(recipe)
     recipe = recipe.for_model(files.family)
@@ -98,17 +99,17 @@ def prepare(recipe: Recipe) -> Job:
     episodes, validated = data.episodes(), data.validation_episodes()
 
     recipe = recipe.fitted(episodes.size, earlier.get("recipe", {}))
-    if recipe.warmup_steps > recipe.train_steps:
+    if recipe.optimizer.warmup_steps > recipe.train_steps:
         logger.warning(
             "Training ends after %d updates, within the warm-up of %d, so it never reaches its learning rate. Lower "
             "WARMUP_STEPS, or leave it unset with FIT_TO_DATA = True.",
             recipe.train_steps,
-            recipe.warmup_steps,
+            recipe.optimizer.warmup_steps,
         )
     if earlier:
-        if not recipe.model_fields_set & {"microbatch_size", "microbatch_tokens"}:  # It is known to fit in memory.
-            recipe = recipe.model_copy(update={"microbatch_size": earlier["recipe"].get("microbatch_size")})
-        check_settings(folder, earlier["recipe"], recipe.settings())
+        if not recipe.given & {"microbatch_size", "microbatch_tokens"}:  # It is known to fit in memory.
+            recipe = recipe.changed(microbatch_size=earlier["recipe"].get("microbatch_size"))
+        check_settings(folder, earlier, recipe)
         if changed := data.change_since(earlier["data"]):
             raise CoatError(
                 f"{folder.path} holds a run on other data: {changed} has changed. Restore it, or "
@@ -120,7 +121,7 @@ def prepare(recipe: Recipe) -> Job:
     else:
         weights = start.fresh(recipe, files)
 
-    workload = dataclasses.replace(workload_of(recipe), dtype=_dtype(recipe, earlier))
+    workload = dataclasses.replace(recipe.workload, dtype=_dtype(recipe, earlier))
     family = workload.for_training(weights.family, jax.default_backend())
     if family.config.lora:
         logger.info("LoRA trains %s of %s parameters.", f"{family.trained_count:,}", f"{family.parameter_count:,}")
@@ -130,6 +131,7 @@ def prepare(recipe: Recipe) -> Job:
         manifest = {
             **edition_entry(first_defaults),
             "recipe": recipe.settings(),
+            "rule": rule_key,
             "architecture": family.config.architecture(),
             "generation": files.generation,
             "prompt_format": dataclasses.asdict(prompt_format),

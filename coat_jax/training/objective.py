@@ -10,10 +10,10 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from coat_jax.data.prompt import Span
 from coat_jax.devices.buckets import length_bucket, pad_rows, round_up
 from coat_jax.devices.layout import Params
 from coat_jax.models.family import Batch, Family, Request
-from coat_jax.selection.interface import Span
 from coat_jax.training.step import Microbatch
 
 

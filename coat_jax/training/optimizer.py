@@ -11,20 +11,20 @@ from jax.sharding import PartitionSpec
 
 from coat_jax.devices.layout import MeshLayout, Params
 from coat_jax.models.lora import trained, with_trained
-from coat_jax.training.schedule import Schedule
+from coat_jax.training.workload import OptimizerSettings
 
 # Maps the weights to a tree that says which of them decay. Without it, all do.
 Decayed = Callable[[Params], Params] | None
 
 
-def learning_rate(schedule: Schedule, updates_done: jax.Array | int) -> jax.Array:
+def learning_rate(schedule: OptimizerSettings, updates_done: jax.Array | int) -> jax.Array:
     """The rate of the next update. As in Transformers, which the authors trained with, warm-up starts from 0."""
     rising = updates_done / max(schedule.warmup_steps, 1)
     falling = (schedule.decay_steps - updates_done) / (schedule.decay_steps - schedule.warmup_steps)
     return schedule.learning_rate * jnp.where(updates_done < schedule.warmup_steps, rising, jnp.maximum(falling, 0))
 
 
-def make_optimizer(schedule: Schedule, decayed: Decayed = None) -> optax.GradientTransformation:
+def make_optimizer(schedule: OptimizerSettings, decayed: Decayed = None) -> optax.GradientTransformation:
     return optax.chain(
         optax.clip_by_global_norm(schedule.clip_norm),
         optax.adamw(
@@ -39,7 +39,7 @@ def make_optimizer(schedule: Schedule, decayed: Decayed = None) -> optax.Gradien
 
 
 @functools.cache
-def _update_function(schedule: Schedule, decayed: Decayed) -> Callable[..., tuple[Params, optax.OptState]]:
+def _update_function(schedule: OptimizerSettings, decayed: Decayed) -> Callable[..., tuple[Params, optax.OptState]]:
     """One function for each schedule, so that models that are trained alike share its compiled program."""
 
     def update(params: Params, state: optax.OptState, gradient: Params) -> tuple[Any, optax.OptState]:
@@ -55,7 +55,9 @@ class OptaxLearner:
     params: Params
     optimizer_state: optax.OptState
 
-    def __init__(self, layout: MeshLayout, schedule: Schedule, shapes: Params, decayed: Decayed = None) -> None:
+    def __init__(
+        self, layout: MeshLayout, schedule: OptimizerSettings, shapes: Params, decayed: Decayed = None
+    ) -> None:
         self.layout, self.step, self._optimizer = layout, 0, make_optimizer(schedule, decayed)
         self.state_shapes = jax.eval_shape(self._optimizer.init, trained(shapes))
         self.param_specs = jax.tree.broadcast(layout.param_specs, shapes)

@@ -1,140 +1,136 @@
-"""Every setting of a training run. A gin macro is a setting's name in capitals."""
+"""Every setting of a training run, as one tree. A gin macro is a setting's name in capitals."""
 
+import contextlib
+import copy
 import dataclasses
+import inspect
 import math
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Self
 
-import pydantic
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
-
-from coat_jax.data.prompt import PromptFormat
+from coat_jax import settings as tree
+from coat_jax.data.limits import PAPER_MODEL
+from coat_jax.data.prompt import format_name
 from coat_jax.data.task_source import DataOptions
-from coat_jax.data.validation import explained
-from coat_jax.errors import CoatError, did_you_mean
-from coat_jax.models.config import PAPER_MODEL
-from coat_jax.models.execution import check_dtype
-from coat_jax.models.family import Family
+from coat_jax.data.validation import signature_with
+from coat_jax.errors import CoatError
 from coat_jax.selection.rules import LabelRules, Rules
-from coat_jax.training.schedule import Schedule
-from coat_jax.training.workload import Workload
+from coat_jax.settings import SettingsGroup, as_list, as_pairs, setting
+from coat_jax.training.workload import LORA_LEARNING_RATE, OptimizerSettings, Workload
 
-_Share = Annotated[float, pydantic.Field(ge=0, lt=1)]
-_Rows = Annotated[int, pydantic.Field(gt=0, le=2**20)]
-_GROUPS = {"rules": Rules, "data": DataOptions, "labels": LabelRules}
-# An adapter starts at zero, and hardly moves at the rate for whole weights.
-_LEARNING_RATE, _LORA_LEARNING_RATE = 5e-5, 3e-4
+if TYPE_CHECKING:  # `coat train --help` reads the settings here, and must not wait for JAX.
+    from coat_jax.models.family import Family
 
-
-def _usual_learning_rate(settings: Mapping[str, Any]) -> float:
-    return _LORA_LEARNING_RATE if settings.get("lora_rank") else _LEARNING_RATE
+MODEL_HELP = "a Hugging Face name or folder, a run folder (its best checkpoint) or a T5X checkpoint"
+DATA_HELP = "a JSONL, JSON, CSV, TSV, Parquet or Excel file, - for standard input, a task file, or a task's name"
 
 
-class Recipe(pydantic.BaseModel):
+@dataclasses.dataclass(frozen=True, kw_only=True, init=False, repr=False)
+class Recipe(SettingsGroup):
     """Every setting of a training run. The defaults are the paper's, with its schedule fitted to the data.
 
-    Args:
-        model_dir: The run's folder.
-        mixture_or_task_name: The data: a file, a task's name, or a list of them.
-        pretrained_model: The model to start from.
-        rules: How prompts are built. `docs/reference/settings.md` explains these and all the other arguments.
+    It takes and gives each setting by its name, wherever that stands in the tree, and takes a whole group too.
+    `docs/reference/settings.md` explains them.
 
-    >>> Recipe(model_dir="run", mixture_or_task_name="questions.csv", rules=Rules(k_max=4)).batch_size
-    30
+    >>> recipe = Recipe(model_dir="run", mixture_or_task_name="questions.csv", rules=Rules(k_max=4), lr=1e-4)
+    >>> recipe.batch_size, recipe.k_max, recipe.optimizer.learning_rate
+    (30, 4, 0.0001)
     """
 
-    model_config = pydantic.ConfigDict(frozen=True, extra="forbid", protected_namespaces=(), allow_inf_nan=False)
-
-    model_dir: Annotated[str, pydantic.Field(min_length=1)]
-
-    mixture_or_task_name: str | list[str]
-    rates: list[PositiveFloat] | None = None
-    mixture_or_task_module: str | None = None
-    data_dir: str | None = None
+    mixture_or_task_name: str | list[str] = setting(
+        "", f"{DATA_HELP}; several make a mixture", short="data", common=True, metavar="FILE", repeats=True
+    )
+    pretrained_model: str = setting(PAPER_MODEL, MODEL_HELP, short="model", common=True, metavar="MODEL")
+    model_dir: str = setting("", "the run's folder", short="out", common=True, metavar="DIR")
+    train_steps: int = setting(
+        300_000, "updates at most, fitted to ten epochs unless given", short="steps", common=True, least=1
+    )
+    rates: list[float] | None = setting(
+        None, "how often each source gives an episode, such as 3,1", metavar="X,X", parse=as_list, above=0
+    )
+    mixture_or_task_module: str | None = setting(None, "a module that registers your SeqIO Task", metavar="MODULE")
+    data_dir: str | None = setting(None, "where tasks' files are (default: $COAT_DATA_DIR, or ./data)", metavar="DIR")
     data: DataOptions = DataOptions()
-    held_out_concepts: _Share = 0.0
-    allow_unknown: bool = False
+    held_out_concepts: float = setting(0.0, "the share of concepts that is kept out of the run", least=0, below=1)
+    allow_unknown: bool = setting(False, "go on when over a tenth of the tokens are unknown to the model")
 
-    pretrained_model: str = PAPER_MODEL
-    initial_checkpoint_path: str | None = None
-    random_model: dict[str, int] | None = None
-    tokenizer: str | None = None
-    prompt_format: str | None = None
+    initial_checkpoint_path: str | None = setting(None, "a model to start from in place of that one", metavar="MODEL")
+    random_model: dict[str, int] | None = setting(
+        None, "the sizes of a model with random weights, such as d_model=64", metavar="SIZES", parse=as_pairs
+    )
+    tokenizer: str | None = setting(None, "where to take one from, for a bare T5X checkpoint", metavar="MODEL")
+    prompt_format: str | None = setting(
+        None,
+        "paper, authors, or a pattern such as 'Q: {input} A: {target}' (default: the model's own)",
+        parse=format_name,
+    )
 
-    rules: Rules = Rules()
+    workload: Workload = Workload()
     labels: LabelRules = LabelRules()
-    pick_after: NonNegativeInt = 0
-    audit_period: NonNegativeInt = Workload.audit_period
-    audit_episodes: PositiveInt = Workload.audit_episodes
-    random_seed: Annotated[int, pydantic.Field(ge=0, lt=2**31)] = 0
+    pick_after: int = setting(0, "updates with unpicked demonstrations before the model starts to pick", least=0)
+    random_seed: int = setting(0, "of episodes, dropout and random weights", short="seed", least=0, below=2**31)
+    optimizer: OptimizerSettings = OptimizerSettings()
 
-    train_steps: PositiveInt = 300_000
-    batch_size: _Rows = Workload.batch_size
-    lora_rank: Annotated[int, pydantic.Field(gt=0, le=4096)] | None = None
-    lora_alpha: PositiveFloat | None = None
-    learning_rate: PositiveFloat = pydantic.Field(default_factory=_usual_learning_rate)
-    warmup_steps: NonNegativeInt = 1_000
-    decay_steps: PositiveInt = 300_000
-    adam_b1: _Share = Schedule.adam_b1
-    adam_b2: _Share = Schedule.adam_b2
-    adam_epsilon: PositiveFloat = Schedule.adam_epsilon
-    weight_decay: NonNegativeFloat = 0.0
-    clip_norm: PositiveFloat = 1.0
-    dropout_rate: _Share = Workload.dropout_rate
+    validation_prompts: int = setting(200, "the fixed prompts that a run is validated on", least=1)
+    eval_period: int = setting(100, "updates between validations", short="eval_every", least=1)
+    patience: int = setting(2000, "updates without a better validation loss before stopping", least=1)
+    save_period: int = setting(25, "updates between checkpoints", short="save_every", least=1)
+    fit_to_data: bool | None = setting(True, "scale the parts of the schedule that aren't given down to the data")
+    trackers: list[str] = setting(
+        [], "also send the figures there", short="tracker", choices=("wandb", "mlflow"), repeats=True, parse=as_list
+    )
 
-    validation_prompts: PositiveInt = 200
-    eval_period: PositiveInt = 100
-    patience: PositiveInt = 2_000
-    save_period: PositiveInt = 25
-    fit_to_data: bool | None = True
-    trackers: list[Literal["wandb", "mlflow"]] = []
+    infer_eval_task: str | None = setting(None, "under T5X, the SeqIO Task to evaluate on (default: validation's)")
+    infer_eval_period: int = setting(500, "under T5X, updates between those evaluations; 0 for none", least=0)
+    infer_eval_examples: int = setting(200, "under T5X, their prompts for each task", least=1)
 
-    dtype: str = Workload.dtype
-    remat: bool | None = Workload.remat
-    microbatch_size: _Rows | None = Workload.microbatch_size
-    microbatch_tokens: PositiveInt | None = Workload.microbatch_tokens
-    scorer_memory_mb: PositiveInt = Workload.scorer_memory_mb
-    num_partitions: PositiveInt = Workload.num_partitions
-    split_weights_over_data: bool | None = Workload.split_weights_over_data
+    def __init__(self, **settings: Any) -> None:
+        kinds = {field.name: field.type for field in dataclasses.fields(self)} | {"rules": Rules}
+        groups = {name: one for name, one in settings.items() if isinstance(one, SettingsGroup)}
+        if odd := [name for name, one in groups.items() if type(one) is not kinds.get(name)]:
+            raise CoatError(f"{odd[0]} can't be a {type(groups[odd[0]]).__name__}.")
+        values = tree.resolved({name: one for name, one in settings.items() if name not in groups}, FIELDS)
+        # The settings that were given, which no later step overrides.
+        self.given: frozenset[str]
+        vars(self)["given"] = frozenset(values).union(*map(tree.flattened, groups.values()))
+        vars(self).update({"trackers": []} | tree.changes_to(self, groups | values))
+        if self.workload.lora_rank and "learning_rate" not in self.given:
+            vars(self).update(tree.changes_to(self, {"learning_rate": LORA_LEARNING_RATE}))
+        self.__post_init__()
 
-    # Read under T5X alone.
-    infer_eval_task: str | None = None
-    infer_eval_period: NonNegativeInt = 500
-    infer_eval_examples: PositiveInt = 200
+    def __post_init__(self) -> None:
+        from coat_jax.models.execution import check_dtype
 
-    def __init__(self, /, **settings: Any) -> None:
-        try:
-            super().__init__(**settings)
-        except pydantic.ValidationError as error:
-            raise explained(error, Recipe, lambda path: _macro_name(path).lower()) from error
-
-    @pydantic.field_validator("trackers", mode="before")
-    @classmethod
-    def _one_or_several(cls, given: Any) -> Any:
-        return [given] if isinstance(given, str) else given
-
-    @pydantic.model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if not self.data_names:
-            raise CoatError("MIXTURE_OR_TASK_NAME names no data.")
+        super().__post_init__()
+        if missing := [name for name in ("model_dir", "mixture_or_task_name") if not getattr(self, name)]:
+            raise tree.WrongSetting(f"{missing[0]} must be set.")
         if self.rates is not None and len(self.rates) != len(self.data_names):
             raise CoatError(f"RATES must have a number for each of {', '.join(self.data_names)}, unlike {self.rates}.")
         if self.rates and not (math.isfinite(sum(self.rates)) and min(self.rates) / sum(self.rates)):
             raise CoatError(f"RATES are too large or too far apart to give each source a share: {self.rates}.")
-        if self.dtype != "auto":
-            check_dtype(self.dtype)
-        if self.prompt_format is not None:
-            PromptFormat.named(self.prompt_format)
-        if self.lora_alpha and not self.lora_rank:
+        if self.workload.dtype != "auto":
+            check_dtype(self.workload.dtype)
+        if self.workload.lora_alpha and not self.workload.lora_rank:
             raise CoatError("LORA_ALPHA scales an adapter, but there is none. Set LORA_RANK too.")
-        will_be_fitted = self.fit_to_data and "warmup_steps" not in self.model_fields_set
-        if self.warmup_steps >= self.decay_steps and not will_be_fitted:
-            raise CoatError(f"WARMUP_STEPS ({self.warmup_steps}) must be below DECAY_STEPS ({self.decay_steps}).")
-        if self.train_steps > self.decay_steps:
-            raise CoatError(
-                f"The rate reaches 0 at update {self.decay_steps}, before training ends. Raise DECAY_STEPS."
-            )
-        return self
+        warmup, decay = self.optimizer.warmup_steps, self.optimizer.decay_steps
+        if warmup >= decay and ("warmup_steps" in self.given or not self.fit_to_data):
+            raise CoatError(f"WARMUP_STEPS ({warmup}) must be below DECAY_STEPS ({decay}).")
+        if self.train_steps > decay:
+            raise CoatError(f"The rate reaches 0 at update {decay}, before training ends. Raise DECAY_STEPS.")
+
+    def __repr__(self) -> str:
+        return f"Recipe({', '.join(f'{name}={value!r}' for name, value in self.settings().items())})"
+
+    if not TYPE_CHECKING:  # The package itself names a setting's group, so that its type is checked.
+
+        def __getattr__(self, name: str) -> Any:
+            if name not in FIELDS:
+                raise AttributeError(f"A Recipe has no setting {name!r}.")
+            return tree.flattened(self)[name]
+
+    @property
+    def rules(self) -> Rules:
+        return self.workload.rules
 
     @property
     def data_names(self) -> list[str]:
@@ -143,91 +139,62 @@ class Recipe(pydantic.BaseModel):
 
     @classmethod
     def setting_names(cls) -> list[str]:
-        return [
-            name
-            for field in cls.model_fields
-            for name in ([f.name for f in dataclasses.fields(_GROUPS[field])] if field in _GROUPS else [field])
-        ]
+        return list(FIELDS)
 
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any], *, in_capitals: bool = True) -> "Recipe":
-        """Builds a recipe from flat settings, those of `rules`, `labels` and `data` among the rest.
-
-        A message names a setting `in_capitals`, as gin does, or else as it was given.
-        """
-        nested, known = dict(settings), cls.setting_names()
-        if unknown := [name for name in settings if name not in known]:
-            raise CoatError(f"There is no setting {unknown[0]!r}.{did_you_mean(unknown[0], known)}")
-        for group, kind in _GROUPS.items():
-            nested[group] = {f.name: nested.pop(f.name) for f in dataclasses.fields(kind) if f.name in nested}
-        try:
-            return cls(**nested)
-        except CoatError as error:
-            if in_capitals and isinstance(error.__cause__, pydantic.ValidationError):
-                raise explained(error.__cause__, cls, _macro_name) from error
-            raise
+        """A message names a wrong setting `in_capitals`, as gin does, or else as Python does."""
+        with tree.named_in_capitals() if in_capitals else contextlib.nullcontext():
+            return cls(**settings)
 
     def settings(self) -> dict[str, Any]:
-        """The flat form that `from_settings` takes."""
-        flat: dict[str, Any] = {}
-        for name, value in self.model_dump().items():
-            flat |= value if name in _GROUPS else {name: value}
-        return flat
+        """The flat form that `from_settings` takes, as JSON data."""
+        return tree.flattened(self) | {"strategy": self.rules.strategy and self.rules.strategy_name}
 
-    def for_model(self, family: Family) -> "Recipe":
+    def changed(self, **values: Any) -> Self:
+        """With other values of settings or groups, which don't count as given."""
+        vars(new := copy.copy(self)).update(tree.changes_to(self, values))
+        return new
+
+    def for_model(self, family: "Family") -> Self:
         """With prompts that its positions hold, and its usual dropout unless a rate was given."""
-        changes: dict[str, Any] = {"rules": self.rules.within(family.config)}
-        if family.usual_dropout is not None and "dropout_rate" not in self.model_fields_set:
-            changes["dropout_rate"] = family.usual_dropout
-        return self.model_copy(update=changes)
+        is_usual = family.usual_dropout is not None and "dropout_rate" not in self.given
+        dropout_rate = family.usual_dropout if is_usual else self.workload.dropout_rate
+        return self.changed(rules=self.rules.within(family.config), dropout_rate=dropout_rate)
 
-    def for_rows(self, labelled: Sequence[bool]) -> "Recipe":
+    def for_rows(self, labelled: Sequence[bool]) -> Self:
         """With the strategy settled, unless it was left to the kind of rows and the sources have both kinds."""
-        if len(set(labelled)) > 1:
-            return self
-        return self.model_copy(update={"rules": self.rules.for_rows(labelled[0])})
+        return self if len(set(labelled)) > 1 else self.changed(rules=self.rules.for_rows(labelled[0]))
 
-    def under_first_defaults(self, earlier: Mapping[str, Any]) -> "Recipe":
+    def under_first_defaults(self, earlier: Mapping[str, Any]) -> Self:
         """For a run that began with these `earlier` settings under the first edition of the defaults."""
-        changes: dict[str, Any] = {"rules": self.rules.for_rows(labelled=False)}
-        if "learning_rate" not in self.model_fields_set and earlier["learning_rate"] == _LEARNING_RATE:
-            changes["learning_rate"] = _LEARNING_RATE
-        if "fit_to_data" not in self.model_fields_set:
-            changes["fit_to_data"] = earlier["fit_to_data"]
-        return self.model_copy(update=changes)
+        kept = {"fit_to_data", *["learning_rate"] * (earlier["learning_rate"] == OptimizerSettings.learning_rate)}
+        return self.changed(rules=self.rules.for_rows(labelled=False), **tree.picked(earlier, kept - self.given))
 
-    def fitted(self, samples: int, earlier: Mapping[str, Any]) -> "Recipe":
+    def fitted(self, samples: int, earlier: Mapping[str, Any]) -> Self:
         """With `fit_to_data`, scales the paper's long schedule down to a small dataset.
 
         Settings that were given stay. So do the `earlier` ones of a run that is being resumed.
         """
         if not self.fit_to_data:
             return self
-        epoch = -(-samples // self.batch_size)
+        epoch = -(-samples // self.workload.batch_size)
         values: dict[str, int] = {}
 
         def fit(name: str, wanted: int) -> int:
             own: int = getattr(self, name)
-            values[name] = own if name in self.model_fields_set else earlier.get(name, min(own, wanted))
+            values[name] = own if name in self.given else earlier.get(name, min(own, wanted))
             return values[name]
 
         steps = fit("train_steps", max(10 * epoch, 20))
         fit("warmup_steps", min(epoch, steps // 10))
         period = fit("eval_period", max(min(epoch // 2, steps // 4), 5))
         fit("patience", max(2 * epoch, 4 * period))
-        return self.model_copy(update=values)
+        return self.changed(**values)
 
 
-def _macro_name(path: Sequence[Any]) -> str:
-    return str(path[1] if path[0] in _GROUPS and len(path) > 1 else path[0]).upper()
-
-
-def schedule_of(recipe: Recipe) -> Schedule:
-    return Schedule(**{field.name: getattr(recipe, field.name) for field in dataclasses.fields(Schedule)})
-
-
-def workload_of(recipe: Recipe) -> Workload:
-    return Workload(**{field.name: getattr(recipe, field.name) for field in dataclasses.fields(Workload)})
+FIELDS = tree.fields_of(Recipe)
+Recipe.__signature__ = signature_with(inspect.signature(Recipe), FIELDS)  # type: ignore[attr-defined]
 
 
 def default_settings() -> dict[str, Any]:

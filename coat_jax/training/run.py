@@ -17,15 +17,15 @@ from coat_jax.models.family import Request
 from coat_jax.models.lora import trained
 from coat_jax.models.tensors import checksum
 from coat_jax.models.working import WorkingCopy
-from coat_jax.selection import picking
-from coat_jax.selection.interface import at_step
+from coat_jax.selection import picking, selectors
+from coat_jax.selection.episode import at_step
 from coat_jax.selection.picking import audit, gain_kept
 from coat_jax.storage.run_folder import CHECKSUMS, METRICS, PROMPTS, VALIDATION, best_step, out_of_patience
 from coat_jax.training import validation
 from coat_jax.training.job import Job
 from coat_jax.training.objective import microbatches
 from coat_jax.training.optimizer import learning_rate
-from coat_jax.training.recipe import Recipe, schedule_of, workload_of
+from coat_jax.training.recipe import Recipe
 from coat_jax.training.step import STATE_TOO_LARGE, Learner, StopRequests, take_step
 from coat_jax.training.trackers import Trackers
 
@@ -87,9 +87,9 @@ class Run:
     def __init__(self, job: Job, engine: Engine, stop: StopRequests, trackers: Trackers | None = None) -> None:
         self._trackers = trackers or Trackers()
         self._job, self._recipe, self._engine, self._stop = job, job.recipe, engine, stop
-        self._workload = workload_of(job.recipe)
+        self._workload = job.recipe.workload
         self._copy = WorkingCopy(engine.layout, job.family.config.execution)
-        self._scorer = Scorer(job.family, self._copy.scoring_layout, job.recipe.scorer_memory_mb)
+        self._scorer = Scorer(job.family, self._copy.scoring_layout, self._workload.scorer_memory_mb)
         self._writes = jax.process_index() == 0
         self._saved_step = engine.step
         self.validations = [row for row in job.folder.log(VALIDATION).rows() if row["step"] <= engine.step]
@@ -150,16 +150,15 @@ class Run:
 
     def _judge(self, all_picks: Sequence[picking.Picks]) -> dict[str, float]:
         """Tells whether selection is working. What `info` would have shown costs one more prompt a sample."""
-        recipe, episodes = self._recipe, self._job.episodes
-        controls = [(p.episode, episodes.unpicked(p.episode)) for p in all_picks]
-        info = picking.likelihoods(episodes, controls, self._log_probs)
+        workload = self._workload
+        info = picking.Likelihoods(self._log_probs)([(one.episode, one.episode.unpicked()) for one in all_picks])
         figures = {
-            "likelihood": float(np.mean(picking.final_likelihoods(episodes, all_picks, self._log_probs))),
+            "likelihood": float(np.mean(picking.final_likelihoods(all_picks, self._log_probs))),
             "info_likelihood": float(np.mean(info)),
         }
-        if not recipe.rules.is_exact and recipe.audit_period and self._engine.step % recipe.audit_period == 0:
-            count = recipe.audit_episodes
-            self._audits.append(audit(episodes, all_picks[:count], info[:count], self._log_probs))
+        if not workload.rules.is_exact and workload.audit_period and self._engine.step % workload.audit_period == 0:
+            count = workload.audit_episodes
+            self._audits.append(audit(all_picks[:count], info[:count], self._log_probs))
             figures |= self._audits[-1]
             if (kept := gain_kept(self._audits[-_AUDITS_POOLED:])) is not None:
                 figures["gain_kept"] = kept
@@ -174,27 +173,24 @@ class Run:
     def _update(self) -> dict[str, Any]:
         recipe, engine, episodes, done = self._recipe, self._engine, self._job.episodes, self._engine.step
         started = time.perf_counter()
-        batch = at_step(episodes, done, recipe.batch_size)
-        warming_up = done < recipe.pick_after
-        if warming_up:
-            all_picks = [picking.pick_in_order(episodes, episode) for episode in batch]
-        else:
-            all_picks = picking.select(episodes, batch, self._log_probs)
+        batch = at_step(episodes, done, self._workload.batch_size)
+        waits = done < recipe.pick_after and recipe.rules.may_score
+        all_picks = picking.select(batch, self._log_probs, selector=selectors.info if waits else None)
         selection = {"k": float(np.mean([len(picks.demonstrations) for picks in all_picks]))}
-        if not warming_up and (by_model := [picks for picks in all_picks if episodes.picks_hardest(picks.episode)]):
+        if by_model := [picks for picks in all_picks if picks.scored]:
             selection |= self._judge(by_model)
         self._stop_if_asked()
 
         selected = time.perf_counter()
-        requests = [picking.to_request(episodes, picks) for picks in all_picks]
-        answers = [episodes.taught_answers(picks.episode, picks.demonstrations) for picks in all_picks]
+        requests = [picks.request() for picks in all_picks]
+        answers = [picks.episode.taught_answers(picks.demonstrations) for picks in all_picks]
         batching = self._workload.batching(self._job.family, engine.layout.shards)
         parts = microbatches(self._job.family, requests, batching, recipe.random_seed, done, answers)
         loss, norm = take_step(engine, parts, self._memory_advice(), self._copy)
 
         scalars = {
             "loss": loss,
-            "learning_rate": float(learning_rate(schedule_of(recipe), done)),
+            "learning_rate": float(learning_rate(recipe.optimizer, done)),
             "gradient_norm": norm,
             **selection,
             "prompt_tokens": float(np.mean([request.length for request in requests])),
@@ -205,7 +201,7 @@ class Run:
         self._append(METRICS, [row])
         self._write_scalars(done + 1, scalars)
         if done == 0 or (done + 1) % recipe.save_period == 0:
-            records = [picking.to_record(episodes, picks, with_candidates=True) for picks in all_picks[:_PROMPTS_KEPT]]
+            records = [picks.record(with_candidates=True) for picks in all_picks[:_PROMPTS_KEPT]]
             self._append(PROMPTS, [{"step": done + 1, **record} for record in records])
         return row
 

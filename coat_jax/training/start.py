@@ -18,7 +18,7 @@ from coat_jax.storage.formats import Json
 from coat_jax.storage.paths import lasting_name
 from coat_jax.storage.run_folder import RunFolder
 from coat_jax.training.guards import check_earlier_stage
-from coat_jax.training.recipe import Recipe, workload_of
+from coat_jax.training.recipe import Recipe
 
 logger = logging.getLogger(__name__)
 
@@ -58,7 +58,7 @@ def resumed(files: ModelFiles, manifest: Json) -> Start:
 
 def fresh(recipe: Recipe, files: ModelFiles) -> Start:
     logger.info("Starting from %s.", files.name)
-    if (wanted := workload_of(recipe).lora) is None:
+    if (wanted := recipe.workload.lora) is None:
         model = files.load()
         return Start(model.family, model.params)
     note: Json = {"rank": wanted.rank, "alpha": wanted.alpha}

@@ -11,7 +11,7 @@ import numpy as np
 from coat_jax.errors import TrainingDiverged
 from coat_jax.inference.scoring import LogProbs
 from coat_jax.models.family import Request
-from coat_jax.selection.interface import EpisodeSet, at_step
+from coat_jax.selection.episode import EpisodeSet, at_step
 from coat_jax.selection.mixtures import Mixture
 
 
@@ -27,8 +27,8 @@ class SourcePrompts:
 def _requests(episodes: EpisodeSet, count: int) -> list[Request]:
     requests = []
     for episode in at_step(episodes, 0, min(count, episodes.size)):
-        request = episodes.request_of(episode, episodes.unpicked(episode))
-        requests.append(request._replace(targets=request.targets + episodes.wrong_targets(episode)))
+        request = episode.request(episode.unpicked())
+        requests.append(request._replace(targets=request.targets + episode.wrong_targets()))
     return requests
 
 

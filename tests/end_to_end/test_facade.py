@@ -15,7 +15,7 @@ from sklearn.preprocessing import FunctionTransformer
 import coat_jax
 from coat_jax.data.in_memory import as_lasting_file
 from coat_jax.facade import calls
-from coat_jax.predict import predict
+from coat_jax.inference.prediction import predict
 from coat_jax.sources import read_demonstrations
 
 ROWS = support.qa_rows(30)

@@ -10,9 +10,9 @@ from letter_family import LetterTokenizer
 from coat_jax.data.example import Example
 from coat_jax.errors import CoatError
 from coat_jax.inference.answering import CutAnswer
+from coat_jax.inference.prediction import answer, predict
 from coat_jax.inference.writable import fault_of
 from coat_jax.models.t5.family import T5Family
-from coat_jax.predict import answer, predict
 
 DEMOS = [Example("a", "Who is far?", ("Ann",)), Example("b", "Who lives in Oslo?", ("Bob",))]
 

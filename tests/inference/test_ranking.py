@@ -17,10 +17,10 @@ from coat_jax.data.example import Example
 from coat_jax.errors import CoatError
 from coat_jax.evaluation import results
 from coat_jax.evaluation.task import LABEL_METRICS
+from coat_jax.inference.prediction import predict
 from coat_jax.inference.ranking import Question, calibrated, ranking_of
 from coat_jax.inference.similarity import Bm25
 from coat_jax.models.loading import load_model
-from coat_jax.predict import predict
 from coat_jax.sources import read_demonstrations
 
 # Two share their first tokens, one starts another, and their lengths differ.

@@ -10,10 +10,10 @@ from sklearn.kernel_ridge import KernelRidge
 from coat_jax.data.example import Example
 from coat_jax.errors import CoatError
 from coat_jax.inference.choice import DEFAULT_EMBEDDER
+from coat_jax.inference.prediction import predict
 from coat_jax.inference.sentences import SentenceEmbedder
 from coat_jax.inference.similarity import Cosines, label_log_probs
 from coat_jax.models.hf_files import Repository
-from coat_jax.predict import predict
 
 TEXTS = [
     "Where is my card?",

@@ -9,12 +9,12 @@ from model_folders import auto_tokenizer, edit
 
 from coat_jax.devices.layout import PmapLayout
 from coat_jax.errors import CoatError
+from coat_jax.inference.prediction import answer
 from coat_jax.inference.scoring import Scorer
 from coat_jax.models.export import export_model
 from coat_jax.models.families import KNOWN_MODELS
 from coat_jax.models.family import Request
 from coat_jax.models.loading import load_model
-from coat_jax.predict import answer
 
 pytestmark = pytest.mark.torch
 
@@ -121,7 +121,7 @@ def test_a_body_without_its_head_and_with_old_buffers_loads(tmp_path):
     tensors = decoders.random_tensors(decoders.CONFIGS["gpt2"])
     bare = {name.removeprefix("transformer."): t for name, t in tensors.items()} | {"h.0.attn.bias": np.ones(3, "f")}
     whole, body = decoders.write(tmp_path / "whole", "gpt2"), decoders.write(tmp_path / "body", "gpt2", bare)
-    assert load_model(body).digest() == load_model(whole).digest()
+    assert load_model(body).identity().key == load_model(whole).identity().key
 
 
 def test_a_head_that_differs_from_tied_embeddings_is_kept(tmp_path):

@@ -8,11 +8,11 @@ from letter_family import LETTERS, LetterFamily, LetterTokenizer
 
 from coat_jax.data.example import Example
 from coat_jax.inference.embedding import embed
+from coat_jax.inference.prediction import predict
 from coat_jax.models import families
 from coat_jax.models.export import export_model
 from coat_jax.models.loading import load_model, random_model
 from coat_jax.planning.plan import make_plan
-from coat_jax.predict import predict
 from coat_jax.training.embedded import train
 from coat_jax.training.recipe import Recipe
 

@@ -203,7 +203,7 @@ def test_t5_answers_as_transformers_does(t5_dir, tmp_path, changes):
 
     exported = export_model(model, tmp_path / "exported")
     assert transformers_answers(exported) == (prompts, answers, texts)
-    assert load_model(exported).digest() == model.digest()
+    assert load_model(exported).identity().key == model.identity().key
 
 
 def transformers_logits(folder):

@@ -91,7 +91,7 @@ def test_each_failure_has_its_message_and_no_other_file_stands_in(hub, file, fau
 def test_a_cached_model_loads_while_the_hub_is_down(hub, tiny, fault):
     load_model(NAME)
     hub.faults["*"] = fault
-    assert load_model(NAME).digest() == tiny.digest()
+    assert load_model(NAME).identity().key == tiny.identity().key
 
 
 def test_a_file_that_can_t_be_asked_for_is_warned_of(hub, caplog):
@@ -115,5 +115,5 @@ def test_a_flax_copy_spares_pytorch_and_is_named(hub, tiny, monkeypatch, caplog)
     hub.files["flax_model.msgpack"] = serialization.msgpack_serialize(support.random_tensors(support.MT5))
     files = open_model(NAME)
     monkeypatch.setitem(sys.modules, "torch", None)
-    assert files.load().digest() == tiny.digest()
+    assert files.load().digest() == tiny.identity().key
     assert "from flax_model.msgpack" in caplog.text

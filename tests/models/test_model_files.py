@@ -135,7 +135,7 @@ def test_a_folder_in_a_bucket_loads(tiny, tiny_dir, monkeypatch):
     # Or TensorFlow would take the bucket's paths, past the mock.
     monkeypatch.setattr(epath.gpath, "_is_tf_installed", lambda: False)
     with epath.testing.mock_epath(exists=here, isdir=here, listdir=here, open=here):
-        assert load_model("az://no-such-bucket/model").digest() == tiny.digest()
+        assert load_model("az://no-such-bucket/model").identity().key == tiny.identity().key
         with pytest.raises(CoatError, match="no model folder"):
             load_model("az://no-such-bucket/model/other")
 

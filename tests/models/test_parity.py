@@ -20,7 +20,7 @@ from coat_jax.models.loading import load_model
 from coat_jax.models.t5.hf_names import params_to_hugging_face
 from coat_jax.models.t5.network import T5, apply
 from coat_jax.training.optimizer import make_optimizer
-from coat_jax.training.recipe import Recipe, schedule_of
+from coat_jax.training.recipe import Recipe
 
 CONFIGS = {"mt5": support.MT5, "t5": support.T5_1_0}
 TEXTS = [
@@ -49,7 +49,7 @@ def answers(model, pairs, max_tokens):
 
 def train(model, pairs):
     layout = MeshLayout.data_parallel(tuple(jax.devices()[:1]))
-    optimizer = make_optimizer(schedule_of(Recipe(model_dir="-", mixture_or_task_name="-", **torch_reference.TRAINING)))
+    optimizer = make_optimizer(Recipe(model_dir="-", mixture_or_task_name="-", **torch_reference.TRAINING).optimizer)
     params, result = layout.replicate(model.params), {"losses": [], "norms": []}
     state, update = optimizer.init(params), jax.jit(optimizer.update)
     for step in range(5):

@@ -14,10 +14,10 @@ from model_folders import add_tokens, auto_tokenizer, edit
 from coat_jax.data.example import Example
 from coat_jax.data.store_builder import open_store
 from coat_jax.errors import CoatError
+from coat_jax.inference.prediction import predict
 from coat_jax.models.export import export_model
 from coat_jax.models.loading import load_model, open_model
 from coat_jax.pet.modelling.language_models import open_language_model
-from coat_jax.predict import predict
 from coat_jax.sources import open_source
 from coat_jax.storage.run_folder import RunFolder
 from coat_jax.training.embedded import train
@@ -146,11 +146,11 @@ def test_roberta_s_fingerprint_follows_its_settings(tmp_path):
 
 
 def test_settings_that_change_no_greedy_answer_keep_a_model_s_key(t5_dir):
-    before = load_model(t5_dir).digest()
+    before = load_model(t5_dir).identity().key
     edit(t5_dir / "generation_config.json", do_sample=True, top_p=0.9, num_beams=4, max_length=9, eos_token_id=1)
-    assert load_model(t5_dir).digest() == before
+    assert load_model(t5_dir).identity().key == before
     edit(t5_dir / "generation_config.json", repetition_penalty=1.2)
-    assert load_model(t5_dir).digest() != before
+    assert load_model(t5_dir).identity().key != before
 
 
 def test_an_added_token_is_a_label_word_of_one_token(tmp_path):

@@ -8,6 +8,7 @@ import numpy as np
 import pet_support
 import pytest
 import support
+from coat_jax.pet.tables import task_of_table
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 
@@ -23,7 +24,6 @@ from coat_jax.pet.splits import Data
 from coat_jax.pet.stages import duration, embedder_stage, pipeline, weighing
 from coat_jax.pet.stages.check import make_clozes
 from coat_jax.pet.stages.plan import RunPlan
-from coat_jax.pet.tables import task_of_table
 from coat_jax.pet.task import load_task, make_task
 
 pytestmark = pytest.mark.usefixtures("pet_on_one_device")

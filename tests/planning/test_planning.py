@@ -27,7 +27,7 @@ from coat_jax.selection.rules import Rules
 from coat_jax.training.embedded import train
 from coat_jax.training.objective import microbatches
 from coat_jax.training.placement import splits_over_data
-from coat_jax.training.recipe import Recipe, schedule_of
+from coat_jax.training.recipe import Recipe
 from coat_jax.training.workload import Workload
 
 
@@ -150,7 +150,7 @@ def test_a_plan_lists_every_shape_that_a_run_meets(request, monkeypatch, model, 
     assert len(met) > 6
     assert met <= {shapes(one.function, one.rows) for one in scorer.programs(1500, 64)}
 
-    engine = programs.embedded_engine(workload, schedule_of(recipe_of()), family, layout.devices, False)
+    engine = programs.embedded_engine(workload, recipe_of().optimizer, family, layout.devices, False)
     planned = {(one.length, one.tokens) for one in programs.step_programs(workload, family, engine)}
     batches = [
         part.rows[0].tokens_BL for part in microbatches(family, requests, workload.batching(family, shards), 0, 0)

@@ -11,12 +11,12 @@ from model_folders import auto_tokenizer
 from coat_jax.data.store_builder import open_store
 from coat_jax.devices.layout import PmapLayout
 from coat_jax.errors import CoatError
+from coat_jax.inference.prediction import answer
 from coat_jax.inference.scoring import Scorer
 from coat_jax.models.decoder import prefixes
 from coat_jax.models.decoder.waves import waves
 from coat_jax.models.family import Request
 from coat_jax.models.loading import load_model
-from coat_jax.predict import answer
 from coat_jax.selection.episodes import Episodes
 from coat_jax.selection.picking import pick_hardest
 from coat_jax.selection.rules import Rules

@@ -21,7 +21,6 @@ from coat_jax.selftest.run import PARTS
 from coat_jax.training import state_files, step
 from coat_jax.training.gin_files import load_recipe
 from coat_jax.training.optimizer import OptaxLearner
-from coat_jax.training.recipe import workload_of
 from coat_jax.training.workload import Workload
 
 SHORT = "--max-prompt-tokens=128"
@@ -181,7 +180,7 @@ def test_one_device_can_t_split_weights(selftest, monkeypatch):
 @pytest.mark.parametrize(("platform", "devices"), [("cpu", 1), ("gpu", 1), ("gpu", 8), ("tpu", 4)])
 def test_the_hardware_s_recipe_means_what_it_means_to_gin(platform, devices):
     name = trial.hardware_recipe(platform, devices)
-    assert trial.read_workload(name, {}) == workload_of(load_recipe(["gin/coat_stage1.gin", f"gin/{name}"]))
+    assert trial.read_workload(name, {}) == load_recipe(["gin/coat_stage1.gin", f"gin/{name}"]).workload
 
 
 def test_an_accelerator_gets_the_paper_s_model(monkeypatch):

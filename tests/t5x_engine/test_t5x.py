@@ -14,8 +14,8 @@ import numpy as np
 import pytest
 import support
 
+from coat_jax.inference.prediction import answer
 from coat_jax.models.loading import load_model
-from coat_jax.predict import answer
 from coat_jax.storage.run_folder import RunFolder
 from coat_jax.training.embedded import train
 from coat_jax.training.gin_files import load_recipe
@@ -198,7 +198,7 @@ def test_a_t5x_run_is_read_where_t5x_is_absent(single, tmp_path):
         "-m", "coat_jax", "export", single, "--out", tmp_path / "out", PYTHONPATH=str(support.ROOT)
     )
     assert result.returncode == 0, result.stderr
-    assert load_model(tmp_path / "out").digest() == load_model(single).digest()
+    assert load_model(tmp_path / "out").identity().key == load_model(single).identity().key
 
 
 def test_mistakes_get_one_message(tmp_path):

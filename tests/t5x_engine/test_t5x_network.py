@@ -18,7 +18,6 @@ from coat_jax.models.t5.network import T5, apply
 from coat_jax.training.gin_files import load_recipe
 from coat_jax.training.optimizer import make_optimizer
 from coat_jax.training.placement import splits_over_data
-from coat_jax.training.recipe import schedule_of
 
 pytestmark = pytest.mark.t5x
 
@@ -84,7 +83,7 @@ def test_the_paper_s_recipes_have_t5x_s_shapes_and_axes_without_allocating(size)
     recipe = load_recipe(["gin/coat_stage1.gin", f"gin/models/mt5_{size}.gin", "gin/hardware/a100_x8.gin"])
     config = from_hugging_face(support.mt5_config(recipe.pretrained_model.removeprefix("google/mt5-")), size)
     family = T5Family(config)
-    model = CoatModel(family, family, recipe.rules.max_target_tokens, make_optimizer(schedule_of(recipe)))
+    model = CoatModel(family, family, recipe.rules.max_target_tokens, make_optimizer(recipe.optimizer))
     partitioner = Partitioner(family, recipe.num_partitions, splits_over_data(recipe, family, 8, 80e9))
     state = utils.TrainStateInitializer(
         model.optimizer_def, model.get_initial_variables, {}, partitioner

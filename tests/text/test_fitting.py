@@ -3,7 +3,7 @@ import itertools
 from hypothesis import given
 from hypothesis import strategies as st
 
-from coat_jax.text.fitting import FirstFit, first_that_fit, those_that_fit
+from coat_jax.data.prompt import FirstFit, first_that_fit, those_that_fit
 
 LENGTHS = st.lists(st.integers(1, 9), min_size=4, max_size=7)
 

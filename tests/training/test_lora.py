@@ -16,6 +16,7 @@ from networks import requests_of, scored
 
 from coat_jax.devices.layout import PmapLayout
 from coat_jax.errors import CoatError
+from coat_jax.inference.prediction import answer
 from coat_jax.inference.scoring import scorer_of
 from coat_jax.models import lora
 from coat_jax.models.config import Lora
@@ -23,12 +24,11 @@ from coat_jax.models.export import export_adapter, export_model
 from coat_jax.models.loading import load_model, open_model
 from coat_jax.models.model import RunAdapter
 from coat_jax.models.tensors import checksum
-from coat_jax.predict import answer
 from coat_jax.training.embedded import train
 from coat_jax.training.objective import Batching, microbatches
 from coat_jax.training.optimizer import OptaxLearner
 from coat_jax.training.placement import training_layout
-from coat_jax.training.recipe import Recipe, schedule_of
+from coat_jax.training.recipe import Recipe
 from coat_jax.training.step import take_step
 
 LORA = Lora(rank=3, alpha=5.0)
@@ -52,7 +52,7 @@ def their_log_probs(model, prompt, target):
 
 def five_updates(family, params, devices=1):
     layout = training_layout(family, tuple(jax.devices()[:devices]), 1 + (devices > 1), devices > 1)
-    schedule = schedule_of(Recipe(model_dir="-", mixture_or_task_name="-", **torch_reference.TRAINING))
+    schedule = Recipe(model_dir="-", mixture_or_task_name="-", **torch_reference.TRAINING).optimizer
     learner = OptaxLearner(layout, schedule, family.param_shapes)
     learner.start(params)
     steps = [
@@ -221,8 +221,8 @@ def test_final_weights_find_the_base_in_their_renamed_run(settings, tmp_path):
     sizes = {"d_model": 24, "d_ff": 40, "num_heads": 4, "num_layers": 1}
     changes = {"model_dir": str(tmp_path / "run"), "random_model": sizes, "train_steps": 1, "strategy": "info"}
     train(Recipe.from_settings(settings | changes), final_weights_only=True)
-    digest = load_model(tmp_path / "run").digest()
-    assert load_model(shutil.move(tmp_path / "run", tmp_path / "renamed")).digest() == digest
+    digest = load_model(tmp_path / "run").identity().key
+    assert load_model(shutil.move(tmp_path / "run", tmp_path / "renamed")).identity().key == digest
 
 
 @pytest.mark.parametrize("kind", ["run", "final_run"])
@@ -233,7 +233,7 @@ def test_a_base_that_has_changed_or_gone_is_named(kind, request, llama_dir, tmp_
     with pytest.raises(CoatError, match=r"an adapter for .*base, which can't be read"):
         load_model(copy)
     shutil.copytree(llama_dir, base)
-    assert load_model(copy).digest() == load_model(run).digest()
+    assert load_model(copy).identity().key == load_model(run).identity().key
     exported = export_adapter(open_model(copy), tmp_path / "exported")
     safetensors.numpy.save_file(decoders.random_tensors(decoders.CONFIGS["llama"], seed=1), base / "model.safetensors")
     for folder in (copy, exported):

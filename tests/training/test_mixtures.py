@@ -16,7 +16,7 @@ from coat_jax.errors import CoatError
 from coat_jax.evaluation.catalogue import Reading, find_tasks
 from coat_jax.evaluation.prompts import Prompts, Protocol
 from coat_jax.models.loading import load_model, open_model
-from coat_jax.selection.interface import at_step
+from coat_jax.selection.episode import at_step
 from coat_jax.training.embedded import train
 from coat_jax.training.gin_files import load_recipe
 from coat_jax.training.job import prepare

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from sklearn import metrics
 
 from coat_jax.evaluation.metrics import exact_match
 
@@ -30,27 +31,20 @@ def _two_way(samples: _Samples) -> tuple[np.ndarray, np.ndarray]:
     return true_N, np.where(predicted_N == _NO_LABEL, 1 - true_N, predicted_N)
 
 
-def _f1(true_N: np.ndarray, predicted_N: np.ndarray) -> float:
-    """Of one label, from where it is true and where it is predicted."""
-    return float(2 * np.sum(true_N & predicted_N) / max(true_N.sum() + predicted_N.sum(), 1))
-
-
 def macro_f1(samples: _Samples) -> float:
     true_N, predicted_N = _labels(samples)
-    seen = {*true_N, *predicted_N} - {_NO_LABEL}
-    return float(np.mean([_f1(true_N == label, predicted_N == label) for label in seen]))
+    seen = sorted({*true_N, *predicted_N} - {_NO_LABEL})
+    return float(metrics.f1_score(true_N, predicted_N, labels=seen, average="macro"))
 
 
 def matthews_correlation(samples: _Samples) -> float:
     """From -1 to 1, and 0 where either side has one label only."""
-    true_N, predicted_N = _two_way(samples)
-    return float(np.corrcoef(true_N, predicted_N)[0, 1]) if true_N.std() and predicted_N.std() else 0.0
+    return float(metrics.matthews_corrcoef(*_two_way(samples)))
 
 
 def multirc_f1a(samples: _Samples) -> float:
     """The F1 of the label "right", over all proposed answers."""
-    true_N, predicted_N = _two_way(samples)
-    return _f1(true_N == 1, predicted_N == 1)
+    return float(metrics.f1_score(*_two_way(samples), zero_division=0))
 
 
 def _whole_groups(samples: _Samples) -> list[list[int]]:

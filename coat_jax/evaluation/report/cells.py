@@ -51,6 +51,11 @@ def signed_cell(interval: Interval | None, unit: str = "") -> Cell:
     return Cell(f"{value:+.1f}{unit} [{low:+.0f}, {high:+.0f}]", numbers, significant=bool(interval.sign))
 
 
+def interval_cell(interval: Interval) -> Cell:
+    value, low, high = numbers = _points(interval)
+    return Cell(f"{value:.1f} [{low:.0f}, {high:.0f}]", numbers)
+
+
 def score_cell(of: Comparison, model: str, task: str, condition: str = RANDOM, template: str | None = None) -> Cell:
     value, low, high = numbers = _points(of.score(model, task, condition, template))
     text = f"{value:.1f}±{high - value:.1f}" if of.bootstrap == "paper" else f"{value:.1f} [{low:.0f}, {high:.0f}]"

@@ -12,34 +12,37 @@ from typing import Any
 import numpy as np
 
 from coat_jax.errors import CoatError, did_you_mean
-from coat_jax.evaluation import results, statistics
+from coat_jax.evaluation import metrics, results, statistics
 from coat_jax.evaluation.catalogue import SYNTHETIC_CONCEPTS, groups
 from coat_jax.evaluation.folder import SAMPLES, EvaluationFolder
 from coat_jax.evaluation.prompts import BEYOND_POSITIONS, Protocol
-from coat_jax.evaluation.report.rescoring import CORRECTED_TASKS, metrics_version, under_one_metric
 from coat_jax.evaluation.results import Sample
 from coat_jax.evaluation.statistics import Interval
 from coat_jax.evaluation.task import CONCEPTS, NATURAL_INSTRUCTIONS, OWN, RANDOM, SUPER_GLUE
 from coat_jax.inference.choice import Choice
 from coat_jax.storage.formats import changed_settings
-from coat_jax.storage.identity import json_key
 
 logger = logging.getLogger(__name__)
 
 _KEY = ("task", "condition", "template", "id")
-_ASKED = ("prompt", "references")
-_FIELDS = {*_KEY, *_ASKED, "metrics", "family", "labels", "prediction", "score"}
+_FIELDS = {*_KEY, "prompt", "references", "metrics", "family", "labels", "prediction", "score"}
 _Key = tuple[str, ...]
 
 
-def _by_key(samples: Sequence[Sample], folder: str) -> dict[_Key, Sample]:
+def _whole(samples: Sequence[Sample], folder: str) -> Sequence[Sample]:
     for number, sample in enumerate(samples, 1):
         if lacking := _FIELDS - sample.keys():
             raise CoatError(f"{folder}/{SAMPLES}, line {number}: there is no {min(lacking)!r}.")
+    return samples
+
+
+def _by_key(samples: Sequence[Sample]) -> dict[_Key, Sample]:
     return {tuple(sample[field] for field in _KEY): sample for sample in samples}
 
 
 def _differing_settings(a: Mapping[str, Any], b: Mapping[str, Any]) -> str:
+    if "labels" in a or "labels" in b:
+        return " A classifier compares with an evaluation of the same test file."
     defaults = dataclasses.asdict(Protocol())
     names = list(changed_settings(a["protocol"], defaults | b["protocol"], defaults))
     if {"choice", "for_labels"} & {*names}:
@@ -53,36 +56,64 @@ def _differing_settings(a: Mapping[str, Any], b: Mapping[str, Any]) -> str:
     return f" They were run with another {' and '.join(changed)}." if changed else ""
 
 
-def _draws(summary: Mapping[str, Any]) -> str:
-    """The settings on which a sample's prompt depends."""
-    return json_key(dataclasses.asdict(Protocol()) | summary["protocol"] | {"limit": None})
+def _rescored(sample: Sample, scoring: Sample) -> Sample:
+    taken = {field: scoring[field] for field in ("metrics", "group", "group_size") if field in scoring}
+    return results.answered({**sample, **taken}, sample["prediction"])
 
 
-def _without_corrected(keyed: list[dict[_Key, Sample]]) -> list[dict[_Key, Sample]]:
-    """Without the samples whose demonstrations a correction has changed, so that older evaluations still compare."""
-    changed = {
-        (key[0], key[3])
-        for key, sample in keyed[0].items()
-        if key[0] in CORRECTED_TASKS and any(other.get(key, sample)["prompt"] != sample["prompt"] for other in keyed)
-    }
-    if changed:
-        logger.warning(
-            "%d samples of %s are left out: an older evaluation could show them their own sentences. Run its `coat "
-            "eval` again to ask just those anew.",
-            *(len(changed), ", ".join(sorted({task for task, _ in changed}))),
-        )
-    return [{key: sample for key, sample in one.items() if (key[0], key[3]) not in changed} for one in keyed]
+def _under_one_metric(
+    folders: Sequence[str], summaries: Sequence[Mapping[str, Any]], samples: Sequence[Sequence[Sample]]
+) -> list[list[Sample]]:
+    """Each evaluation's answers to the same prompts, under today's form of the longest list of metrics among them."""
+    scorings = [max(answers, key=lambda one: len(one["metrics"])) for answers in zip(*samples, strict=True)]
+    if unknown := {name for one in scorings for name in one["metrics"]} - results.METRIC_NAMES:
+        raise CoatError(f"An evaluation has the metric {min(unknown)!r}, which is unknown here. Upgrade coat_jax.")
+    aligned = []
+    for folder, summary, stored in zip(folders, summaries, samples, strict=True):
+        is_current = summary.get("metrics_version", 1) == metrics.VERSION
+        now = [
+            one if is_current and one["metrics"] == scoring["metrics"] else _rescored(one, scoring)
+            for one, scoring in zip(stored, scorings, strict=True)
+        ]
+        if changed := sum(old["score"] != new["score"] for old, new in zip(stored, now, strict=True)):
+            message = "%s was scored by other metrics, so its answers are scored again here. %d of %d scores change."
+            logger.warning(message, folder, changed, len(now))
+        aligned.append(now)
+    return aligned
+
+
+def _in_the_evaluations_task(all_samples: Sequence[Sequence[Sample]]) -> list[list[Sample]]:
+    """A classifier's rows belong to the evaluated task that has their ids, whatever it called them itself."""
+    asked = [one for samples in all_samples for one in samples if not one.get("classified")] or all_samples[0]
+    ids = {task: {one["id"] for one in rows} for task, rows in results.grouped(asked, "task").items()}
+
+    def renamed(samples: Sequence[Sample]) -> list[Sample]:
+        own = {one["id"] for one in samples}
+        task = max(ids, key=lambda name: (len(ids[name] & own), -len(ids[name])))
+        return [{**one, "task": task} if one.get("classified") else one for one in samples]
+
+    return list(map(renamed, all_samples))
+
+
+def _ask_alike(a: Sample, b: Sample) -> bool:
+    """A classifier's prompt is its row's texts alone, which the other one must hold."""
+    if a["references"] != b["references"]:
+        return False
+    if not (a.get("classified") or b.get("classified")):
+        return bool(a["prompt"] == b["prompt"])
+    shorter, longer = sorted((a["prompt"], b["prompt"]), key=len)
+    return all(text.strip() in longer for text in shorter.split("\t"))
 
 
 def _shared_keys(
     folders: Sequence[str], summaries: Sequence[Mapping[str, Any]], keyed: Sequence[Mapping[_Key, Sample]], common: bool
 ) -> list[_Key]:
     shared = [key for key in keyed[0] if all(key in other for other in keyed)]
-    for folder, summary, other in zip(folders, summaries, keyed, strict=True):
+    for number, (folder, summary, other) in enumerate(zip(folders, summaries, keyed, strict=True)):
         refusal = f"{folders[0]} and {folder} can't be compared: their prompts differ."
         refusal += _differing_settings(summaries[0], summary)
         for key in shared:
-            if any(keyed[0][key][field] != other[key][field] for field in _ASKED):
+            if not all(_ask_alike(one[key], other[key]) for one in keyed[:number]):
                 raise CoatError(f"{refusal} The first is that of id {key[3]} in {key[0]}.")
         if not common and (odd := keyed[0].keys() ^ other.keys()):
             mend = " Add --common to compare the samples that both have." if shared else ""
@@ -116,11 +147,9 @@ class Comparison:
         if len(set(map(os.path.realpath, paths))) < len(paths):
             raise CoatError("An evaluation is named twice.")
         summaries, samples = zip(*(EvaluationFolder(path).read() for path in paths), strict=True)
-        keyed = list(map(_by_key, samples, paths))
-        if len(set(map(metrics_version, summaries))) > 1 and len(set(map(_draws, summaries))) == 1:
-            keyed = _without_corrected(keyed)
+        keyed = list(map(_by_key, _in_the_evaluations_task(list(map(_whole, samples, paths)))))
         shared = _shared_keys(paths, summaries, keyed, common)
-        aligned = under_one_metric(paths, summaries, [[one[key] for key in shared] for one in keyed])
+        aligned = _under_one_metric(paths, summaries, [[one[key] for key in shared] for one in keyed])
         given = [summary["name"] for summary in summaries]
         self.models = [n if given.count(n) == 1 else f"{n} ({path})" for n, path in zip(given, paths, strict=True)]
         self.summaries = dict(zip(self.models, summaries, strict=True))

@@ -36,6 +36,36 @@ def _examples(of: Comparison, most: int) -> list[dict[str, Any]]:
     return kept
 
 
+def as_page(
+    of: Comparison | None, examples: int, notice: str, first_tables: Sequence[Table], first_plots: Sequence[Plot]
+) -> str:
+    """Without a comparison, it has only the notice and what comes first."""
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    template = environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
+    parts: dict[str, Any] = dict.fromkeys(["summaries", "verdict", "plots", "tables"], ())
+    parts |= {"notice": notice, "most": examples, "first_tables": first_tables, "first_plots": first_plots}
+    parts |= {"differing": (0, []), "data": {"models": [], "examples": []}}
+    if of is None:
+        return template.render(parts)
+    own_tables, asked = tables(of), of.samples[of.models[0]]
+    if not first_tables:
+        parts["first_tables"] = [table for table in own_tables if table.name in ("confusion", "mistakes")]
+        parts |= {"verdict": verdict(of), "differing": differing_rows(of) if examples else (0, [])}
+    return template.render(
+        parts,
+        summaries=of.summaries,
+        sentinels={model: sum(SENTINEL in one["prediction"] for one in rows) for model, rows in of.samples.items()},
+        prompts=len(asked),
+        shown=sorted({len(row["demonstrations"]) for rows in of.samples.values() for row in rows}),
+        conditions=len({row["condition"] for row in asked}),
+        legend=legend(of),
+        first_plots=first_plots or [score_chart(of)],
+        plots=plots(of),
+        tables=[table for table in own_tables if table not in parts["first_tables"]],
+        data={"models": of.models, "examples": _examples(of, examples)},
+    )
+
+
 def write_report(
     comparison: Comparison,
     out: str | os.PathLike[str],
@@ -57,27 +87,8 @@ def write_report(
     for suffix, mark in ((path.suffix, _TITLE), (".tables.csv", text.CSV_HEADER), (".tables.tex", text.LATEX_NOTE)):
         require_own_or_free(path.with_suffix(suffix), has_near_its_start(mark), overwrite)
     all_tables = [*first_tables, *tables(comparison)]
-    leading = first_tables or [table for table in all_tables if table.name in ("confusion", "mistakes")]
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    page = environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8")).render(
-        summaries=comparison.summaries,
-        sentinels={model: sum(SENTINEL in s["prediction"] for s in rows) for model, rows in comparison.samples.items()},
-        prompts=len(comparison.samples[comparison.models[0]]),
-        shown=sorted({len(row["demonstrations"]) for rows in comparison.samples.values() for row in rows}),
-        conditions=len({row["condition"] for row in comparison.samples[comparison.models[0]]}),
-        legend=legend(comparison),
-        verdict=[] if first_tables else verdict(comparison),
-        first_plots=first_plots or [score_chart(comparison)],
-        first_tables=leading,
-        differing=differing_rows(comparison) if examples and not first_tables else (0, []),
-        plots=plots(comparison),
-        tables=[table for table in all_tables if table not in leading],
-        notice=notice,
-        most=examples,
-        data={"models": comparison.models, "examples": _examples(comparison, examples)},
-    )
     contents = {
-        path: page,
+        path: as_page(comparison, examples, notice, first_tables, first_plots),
         path.with_suffix(".tables.csv"): text.as_csv(all_tables),
         path.with_suffix(".tables.tex"): text.as_latex(all_tables),
     }

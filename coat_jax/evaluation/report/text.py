@@ -16,7 +16,7 @@ from coat_jax.evaluation.report.cells import Table
 from coat_jax.evaluation.report.comparison import Comparison
 from coat_jax.evaluation.report.tables import legend, tables
 from coat_jax.evaluation.report.verdict import verdict
-from coat_jax.terminal import visible
+from coat_jax.terminal import as_cell, visible
 
 CSV_HEADER = "table,task,model,template_or_against,column,value,low,high"
 LATEX_NOTE = r"% Needs \usepackage{longtable}."
@@ -61,11 +61,6 @@ def _grid(table: Table, hidden_columns: Sequence[str]) -> rich.table.Table:
     return grid
 
 
-def _no_formula(text: str) -> str:
-    """A spreadsheet runs a cell that starts with one of these signs."""
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
-
-
 def as_csv(all_tables: Sequence[Table]) -> str:
     """One figure a line, unrounded."""
     out = io.StringIO()
@@ -73,10 +68,10 @@ def as_csv(all_tables: Sequence[Table]) -> str:
     writer.writerow(CSV_HEADER.split(","))
     for table in all_tables:
         for row in table.rows:
-            keys = [_no_formula(printable(cell.text)) for cell in row[: table.keys]] + [""] * (3 - table.keys)
+            keys = [as_cell(printable(cell.text)) for cell in row[: table.keys]] + [""] * (3 - table.keys)
             for column, cell in zip(table.header, row, strict=True):
                 if cell.numbers:
-                    writer.writerow([table.name, *keys, _no_formula(printable(column)), *(*cell.numbers, "", "")[:3]])
+                    writer.writerow([table.name, *keys, as_cell(printable(column)), *(*cell.numbers, "", "")[:3]])
     return out.getvalue()
 
 

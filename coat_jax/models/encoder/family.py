@@ -20,7 +20,6 @@ from coat_jax.models.layers import ClassHead, Key, dropout_rngs
 from coat_jax.models.slots import Arrays, Query, SlotBatch, packed_batches
 from coat_jax.models.tensors import Tensors
 from coat_jax.storage.formats import Json
-from coat_jax.storage.identity import first_spelling
 from coat_jax.text.tokenizer import ClozeTokenizer, Ids, Tokenizer
 
 
@@ -103,10 +102,6 @@ class RobertaFamily(EncoderFamily):
     @classmethod
     def from_config(cls, raw: Mapping[str, Any], source: str) -> Self:
         return cls(hf_config.roberta_config(raw, source))
-
-    def first_description(self, tokenizer: Tokenizer) -> bytes:
-        network = f"RobertaNetwork(config={first_spelling(self.config, without=['execution'])})"
-        return network.encode() + tokenizer.files.get("tokenizer.json", b"")
 
     def class_head(self, classes: int) -> nn.Module:
         cfg = self.config

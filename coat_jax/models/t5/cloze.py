@@ -19,11 +19,9 @@ from coat_jax.models.t5.network import T5, apply
 from coat_jax.models.t5.tokenizer import PAD, T5ClozeTokenizer
 from coat_jax.models.tensors import Tensors
 from coat_jax.storage.formats import Json
-from coat_jax.storage.identity import first_spelling
 from coat_jax.text.tokenizer import Ids
 
 _DROPOUT = 0.1
-_FIRST_KEY_FILES = ("spiece.model", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json")
 # In Transformers' classifier, the names of the network's own tensors start with the first, and the head's the second.
 _BODY_SCOPE, _HEAD_SCOPE = "transformer.", "classification_head"
 
@@ -70,12 +68,6 @@ class T5ClozeFamily(T5Architecture, ClozeFamily):
             raw["architectures"] = [f"{self.config.model_type.upper()}ForSequenceClassification"]
             tensors = {_BODY_SCOPE + name: tensor for name, tensor in tensors.items()}
         return tensors | _head_tensors(params), raw
-
-    def first_description(self, tokenizer: Any) -> bytes:
-        config = first_spelling(self.config, without=["execution"]).removesuffix(")")
-        config += ", remat=False, attention='whole', ragged_decoding=False)"
-        network = f"T5Network(config={config}, mask={tokenizer.mask}, head_dropout=0.0)"
-        return network.encode() + b"".join(tokenizer.files_as_found.get(name, b"") for name in _FIRST_KEY_FILES)
 
     def for_cloze(self, platform: str, dtype: str) -> Self:
         """On a CPU, its products aren't arranged to gain from bfloat16."""

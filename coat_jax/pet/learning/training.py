@@ -20,7 +20,7 @@ from coat_jax.pet.rows import Row
 from coat_jax.pet.settings import UNLABELED_PER_LABELED, PetSettings
 from coat_jax.storage.identity import recorded
 from coat_jax.text.tokenizer import Ids
-from coat_jax.training.schedule import Schedule
+from coat_jax.training.workload import OptimizerSettings
 
 Trained = tuple[LanguageModel, np.ndarray]
 
@@ -30,7 +30,7 @@ Trained = tuple[LanguageModel, np.ndarray]
 class UpdatePlan:
     """The updates of one model. Each has `labeled` rows, and `unlabeled` ones whose loss has the weight `alpha`."""
 
-    schedule: Schedule
+    schedule: OptimizerSettings
     labeled: int
     unlabeled: int = 0
     alpha: float = 0.0
@@ -40,8 +40,8 @@ class UpdatePlan:
         return self.schedule.decay_steps
 
 
-def _schedule(settings: PetSettings, steps: int, rate: float) -> Schedule:
-    return Schedule(
+def _schedule(settings: PetSettings, steps: int, rate: float) -> OptimizerSettings:
+    return OptimizerSettings(
         learning_rate=rate,
         warmup_steps=int(settings.warmup_share * steps),
         decay_steps=steps,

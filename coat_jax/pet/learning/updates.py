@@ -18,8 +18,8 @@ from coat_jax.pet.modelling.language_models import LanguageModel
 from coat_jax.pet.modelling.losses import Loss
 from coat_jax.pet.modelling.scoring import Tick, no_tick
 from coat_jax.training.optimizer import OptaxLearner
-from coat_jax.training.schedule import Schedule
 from coat_jax.training.step import Microbatch, stop_requests, take_step
+from coat_jax.training.workload import OptimizerSettings
 
 logger = logging.getLogger(__name__)
 
@@ -76,7 +76,11 @@ def _microbatches(model: LanguageModel, terms: Sequence[Term], rng: np.random.Ge
 
 
 def run_updates(
-    model: LanguageModel, schedule: Schedule, updates: Iterable[Sequence[Term]], rng: np.random.Generator, watch: Watch
+    model: LanguageModel,
+    schedule: OptimizerSettings,
+    updates: Iterable[Sequence[Term]],
+    rng: np.random.Generator,
+    watch: Watch,
 ) -> tuple[LanguageModel, np.ndarray]:
     """A trained copy of the model, and each update's loss. An update is made however many batches its terms take."""
     layout, losses, snapshot = model.layout, list[float](), watch.snapshot

@@ -1,12 +1,15 @@
-"""Shows the contents of `results.json`: a few lines of text, or a page that needs no other file."""
+"""A run's own tables and plot, which lead the report that evaluations have too."""
 
-import io
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import jinja2
+from coat_jax.evaluation.report import page, plots, text
+from coat_jax.evaluation.report.cells import Cell, Table, count_cell, interval_cell, share_cell
+from coat_jax.evaluation.report.comparison import Comparison
+from coat_jax.evaluation.statistics import Interval
 
+_Results = Mapping[str, Any]
 SYSTEMS = {
     "untrained_worst": "Untrained, worst pattern",
     "untrained_mean": "Untrained, mean of the patterns",
@@ -20,43 +23,70 @@ SYSTEMS = {
     "embedder": "Sentence embedder alone",
     "classifier": "Final classifier",
 }
+_FIGURES = ["Accuracy", "Deviation", "Macro-F1", "Test rows"]
 
 
-def _percent(share: float | None) -> str:
-    return "" if share is None else f"{100 * share:.1f}"
+def _cells(score: _Results) -> list[Cell]:
+    if "rows" not in score:
+        return [share_cell(None)] * len(_FIGURES)
+    shares = [share_cell(score[name]) for name in ("deviation", "macro_f1")]
+    return [interval_cell(Interval(score["accuracy"], *score["interval"])), *shares, count_cell(score["rows"])]
 
 
-def _line(title: str, score: Mapping[str, Any]) -> str:
-    interval = "-".join(map(_percent, score["interval"]))
-    spread = "" if score["deviation"] is None else f"  sd {_percent(score['deviation'])}"
-    return (
-        f"{title:<46} accuracy {_percent(score['accuracy']):>5} ({interval})  macro-F1 "
-        f"{_percent(score['macro_f1']):>5}  {score['rows']} rows{spread}"
-    )
+def _tables(results: _Results) -> list[Table]:
+    systems, generations = results["systems"], [one for one in results["generations"] if one["mean"]]
+    note = "The deviation is over models. The best and the worst pattern are picked on the test rows."
+    by_system = [[Cell(SYSTEMS[name]), *_cells(score)] for name, score in systems.items()]
+    by_group = [[Cell(name), *_cells(one)] for name, one in systems.get(results["final"], {}).get("groups", {}).items()]
+    by_pattern = [
+        [Cell(f"{one['id']}: {one['pattern']}"), Cell(f"{one['weight']:.2f}", (one["weight"],)), *_cells(one)]
+        for one in results["patterns"]
+    ]
+    words = [
+        [Cell(str(one["id"])), Cell(", ".join(map("/".join, one["verbalizer"].values())))]
+        for one in results["patterns"]
+    ]
+    by_generation = [
+        [
+            Cell(str(one["generation"])),
+            count_cell(one["examples"]),
+            share_cell(one["ensemble"]["accuracy"]),
+            *_cells(one["mean"]),
+        ]
+        for one in (generations if len(generations) > 1 else [])
+    ]
+    weight = results["embedder_weight"]
+    embedder = f"The sentence embedder votes too, with the weight {weight:.2f}." if weight else ""
+    settings = [[Cell(name), Cell(str(value))] for name, value in results.get("settings", {}).items()]
+    every = [
+        Table("systems", "Comparison", note, ["System", *_FIGURES], by_system, 1),
+        Table("groups", "The run's result, by group", "", ["Group", *_FIGURES], by_group, 1),
+        Table("patterns", "Patterns", embedder, ["Pattern", "Weight", *_FIGURES], by_pattern, 1),
+        Table("words", "The labels' words", "", ["Pattern", "Words"], words, detail=True),
+        Table("generations", "Generations", "", ["Number", "Training rows", "Ensemble", *_FIGURES], by_generation, 1),
+        Table("settings", "Settings", "", ["Setting", "Value"], settings, detail=True),
+    ]
+    return [table for table in every if table.rows]
 
 
-def as_text(results: Mapping[str, Any]) -> str:
+def _verdict(results: _Results) -> str:
     if not results["systems"] and results.get("test_copies"):
         return "Every labelled test row is also a training row, so nothing was scored."
     if not results["systems"]:
         return "No test row has a label, so nothing was scored."
-    lines = [
-        _line(f"{pattern['id']}: {pattern['pattern']}", pattern) for pattern in results["patterns"] if "rows" in pattern
-    ]
-    if len(results["generations"]) > 1:
-        lines += [_line(f"Generation {g['generation']}, mean", g["mean"]) for g in results["generations"] if g["mean"]]
-    lines += [_line(SYSTEMS[name], score) for name, score in results["systems"].items()]
-    final = results["systems"][results["final"]]
-    lines += [_line(f"  {name}", score) for name, score in final["groups"].items()]
-    if len(results["systems"]) > 1:
-        lines.append(f'This run\'s result is "{SYSTEMS[results["final"]]}": {_percent(final["accuracy"])}% right.')
-    return "\n".join(lines)
+    sentence = f'This run\'s result is "{SYSTEMS[results["final"]]}": {100 * results["accuracy"]:.1f}% right.'
+    if gain := results["gain_over_supervised"]:
+        value, low, high = (100 * gain[name] for name in ("value", "low", "high"))
+        return f"{sentence} Its gain over the supervised baseline is {value:.1f} points ({low:.1f} to {high:.1f})."
+    return sentence
 
 
-def _plot(generations: Sequence[Mapping[str, Any]]) -> str:
-    from matplotlib.figure import Figure  # Slow to import, and only iPET has a plot.
+def show(results: _Results, closing: str) -> None:
+    text.show_tables([one for one in _tables(results) if not one.detail], f"{_verdict(results)}\n{closing}")
 
-    figure = Figure(figsize=(6, 3.2), layout="constrained")
+
+def _plot(generations: Sequence[_Results]) -> plots.Plot:
+    figure = plots.Figure(figsize=(6, 3.2), layout="constrained")
     axes, numbers = figure.subplots(), [generation["generation"] for generation in generations]
     for number, generation in zip(numbers, generations, strict=True):
         models = [100 * accuracy for accuracy in generation["mean"]["accuracies"]]
@@ -65,14 +95,13 @@ def _plot(generations: Sequence[Mapping[str, Any]]) -> str:
         axes.plot(numbers, [100 * generation[key]["accuracy"] for generation in generations], "o-", label=title)
     axes.set(xlabel="Generation", ylabel="Accuracy (%)", xticks=numbers)
     axes.legend(frameon=False)
-    svg = io.StringIO()
-    figure.savefig(svg, format="svg", metadata={"Date": None})
-    return svg.getvalue()[svg.getvalue().index("<svg") :]
+    return plots.as_plot("Accuracy by generation", figure)
 
 
-def as_html(results: Mapping[str, Any]) -> str:
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    environment.filters["percent"] = _percent
-    template = environment.from_string(Path(__file__).with_name("report.html.jinja").read_text(encoding="utf-8"))
+def as_page(results: _Results, folder: Path) -> str:
+    """For the finished run in the `folder`."""
     generations = [generation for generation in results["generations"] if generation["mean"]]
-    return template.render(r=results, titles=SYSTEMS, plot=_plot(generations) if len(generations) > 1 else "")
+    with plots.style():
+        own_plots = [_plot(generations)] if len(generations) > 1 else []
+    comparison = Comparison(folder) if results["systems"] else None
+    return page.as_page(comparison, 50, _verdict(results), _tables(results), own_plots)

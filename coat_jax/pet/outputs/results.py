@@ -1,10 +1,12 @@
 """Turns a run's scores into the contents of `results.json`, and into predictions."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from sklearn import metrics
 
+from coat_jax.data.predictions import Prediction, labelled_record
+from coat_jax.evaluation.results import classified_samples, figures
 from coat_jax.evaluation.statistics import mean_interval, paired_difference
 from coat_jax.pet.rows import Row
 from coat_jax.pet.stages.ensemble import merge, probabilities
@@ -13,16 +15,16 @@ from coat_jax.pet.task import Task
 from coat_jax.storage.formats import Json
 
 
-def predictions(task: Task, rows: Sequence[Row], scores_NC: np.ndarray) -> Iterator[Json]:
-    names = task.label_names
-    for row, probabilities_C in zip(rows, probabilities(scores_NC), strict=True):
-        yield {
-            "id": row.id,
-            "label": names[probabilities_C.argmax()],
-            "confidence": float(probabilities_C.max()),
-            "probabilities": dict(zip(names, probabilities_C.tolist(), strict=True)),
-            **({} if row.label is None else {"reference": names[row.label]}),
-        }
+def predictions(
+    task: Task, rows: Sequence[Row], scores_NC: np.ndarray, scored: Sequence[Row] | None = None
+) -> list[Prediction]:
+    """A tab separates a row's texts. One whose label isn't among the `scored` rows' is a copy of a training row."""
+    return [
+        labelled_record(row.id, "\t".join(row.texts), dict(zip(task.label_names, chances_C.tolist(), strict=True)))
+        | ({} if row.label is None else {"reference": task.label_names[row.label]})
+        | ({} if row.label == counted.label else {"copy": True})
+        for row, counted, chances_C in zip(rows, scored or rows, probabilities(scores_NC), strict=True)
+    ]
 
 
 def _labelled(rows: Sequence[Row], runs: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -99,8 +101,11 @@ def _pattern_entries(task: Task, outcome: PetOutcome, scored: Sequence[Json]) ->
     ]
 
 
-def summarise(task: Task, test: Sequence[Row], outcome: PetOutcome) -> Json:
-    """`accuracy` and `macro_f1` are those of `final`, which names the run's product among the `systems`."""
+def summarise(task: Task, test: Sequence[Row], outcome: PetOutcome, predicted: Sequence[Prediction] = ()) -> Json:
+    """`accuracy` and `macro_f1` are those of `final`, which names the run's product among the `systems`.
+
+    `tasks` has an evaluation's figures for what was `predicted`.
+    """
     systems: Json = {}
     patterns, generations, final = [], [], "supervised"
     if outcome.untrained:
@@ -125,6 +130,7 @@ def summarise(task: Task, test: Sequence[Row], outcome: PetOutcome) -> Json:
         theirs_NM = _labelled(test, outcome.baselines)[2]
         gain = paired_difference(ours_NM == gold_N[:, None], theirs_NM == gold_N[:, None])._asdict()
     return {
+        **figures(classified_samples(predicted, task.name)),
         "task": task.name,
         "labels": list(task.label_names),
         "final": final,

@@ -12,9 +12,10 @@ from coat_jax.errors import CoatError
 from coat_jax.pet.settings import make_settings
 from coat_jax.storage.arrays import read_arrays, write_arrays
 from coat_jax.storage.folder import Folder
-from coat_jax.storage.formats import Format, changed_settings, with_first_keys
+from coat_jax.storage.formats import Format, changed_settings
 from coat_jax.storage.identity import Identity, record
 from coat_jax.storage.journal import Journal
+from coat_jax.storage.migrations import matches
 
 # That of every JSON file but the manifest, and of the notes in a saved model's config.
 OUTPUT_FORMAT = Format()
@@ -36,11 +37,13 @@ Scores = dict[str, np.ndarray]
 def _differences(old: Mapping[str, Any], settings: Mapping[str, Any], inputs: Mapping[str, Identity]) -> list[str]:
     changed = changed_settings(old["settings"], settings, make_settings("paper").model_dump(mode="json"))
     worded = [f"{name} was {then}, not {now}" for name, (then, now) in changed.items() if name not in _FREE]
-    return worded or [f"the {name} changed" for name, one in inputs.items() if not one.matches(old["inputs"].get(name))]
+    return worded or [
+        f"the {name} changed" for name, one in inputs.items() if not matches(one, old["inputs"].get(name))
+    ]
 
 
 class PetFolder(Folder):
-    holds, manifest, format = "a PET run", MANIFEST, Format((with_first_keys,))
+    holds, manifest, format = "a PET run", MANIFEST, Format((dict,))  # Version 1 differs in its keys alone.
 
     def write(self, name: str, content: Mapping[str, Any]) -> None:
         OUTPUT_FORMAT.write(self.path / name, content)

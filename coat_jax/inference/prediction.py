@@ -1,36 +1,39 @@
-"""Few-shot answers to new inputs. Calling this module calls `coat_jax.facade.calls.predict`."""
+"""Few-shot answers to new inputs."""
 
 import collections
-import importlib
 import logging
-import sys
-import types
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from coat_jax.data.example import Example
+from coat_jax.data.predictions import Prediction, labelled_record
+from coat_jax.data.prompt import Template
+from coat_jax.devices.layout import PmapLayout
 from coat_jax.errors import CoatError
 from coat_jax.inference import writable
 from coat_jax.inference.answering import Answerer, CutAnswer, warn_of_cuts, warn_of_sentinels
-from coat_jax.inference.choice import Choice
-from coat_jax.inference.demonstrations import Framing, questions_for
-from coat_jax.inference.ranking import Ranker, Ranking, calibrated, ranking_of
+from coat_jax.inference.choice import Answering, Choice
+from coat_jax.inference.demonstrations import questions_for
+from coat_jax.inference.ranking import Ranker, calibrated, ranking_of
 from coat_jax.models.history import ranks_by_default
 from coat_jax.models.loading import Model
-from coat_jax.selection.rules import Rules
+from coat_jax.settings import built, fields_of, resolved
 from coat_jax.text.tokenizer import SENTINEL, Tokenizer
 
 logger = logging.getLogger(__name__)
 
 
-def answer(model: Model, prompts: Sequence[str] | str, **decoding: Any) -> Iterator[str]:
-    """The greedy answer to each prompt, in order. A text alone is one prompt. `decoding` goes to `Answerer`.
+def answer(
+    model: Model, prompts: Sequence[str] | str, *, layout: PmapLayout | None = None, **decoding: Any
+) -> Iterator[str]:
+    """The greedy answer to each prompt, in order. A text alone is one prompt. `decoding` is as in `Answering`.
 
     An answer that is cut at `max_target_tokens` is a `CutAnswer`, which is a `str`. A warning counts them at the end.
     """
-    return _with_warnings(Answerer(model, **decoding), [prompts] if isinstance(prompts, str) else prompts)
+    answering = built(Answering, resolved(decoding, fields_of(Answering)))
+    return _with_warnings(Answerer(model, answering, layout), [prompts] if isinstance(prompts, str) else prompts)
 
 
 def _with_warnings(answerer: Answerer, prompts: Sequence[str]) -> Iterator[str]:
@@ -50,53 +53,32 @@ def predict(
     demonstrations: Sequence[Example] | Example,
     inputs: Sequence[Example | str] | Example | str,
     *,
-    k: int | None = None,
-    instruction: str = "",
-    max_prompt_tokens: int = Rules.max_prompt_tokens,
-    rank: bool | None = None,
-    choose: str | None = None,
-    embedder: str | None = None,
-    max_labels: int = Choice.max_labels,
-    calibrate: bool = False,
-    seed: int = 0,
-    allow_unknown: bool = False,
-    **decoding: Any,
-) -> Iterator[dict[str, Any]]:
+    template: Template | None = None,
+    **settings: Any,
+) -> Iterator[Prediction]:
     """Each input's `id`, `input`, `prediction` and the ids of its `demonstrations`, and `cut` if the answer is.
 
-    A text or an example alone is one input. `decoding` goes to `answer`. With `rank`, the prediction is one of the
-    demonstrations' labels, and a record has its `confidence` and all labels' `probabilities`. That is the default for
-    a model that was trained on labels, and for demonstrations whose concepts are their targets, as those of a table of
-    labels are. `allow_unknown` goes on although the model can't spell the texts. The rest are those of `Choice`.
+    A text or an example alone is one input. `settings` are those of `Choice` and `Answering`. With `rank`, the
+    prediction is one of the demonstrations' labels. That is the default for a model that was trained on labels, and
+    for demonstrations whose concepts are their targets, as those of a table of labels are.
     """
-    candidates = _checked(demonstrations)
+    candidates, answering = _checked(demonstrations), built(Answering, settings)
     of_labels = ranks_by_default(model.history) or all(one.concepts == one.targets for one in candidates)
-    choice = Choice(
-        rank=rank, choose=choose, k=k, embedder=embedder, max_labels=max_labels, calibrate=calibrate, seed=seed
-    ).ranking_if(of_labels and bool(candidates))
+    choice = built(Choice, settings).ranking_if(of_labels and bool(candidates))
     inputs = [inputs] if isinstance(inputs, str | Example) else inputs
     samples = [Example(str(i), one) if isinstance(one, str) else one for i, one in enumerate(inputs, 1)]
     if not samples:
         return iter(())
-    max_target_tokens = decoding.get("max_target_tokens", Rules.max_target_tokens)
-    framing = Framing(
-        model.config,
-        model.tokenizer,
-        model.prompt_format,
-        instruction,
-        max_prompt_tokens,
-        max_target_tokens,
-        allow_unknown,
-    )
-    chosen, questions = zip(*questions_for(samples, candidates, choice, framing), strict=True)
+    template = (template or Template(model.prompt_format)).counted_in(model.tokenizer)
+    asked = questions_for(samples, candidates, choice, answering, template, model.config)
+    chosen, questions = zip(*asked, strict=True)
     if choice.rank:
-        running = {name: value for name, value in decoding.items() if name not in ("max_target_tokens", "penalties")}
-        scores: Iterable[np.ndarray] = Ranker(model, **running).scores(questions)
-        rankings = map(ranking_of, questions, calibrated(questions, list(scores)) if calibrate else scores)
+        scores: Iterable[np.ndarray] = Ranker(model, answering).scores(questions)
+        rankings = map(ranking_of, questions, calibrated(questions, list(scores)) if choice.calibrate else scores)
         return map(_ranked_record, samples, chosen, rankings)
-    answers = answer(model, [question.prompt for question in questions], **decoding)
+    answers = _with_warnings(Answerer(model, answering), [question.prompt for question in questions])
     targets = dict.fromkeys(one.targets[0] for shown in chosen for one in shown)
-    _warn_of_unwritable(targets, model.tokenizer, max_target_tokens)
+    _warn_of_unwritable(targets, model.tokenizer, answering.max_target_tokens)
     return map(_record, samples, chosen, answers)
 
 
@@ -124,15 +106,5 @@ def _record(sample: Example, shown: Sequence[Example], text: str) -> dict[str, A
     return record | ({"cut": True} if isinstance(text, CutAnswer) else {})
 
 
-def _ranked_record(sample: Example, shown: Sequence[Example], ranking: Ranking) -> dict[str, Any]:
-    return _record(sample, shown, ranking.prediction) | ranking.as_record()
-
-
-class _CallableModule(types.ModuleType):
-    """Programs import from `coat_jax.predict`, so that name can't be given to a function."""
-
-    def __call__(self, *given: Any, **named: Any) -> Any:
-        return importlib.import_module("coat_jax.facade.calls").predict(*given, **named)
-
-
-sys.modules[__name__].__class__ = _CallableModule
+def _ranked_record(sample: Example, shown: Sequence[Example], probabilities: dict[str, float]) -> Prediction:
+    return labelled_record(sample.id, sample.input, probabilities) | {"demonstrations": [one.id for one in shown]}
