@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from coat_jax.data.example import Example
+from coat_jax.data.prompt import Template
 from coat_jax.data.store import TokenStore
 from coat_jax.data.store_builder import write_store
 from coat_jax.models.loading import Model
@@ -48,5 +49,6 @@ def open_episodes(model: Model, folder: str | None, context_chars: int | None = 
         text = f"{question.strip()} Context: {context.strip()}"
         rows.append(Example(row_id, text, (answer.strip(),), (question.split()[0].lower(),), context.strip()))
     store = Path(tempfile.mkdtemp(dir=_SCRATCH.name))
-    write_store(store, rows, model.tokenizer, model.prompt_format, "", "AdversarialQA")
-    return Episodes(TokenStore(store, "AdversarialQA"), Rules().within(model.config), seed)
+    template = Template(model.prompt_format, tokenizer=model.tokenizer)
+    write_store(store, rows, template, "AdversarialQA")
+    return Episodes(TokenStore(store, "AdversarialQA", template), Rules().within(model.config), seed)

@@ -23,6 +23,7 @@ from coat_jax.evaluation.catalogue import find_tasks, limit_templates
 from coat_jax.evaluation.prompts import Prompts, Protocol
 from coat_jax.evaluation.suites.files import Folders
 from coat_jax.inference.answering import Answerer
+from coat_jax.inference.choice import Answering
 from coat_jax.models.loading import load_model
 from coat_jax.selection.rules import Rules
 
@@ -60,7 +61,7 @@ def main() -> int:
     model, baseline, longest = load_model(args.model), PyTorchBaseline(args.model), Rules.max_target_tokens
 
     def ours(batch_size: int | None = None, devices: int = 1) -> list[str]:
-        answerer = Answerer(model, batch_size=batch_size, layout=PmapLayout(tuple(jax.devices()[:devices])))
+        answerer = Answerer(model, Answering(batch_size=batch_size), PmapLayout(tuple(jax.devices()[:devices])))
         return [answer for _, answer in sorted(answerer.as_made(prompts))]
 
     def differing(answers: list[str]) -> int:

@@ -7,11 +7,10 @@ command resumes the run. `--context-chars 160` cuts contexts to a window around 
 """
 
 import argparse
-import dataclasses
 import functools
 import json
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,28 +21,20 @@ from coat_jax.evaluation.statistics import relative_change
 from coat_jax.inference.scoring import LogProbs, scorer_of
 from coat_jax.models.family import Request
 from coat_jax.models.loading import load_model
-from coat_jax.selection.episodes import Episode, Episodes
-from coat_jax.selection.picking import (
-    Picks,
-    final_likelihoods,
-    likelihoods,
-    pick_hardest,
-    pick_in_one_round,
-    pick_in_order,
-)
+from coat_jax.selection import selectors
+from coat_jax.selection.episode import Episode, at_step
+from coat_jax.selection.picking import Likelihoods, final_likelihoods, select
 from coat_jax.storage.journal import Journal
 
-VARIANTS: dict[str, Callable[[Episodes, Sequence[Episode], LogProbs], list[Picks]]] = {
-    "exact": pick_hardest,
-    "shortlist_3": functools.partial(pick_hardest, shortlist_after=lambda rounds: 3),
-    "shortlist_2": functools.partial(pick_hardest, shortlist_after=lambda rounds: 2),
-    "shortlist_1": functools.partial(pick_hardest, shortlist_after=lambda rounds: 1),
-    "one_round": pick_in_one_round,
+VARIANTS: dict[str, selectors.Selector] = {
+    "exact": selectors.coat,
+    **{f"shortlist_{size}": functools.partial(selectors.coat, shortlist=size) for size in (3, 2, 1)},
+    "one_round": selectors.hardest_alone,
 }
 INFO_DRAWS = 3
 
 
-def measure(episodes: Episodes, episode: Episode, variants: Sequence[str], log_probs: LogProbs) -> dict[str, Any]:
+def measure(episode: Episode, variants: Sequence[str], log_probs: LogProbs) -> dict[str, Any]:
     """Each variant's final likelihood and the tokens that it encodes. A prompt that several ask for is scored once."""
     known: dict[bytes, np.ndarray] = {}
     tokens = dict.fromkeys([*variants, "info"], 0)
@@ -56,14 +47,12 @@ def measure(episodes: Episodes, episode: Episode, variants: Sequence[str], log_p
 
     final = {}
     for variant in variants:
-        all_picks = VARIANTS[variant](episodes, [episode], functools.partial(remembered, variant))
-        (final[variant],) = final_likelihoods(episodes, all_picks, functools.partial(remembered, variant))
-    rng = np.random.default_rng(episode.sample)
-    shuffled = [
-        dataclasses.replace(episode, candidates=tuple(rng.permutation(episode.candidates))) for _ in range(INFO_DRAWS)
-    ]
-    controls = [(one, pick_in_order(episodes, one).demonstrations) for one in shuffled]
-    final["info"] = float(np.mean(likelihoods(episodes, controls, functools.partial(remembered, "info"))))
+        all_picks = select([episode], functools.partial(remembered, variant), selector=VARIANTS[variant])
+        (final[variant],) = final_likelihoods(all_picks, functools.partial(remembered, variant))
+    rng, candidates = np.random.default_rng(episode.sample.number), episode.candidates
+    shuffled = [[candidates[i] for i in rng.permutation(len(candidates))] for _ in range(INFO_DRAWS)]
+    controls = [(episode, episode.take(rows)) for rows in shuffled]
+    final["info"] = float(np.mean(Likelihoods(functools.partial(remembered, "info"))(controls)))
     return {"k": episode.k, "likelihood": final, "tokens": tokens}
 
 
@@ -97,8 +86,8 @@ def main() -> None:
     rows = journal.rows()
     if any(row.get("of") != identity for row in rows):
         sys.exit(f"{args.out} holds a run of another model, other data or other variants.")
-    for episode in episodes.at_step(0, args.samples)[len(rows) :]:
-        rows.append({"of": identity, **measure(episodes, episode, variants, log_probs)})
+    for episode in at_step(episodes, 0, args.samples)[len(rows) :]:
+        rows.append({"of": identity, **measure(episode, variants, log_probs)})
         journal.append(rows[-1])
         print(f"{len(rows)} of {args.samples}", file=sys.stderr)
     rows = rows[: args.samples]

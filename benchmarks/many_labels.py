@@ -66,7 +66,7 @@ def logistic_regression(train: Sequence[Example], validation: Sequence[Example],
 
 def neighbours_alone(demonstrations: Sequence[Example], asked: Sequence[Example], embedder: str) -> list[str]:
     chooser = Chooser(demonstrations, Choice(rank=True, embedder=embedder))
-    return [chooser.labels[np.argmax(wish.neighbours)] for wish in chooser.wishes([row.input for row in asked])]
+    return [chooser.labels[np.argmax(one)] for one in chooser.neighbours([row.input for row in asked])]
 
 
 def main() -> None:

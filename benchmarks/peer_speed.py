@@ -44,10 +44,10 @@ def play_rounds(episodes: Episodes, samples: int, most_rivals: int, ours: Likeli
     """Follows our picks, which also compiles our programs."""
     rounds = []
     for episode in choose_episodes(episodes, [max(KS)] * samples):
-        picks: list[int] = []
+        picks = []
         for number in range(episode.k):
             rivals = [candidate for candidate in episode.candidates if candidate not in picks]
-            requests = [episodes.request(episode.sample, [*picks, rival]) for rival in rivals[:most_rivals]]
+            requests = [episode.request([*picks, rival]) for rival in rivals[:most_rivals]]
             reached = np.mean([k > number for k in KS])
             rounds.append(Round(requests, reached * len(rivals) / len(requests) / samples))
             picks.append(rivals[np.argmin(ours(requests))])

@@ -93,8 +93,8 @@ def main() -> int:
     report: dict[str, Any] = {
         "device": f"{jax.devices()[0].device_kind} x {jax.device_count()}, {os.cpu_count()} cores"
     }
-    sample, candidates = batch[0].sample, batch[0].candidates
-    trial = [episodes.request(sample, [*candidates[:2], rival]) for rival in candidates[2:]]
+    candidates = batch[0].candidates
+    trial = [batch[0].request([*candidates[:2], rival]) for rival in candidates[2:]]
     if "pytorch" in args.beside:
         from pytorch_decoder import PyTorchDecoder
 
@@ -109,10 +109,10 @@ def main() -> int:
     seconds = {name: np.zeros((len(batch), max(KS))) for name in contenders}
     gaps, same = dict.fromkeys(contenders, 0.0), dict.fromkeys(contenders, 0)
     for number, episode in enumerate(batch):
-        picks: list[int] = []
+        picks = []
         for round_ in range(episode.k):
             rivals = [candidate for candidate in episode.candidates if candidate not in picks]
-            requests, scores = [episodes.request(episode.sample, [*picks, rival]) for rival in rivals], {}
+            requests, scores = [episode.request([*picks, rival]) for rival in rivals], {}
             for name, contender in contenders.items():
                 scores[name], seconds[name][number, round_] = contender(requests)
                 gaps[name] = max(gaps[name], float(np.abs(np.subtract(scores[name], scores["shared_prefix"])).max()))

@@ -9,7 +9,7 @@ import transformers
 from turns import timed
 
 from coat_jax.models.family import Request
-from coat_jax.selection.episodes import Episode, Episodes
+from coat_jax.selection.episode import Episode, StoredRow
 
 
 class PyTorchBaseline:
@@ -40,15 +40,15 @@ class PyTorchBaseline:
         return {**versions, "device": self.device, "attention": self.attention, "threads": torch.get_num_threads()}
 
     @torch.inference_mode()
-    def pick(self, episodes: Episodes, episode: Episode) -> tuple[list[int], list[float]]:
+    def pick(self, episode: Episode) -> tuple[list[StoredRow], list[float]]:
         """CoAT's greedy pick with one padded batch a round, as the authors' code has it."""
-        picks: list[int] = []
+        picks: list[StoredRow] = []
         scores: list[float] = []
-        target = episodes.samples.example(episode.sample).targets[0]
+        target = episode.sample.targets[0]
         labels_1T = self.tokenizer(target, return_tensors="pt").input_ids.to(self.device)
         for _ in range(episode.k):
             rivals = [candidate for candidate in episode.candidates if candidate not in picks]
-            prompts = [episodes.prompt_text(episode.sample, [*picks, rival]) for rival in rivals]
+            prompts = [episode.text([*picks, rival]) for rival in rivals]
             batch = self.tokenizer(prompts, padding=True, return_tensors="pt").to(self.device)
             labels_BT = labels_1T.repeat(len(rivals), 1)
             starts_BT = self.model.prepare_decoder_input_ids_from_labels(labels_BT)

@@ -29,7 +29,7 @@ from coat_jax.training.job import prepare
 data, model, out = sys.argv[1:]
 settings = {"mixture_or_task_name": data, "pretrained_model": model, "model_dir": out}
 episodes = prepare(load_recipe(["gin/models/tiny.gin"], overrides=settings)).episodes
-print(len(episodes.usable), len(episodes.at_step(0, 30)))
+print(len(episodes.usable), len([episodes.at(position).candidates for position in range(30)]))
 """
 
 

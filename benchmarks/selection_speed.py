@@ -10,6 +10,7 @@ The exit status is 1 if float32 scores differ by more than a near-tie.
 
 import argparse
 import dataclasses
+import functools
 import importlib.util
 import json
 import os
@@ -31,8 +32,10 @@ from coat_jax.inference.scoring import scorer_of
 from coat_jax.models.family import Request
 from coat_jax.models.loading import Model, load_model
 from coat_jax.models.working import WorkingCopy
-from coat_jax.selection.episodes import Episode, Episodes
-from coat_jax.selection.picking import Picks, pick_hardest, to_request
+from coat_jax.selection import picking, selectors
+from coat_jax.selection.episode import Episode, StoredRow
+from coat_jax.selection.episodes import Episodes
+from coat_jax.selection.picking import Picks
 from coat_jax.training.objective import microbatches
 from coat_jax.training.optimizer import OptaxLearner
 from coat_jax.training.step import take_step
@@ -75,10 +78,10 @@ class Meter:
 
 def choose_episodes(episodes: Episodes, ks: list[int]) -> list[Episode]:
     """The first episodes with all their candidates, and room for any k of them: the PyTorch loop has no length rule."""
-    stream = (episodes.at_step(step, 1)[0] for step in range(len(episodes.usable)))
+    stream = (episodes.at(step) for step in range(len(episodes.usable)))
 
     def roomy(episode: Episode, k: int) -> bool:
-        lengths = sorted(episodes.pool.demonstration_lengths[list(episode.candidates)])
+        lengths = sorted(episodes.pool.demonstration_lengths[[row.number for row in episode.candidates]])
         return len(lengths) == episodes.rules.candidates and sum(lengths[-k:]) <= episode.room
 
     return [dataclasses.replace(next(episode for episode in stream if roomy(episode, k)), k=k) for k in ks]
@@ -101,7 +104,7 @@ def gradient_step(model: Model, dtype: str, requests: Sequence[Request]) -> Call
     return step
 
 
-def agreement(ours: Sequence[Picks], theirs: Sequence[tuple[list[int], list[float]]]) -> tuple[int, float]:
+def agreement(ours: Sequence[Picks], theirs: Sequence[tuple[list[StoredRow], list[float]]]) -> tuple[int, float]:
     """The samples with the same picks, and the largest difference of scores up to a sample's first other pick."""
     gaps = []
     for picks, (their_picks, their_scores) in zip(ours, theirs, strict=True):
@@ -133,7 +136,8 @@ def main() -> int:
 
     def select(name: str, shortlist: int | None) -> list[Picks]:
         flops.clear()
-        all_picks: list[Picks] = meter.run(name, pick_hardest, episodes, batch, log_probs, lambda rounds: shortlist)
+        rule = functools.partial(selectors.coat, shortlist=shortlist)
+        all_picks: list[Picks] = meter.run(name, lambda: picking.select(batch, log_probs, selector=rule))
         meter.phases[name]["useful_gflops"] = sum(flops) / meter.seconds(name) / 1e9
         rates.append(matmul_rate())
         return all_picks
@@ -145,12 +149,12 @@ def main() -> int:
         from pytorch_baseline import PyTorchBaseline
 
         baseline = PyTorchBaseline(args.model)
-        theirs |= {episode: meter.run("pytorch", baseline.pick, episodes, episode) for episode in batch[1::2]}
+        theirs |= {episode: meter.run("pytorch", baseline.pick, episode) for episode in batch[1::2]}
     exact = select("exact_warm", None)
     select("fast_warm", args.shortlist)
     if baseline:
-        theirs |= {episode: meter.run("pytorch", baseline.pick, episodes, episode) for episode in batch[::2]}
-    requests, dtype = [to_request(episodes, picks) for picks in exact], execution.dtype
+        theirs |= {episode: meter.run("pytorch", baseline.pick, episode) for episode in batch[::2]}
+    requests, dtype = [picks.request() for picks in exact], execution.dtype
     step = gradient_step(model, dtype, requests)
     for name in ("step_cold", "step_warm"):
         meter.run(name, step)

@@ -36,7 +36,7 @@ def main() -> None:
 
     model = load_model(args.model)
     episodes = open_episodes(model, args.data_dir)
-    requests = [episodes.request_of(one, episodes.unpicked(one)) for one in choose_episodes(episodes, args.k)]
+    requests = [one.request(one.unpicked()) for one in choose_episodes(episodes, args.k)]
     steps = {
         "ours": gradient_step(model, args.dtype, requests),
         "pytorch": pytorch_step(args.model, args.dtype, requests),

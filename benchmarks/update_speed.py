@@ -7,7 +7,6 @@ mode for its share of the audits. It is timed anew after each of PyTorch's sampl
 """
 
 import argparse
-import copy
 import dataclasses
 import functools
 import json
@@ -24,21 +23,18 @@ from coat_jax import runtime
 from coat_jax.inference.scoring import LogProbs, scorer_of
 from coat_jax.models.loading import load_model
 from coat_jax.selection import picking
-from coat_jax.selection.episodes import Episode, Episodes
+from coat_jax.selection.episode import Episode
 from coat_jax.training.workload import Workload
 
 MODES = {"exact": {}, "shortlist_3": {"shortlist": 3}, "one_round": {"one_round": True}}
 AUDITED = Workload.audit_episodes / Workload.batch_size / Workload.audit_period
 
 
-def select_and_judge(
-    episodes: Episodes, mode: str, batch: Sequence[Episode], log_probs: LogProbs
-) -> list[picking.Picks]:
-    episodes = copy.copy(episodes)
-    episodes.rules = dataclasses.replace(episodes.rules, **MODES[mode])
-    all_picks = picking.select(episodes, batch, log_probs)
-    picking.final_likelihoods(episodes, all_picks, log_probs)
-    picking.likelihoods(episodes, [(one, episodes.unpicked(one)) for one in batch], log_probs)
+def select_and_judge(mode: str, batch: Sequence[Episode], log_probs: LogProbs) -> list[picking.Picks]:
+    batch = [dataclasses.replace(one, rules=dataclasses.replace(one.rules, **MODES[mode])) for one in batch]
+    all_picks = picking.select(batch, log_probs)
+    picking.final_likelihoods(all_picks, log_probs)
+    picking.Likelihoods(log_probs)([(one, one.unpicked()) for one in batch])
     return all_picks
 
 
@@ -53,15 +49,15 @@ def main() -> int:
     model, baseline = load_model(args.model), PyTorchBaseline(args.model)
     episodes, log_probs = open_episodes(model, args.data_dir), scorer_of(model)
     batch = choose_episodes(episodes, args.k)
-    ours = {mode: functools.partial(select_and_judge, episodes, mode, batch, log_probs) for mode in MODES}
+    ours = {mode: functools.partial(select_and_judge, mode, batch, log_probs) for mode in MODES}
     exact, *_ = [select() for select in ours.values()]
-    requests = [picking.to_request(episodes, picks) for picks in exact]
+    requests = [picks.request() for picks in exact]
     ours["step"], their_step = gradient_step(model, "float32", requests), pytorch_step(args.model, "float32", requests)
     ours["step"](), their_step()
 
     theirs, seconds = [], {name: np.zeros(len(batch)) for name in (*ours, "their_selection", "their_step")}
     for turn, episode in enumerate(batch):
-        picks, seconds["their_selection"][turn] = timed(baseline.pick, episodes, episode)
+        picks, seconds["their_selection"][turn] = timed(baseline.pick, episode)
         theirs.append(picks)
         for name, work in (ours | {"their_step": their_step}).items():
             seconds[name][turn] = timed(work)[1] / len(batch)

@@ -133,7 +133,9 @@ def _converted(field: dataclasses.Field[Any], given: Any) -> Any:
         return pydantic.TypeAdapter(typing.cast(Any, field.type)).validate_python(value)
     except pydantic.ValidationError as error:
         problem = error.errors()[0]["msg"]
-        raise WrongSetting(f"{field.name} can't be {given!r:.80}: {problem[0].lower()}{problem[1:]}.") from error
+        hint = f" It is {field.metadata['meaning']}." if "parse" in field.metadata else ""
+        problem = f"{problem[0].lower()}{problem[1:]}.{hint}"
+        raise WrongSetting(f"{field.name} can't be {given!r:.80}: {problem}") from error
 
 
 def resolved(given: Mapping[str, Any], fields: Fields) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from coat_jax.storage import paths
 # The settings whose values name what a command reads: files, tasks, or rules such as `python:FILE:FUNCTION`.
 DATA = (
     *("data", "inputs", "demos", "tasks", "task", "train", "unlabeled", "test", "study", "chains", "language"),
-    *("concept", "mixture_or_task_name", "validation_file"),
+    *("concept", "mixture_or_task_name", "validation_file", "strategy"),
 )
 # Those that name a folder, with the files of it that count. A user may keep results of their own beside these.
 _MODEL_FILES = (
@@ -21,10 +21,11 @@ _MODEL_FILES = (
     *("merges.txt", "tokenizer/*", "checkpoint_*/**/*", "frozen_base/*", "classifier/*", "run.json", "pet.json"),
     "final_weights/*",
 )
+_MODELS = ("model", "pretrained_model", "initial_checkpoint_path", "tokenizer", "unseen_by", "embedder")
 RUN_LOGS = ("metrics.jsonl", "validation.jsonl", "prompts.jsonl", "checksums.jsonl")
 EVALUATION_FILES = ("results.json", "samples.jsonl", "answers.jsonl")
 FOLDERS = {
-    **dict.fromkeys(("model", "pretrained_model", "tokenizer", "unseen_by", "embedder"), (*_MODEL_FILES, *RUN_LOGS)),
+    **dict.fromkeys(_MODELS, (*_MODEL_FILES, *RUN_LOGS)),
     "folders": EVALUATION_FILES,
 }
 

@@ -67,6 +67,8 @@ def with_table_fields(first: Record, spec: TaskSpec) -> TaskSpec:
     if spec.fields.input or first.origin in (Origin.PASSAGE, Origin.CHAT) or "context" in names:
         return spec
     texts, label = table_fields(first, label=names.get("target", ""))
+    if "target" in names and not field_names.is_label_name(label) and tuple(texts) not in TEXTS:
+        return spec
     is_pair = len(texts) == 2 and ("input" not in names or field_names.is_label_name(label))
     found = dict(zip(("input", "context"), texts, strict=False)) if is_pair or "input" not in names else {}
     if label and texts and "target" not in names and not (names.keys() & {"input"} and names["input"] not in texts):

@@ -1,16 +1,15 @@
 """Tokenises a split once, into the cache."""
 
 import hashlib
-import itertools
 import json
-import logging
+import logging.handlers
+import sys
 from array import array
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
 
-from coat_jax.data import store_notes
 from coat_jax.data.copies import copy_key, text_hash
 from coat_jax.data.example import Example, Source, is_fleeting
 from coat_jax.data.prompt import PromptFormat, Template
@@ -23,6 +22,11 @@ from coat_jax.text.tokenizer import Tokenizer
 
 logger = logging.getLogger(__name__)
 
+READER_VERSION = 3
+"""Part of a store's key. Raise it when the same file comes to give other examples."""
+
+# What reading warned of, which a later start shows again.
+_WARNINGS = "warnings.json"
 _WARN_ALONE = 0.5
 
 
@@ -40,44 +44,34 @@ def open_store(
     With `first_defaults`, a copy of an input must be spelt as it is.
     """
     tokenizer.check_pieces(prompt_format.query("a"))
-    rows, description = source.fingerprint(split), source.describe(split)
-    template = Template(prompt_format, source.instruction, tokenizer)
-    parts = {
-        "rows": rows,
-        "instruction": source.instruction,
-        "tokenizer": tokenizer.fingerprint,
-        "words": prompt_format,
-    } | ({} if first_defaults else {"copies": "however spelt"})
-
-    written = False
+    template, description = Template(prompt_format, source.instruction, tokenizer), source.describe(split)
+    # Warnings name their file, so the description counts too.
+    parts = {"reader": READER_VERSION, "rows": source.fingerprint(split), "description": description}
+    parts |= {"instruction": source.instruction, "tokenizer": tokenizer.fingerprint, "words": prompt_format}
+    readers, heard = logging.getLogger("coat_jax.data"), logging.handlers.BufferingHandler(sys.maxsize)
+    heard.setLevel(logging.WARNING)
 
     def write(folder: Path) -> None:
-        nonlocal written
-        written = True
         folder.mkdir(mode=0o700)
-        with store_notes.taken(folder, description):
-            key = text_hash if first_defaults else copy_key
-            write_store(folder, source.examples(split), template, description, key)
+        readers.addHandler(heard)
+        try:
+            write_store(
+                folder, source.examples(split), template, description, text_hash if first_defaults else copy_key
+            )
+        finally:
+            readers.removeHandler(heard)
+        FORMAT.write(folder / _WARNINGS, {"warnings": list(dict.fromkeys(one.getMessage() for one in heard.buffer))})
 
     def read(folder: Path) -> TokenStore:
         store = TokenStore(folder, description, template)
-        if not store_notes.are_current(folder, description):
-            with store_notes.taken(folder, description):
-                _require_same_examples(store, source.examples(split))
-        elif not written:
-            store_notes.repeat_warnings(folder)
+        for warning in () if heard.buffer else FORMAT.read(folder / _WARNINGS)["warnings"]:
+            logger.warning("%s", warning)
         return store
 
-    store = cached("stores/{}", Identity("token store", parts), read, write, fleeting=is_fleeting(source))
+    identity = Identity("token store", parts | {"first_defaults": first_defaults})
+    store = cached("stores/{}", identity, read, write, fleeting=is_fleeting(source))
     _report(store, allow_unknown)
     return store
-
-
-def _require_same_examples(store: TokenStore, examples: Iterable[Example]) -> None:
-    """The same bytes may have given other examples under an earlier reader. The cache then makes the store anew."""
-    for kept, read in itertools.zip_longest(map(store.example, range(len(store))), examples):
-        if read is None or kept != Example(read.id, read.input, tuple(read.targets), tuple(read.concepts)):
-            raise ValueError(f"{store.description} now gives other examples than its store has.")
 
 
 def _report(store: TokenStore, allow_unknown: bool) -> None:

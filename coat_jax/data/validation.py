@@ -1,15 +1,15 @@
 """Checks settings against their schema, and words what is wrong in the user's own terms."""
 
-import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Sequence
+from dataclasses import MISSING
 from typing import Any, ParamSpec, TypeVar
 
 import pydantic
 
 from coat_jax.errors import CoatError, did_you_mean
-from coat_jax.settings import Fields, resolved
+from coat_jax.settings import Fields, resolved, short_names
 
 _Schema = TypeVar("_Schema", bound=pydantic.BaseModel)
 _Arguments = ParamSpec("_Arguments")
@@ -60,10 +60,11 @@ def validated(schema: type[_Schema], values: Any, source: object = None, naming:
 def signature_with(own: inspect.Signature, fields: Fields) -> inspect.Signature:
     """With a typed keyword for each setting that it lacks, before its last parameter, which takes them."""
     *first, last = own.parameters.values()
-    defaults = {name: None if one.default is dataclasses.MISSING else one.default for name, one in fields.items()}
+    described = {name: (one.default, one.type) for name, one in fields.items()}
+    described |= dict.fromkeys(short_names(fields), (None, Any))
     keywords = [
-        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=defaults[name], annotation=field.type)
-        for name, field in fields.items()
+        inspect.Parameter(name, last.KEYWORD_ONLY, default=None if default is MISSING else default, annotation=kind)
+        for name, (default, kind) in described.items()
         if name not in own.parameters
     ]
     return own.replace(parameters=[*first, *keywords, last])

@@ -84,7 +84,8 @@ class Recipe(SettingsGroup):
     infer_eval_period: int = setting(500, "under T5X, updates between those evaluations; 0 for none", least=0)
     infer_eval_examples: int = setting(200, "under T5X, their prompts for each task", least=1)
 
-    def __init__(self, **settings: Any) -> None:
+    def __init__(self, *, rules: Rules | None = None, **settings: Any) -> None:
+        settings |= {} if rules is None else {"rules": rules}
         kinds = {field.name: field.type for field in dataclasses.fields(self)} | {"rules": Rules}
         groups = {name: one for name, one in settings.items() if isinstance(one, SettingsGroup)}
         if odd := [name for name, one in groups.items() if type(one) is not kinds.get(name)]:

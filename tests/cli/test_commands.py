@@ -85,14 +85,14 @@ def test_construct_resumes_but_never_from_another_model_s_lines(coat, tiny_dir, 
     def construct(model, name):
         return coat("construct", qa_file, "--model", model, "--out", tmp_path / name, "--limit", 20, *FAST)
 
-    def interrupting(episodes, picks, to_record=picking.to_record):
-        if picks.episode.sample == 11:
+    def interrupting(picks, record=picking.Picks.record):
+        if picks.episode.sample.number == 11:
             raise KeyboardInterrupt
-        return to_record(episodes, picks)
+        return record(picks)
 
     construct(tiny_dir, "whole.jsonl")
     with monkeypatch.context() as patch:
-        patch.setattr(picking, "to_record", interrupting)
+        patch.setattr(picking.Picks, "record", interrupting)
         assert construct(tiny_dir, "broken.jsonl")[0] == 130
     (partial,) = tmp_path.glob("*.partial")
     partial.write_bytes(partial.read_bytes()[:-9])
@@ -149,7 +149,7 @@ def test_the_recipes_say_what_they_lack(coat, tmp_path, monkeypatch, qa_file):
 
 
 def test_the_demo_runs_both_stages(coat, tiny_dir, tmp_path, monkeypatch):
-    from coat_jax.cli import demo_recipes as demo
+    from coat_jax.cli import demo
     from coat_jax.data.task_file import builtin_tasks
 
     # The tiny vocabulary spells most words out, so it needs more room than the demo's model.
@@ -181,7 +181,7 @@ def test_doctor_names_what_is_there_and_what_isn_t(coat, tmp_path):
     [
         ("cli.main", "jax numpy tensorflow gin"),
         ("data.store_builder data.task_source", "jax tensorflow seqio gin"),
-        ("selection.construct models.export predict", "tensorflow seqio gin torch transformers"),
+        ("selection.construct models.export inference.prediction", "tensorflow seqio gin torch transformers"),
         ("training.embedded", "tensorflow t5x torch"),
     ],
 )

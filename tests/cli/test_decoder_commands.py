@@ -78,10 +78,10 @@ def test_a_run_takes_the_model_s_usual_dropout_and_positions(exported):
 
 
 def test_an_export_knows_its_fields_instruction_and_format(coat, exported, monkeypatch):
-    from coat_jax import predict
+    from coat_jax.inference.answering import Answerer
 
     asked = []
-    monkeypatch.setattr(predict, "answer", lambda _, prompts, **more: asked.extend(prompts) or ["x"] * len(prompts))
+    monkeypatch.setattr(Answerer, "in_order", lambda _, prompts: asked.extend(prompts) or ["x"] * len(prompts))
     data, command = exported / "mine.jsonl", ["predict", "--model", exported / "model", SHORT, "--k=1"]
     status, _, err = coat(*command, "--demos", data, data)
     assert status == 0, err

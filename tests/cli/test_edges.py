@@ -31,7 +31,7 @@ def folder(tmp_path, monkeypatch):
         "train --model a --model b",
         "predict Who? --model m --k 1 --k=2",
         "data inspect a --concept x --concept y",
-        "pet train --task t --model m --out o --unlabeled a --unlabelled b",
+        "pet train --task t --model m --out o --unlabeled a --unlabeled b",
         "pet train --task t --model m --out o --distill --no-distill",
     ],
 )
@@ -44,7 +44,7 @@ def test_two_values_for_one_flag_are_refused(command, capsys):
 def test_lists_add_up_and_an_equal_value_may_be_repeated():
     args = _parser().parse_args(["eval", "--model=m", "--out=o", "--tasks", "a", "b", "--k=1", "--tasks", "c", "--k=1"])
     assert args.tasks == ["a", "b", "c"]
-    assert args.k == 1
+    assert args.k == "1"
     assert _parser().parse_args(["pet", "train", "--task=t", "--model=m", "--out=o", "--no-distill"]).distill is False
 
 
@@ -150,9 +150,9 @@ def test_a_mend_is_given_in_the_command_s_own_flags(folder, coat, tiny_dir, comm
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        ("construct qa.jsonl --model m --out o --k 999999999999", "Lower --k."),
-        ("data inspect qa.jsonl --k 2-999999999999", "Lower --k."),
-        ("plan --gin.K_MAX=999999999999 --gin_file gin/coat_stage1.gin", "Lower K_MAX."),
+        ("construct qa.jsonl --model m --out o --k 999999999999", "--k-max can't be"),
+        ("data inspect qa.jsonl --k 2-999999999999", "--k-max can't be"),
+        ("plan --gin.K_MAX=999999999999 --gin_file gin/coat_stage1.gin", "K_MAX can't be"),
         ("train --data qa.jsonl --model m --out o --batch-size 999999999999", "--batch-size can't be"),
     ],
 )

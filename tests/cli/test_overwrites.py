@@ -102,7 +102,7 @@ def test_every_flag_that_names_a_file_is_checked():
 
     naming = {one.dest for one in actions(_parser()) if one.metavar in ("F", "FILE", "NAME_OR_FILE", "INPUTS", "MODEL")}
     # No command writes a gin file but `train`, whose `operative_config.gin` is meant to be given back to it.
-    assert naming - {*overwrites.DATA, *overwrites.FOLDERS} == {"gin_file"}
+    assert naming - {*overwrites.DATA, *overwrites.FOLDERS} == {"gin_file", "out"}
 
 
 def test_an_evaluation_leaves_a_user_s_file_of_its_own_name(folder, coat):

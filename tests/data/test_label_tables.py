@@ -44,7 +44,8 @@ def test_only_the_questions_of_a_mixture_get_the_hardest_rows(tiny_dir, qa_file,
     names = [str(labelled.write(tmp_path / "labels.jsonl")), str(qa_file)]
     settings = support.small_run(tiny_dir, "") | {"model_dir": str(tmp_path / "run"), "allow_unknown": True}
     episodes = prepare(Recipe.from_settings(settings | {"mixture_or_task_name": names})).episodes
-    assert {(one.source, episodes.picks_hardest(one)) for one in map(episodes.at, range(4))} == {(0, False), (1, True)}
+    rules = {one.source: one.rules.strategy for one in map(episodes.at, range(4))}
+    assert rules == {names[0]: "info", names[1]: "coat"}
     assert prepare(Recipe.from_settings(settings | {"mixture_or_task_name": names[0]})).recipe.rules.strategy == "info"
 
 

@@ -84,8 +84,6 @@ FORMS = {
     "titled.csv": "Our questions,,,\r\n,,,\r\n" + table(ROWS).replace("question", " Question ") + ",,,\r\n",
     "utf16.tsv": table(ROWS, "\t").encode("utf-16"),
     "unmarked_utf16.csv": table(ROWS).encode("utf-16-be"),
-    "czech_windows.csv": table(ROWS, ";").encode("windows-1250"),
-    "packed_windows.csv.gz": gzip.compress(table(ROWS).encode("windows-1250")),
     "plain.parquet": parquet(ROWS),
     "export.parquet": parquet([row | {"answer": {"text": [row["answer"]], "answer_start": [0]}} for row in ROWS]),
 }
@@ -94,6 +92,11 @@ FORMS = {
 @pytest.mark.parametrize("name", FORMS)
 def test_every_form_gives_the_same_examples(tmp_path, name):
     assert read(tmp_path, name, FORMS[name]) == EXPECTED
+
+
+@pytest.mark.parametrize(("name", "pack"), [("a.csv", bytes), ("a.csv.gz", gzip.compress)])
+def test_a_named_code_page_gives_the_same_examples(tmp_path, name, pack):
+    assert read(tmp_path, name, pack(table(ROWS, ";").encode("windows-1250")), encoding="windows-1250") == EXPECTED
 
 
 SENTENCES = {
@@ -138,16 +141,17 @@ def test_a_wrong_guess_is_warned_of_and_mended_by_a_name(tmp_path, caplog, text,
     assert read(tmp_path, "a.csv", one_row(text).encode(encoding), encoding=encoding)[0].input == text
 
 
-def test_a_named_code_page_never_garbles_a_utf_8_file(tmp_path, caplog):
-    assert read(tmp_path, "a.csv", table(ROWS), encoding="windows-1252") == EXPECTED
-    assert "valid UTF-8" in caplog.text
+def test_a_named_encoding_is_obeyed_even_where_the_bytes_are_valid_utf_8(tmp_path):
+    assert read(tmp_path, "a.csv", one_row("Ã©").encode("cp1252"), encoding="cp1252")[0].input == "Ã©"
 
 
-@pytest.mark.parametrize("named", [None, "utf-8", "windows-1252"])
+@pytest.mark.parametrize("named", [False, True])
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32"])
 @pytest.mark.parametrize("text", ["é", "ID3 é", "OTTO Müller", "MZ é", "+AGE- ~{<:~}", "上上Ø ગુજરાતી 😀"])
-def test_short_unicode_is_read_whatever_it_resembles_or_is_called(tmp_path, text, encoding, named):
-    assert read(tmp_path, "a.csv", one_row(text).encode(encoding), encoding=named)[0].input == text
+def test_short_unicode_is_read_whatever_it_resembles(tmp_path, text, encoding, named):
+    assert (
+        read(tmp_path, "a.csv", one_row(text).encode(encoding), encoding=encoding if named else None)[0].input == text
+    )
 
 
 @pytest.mark.parametrize("text", ["ID3 très près", "OTTO Müller", "MZ très près", "PAR1 très près"])
@@ -155,10 +159,10 @@ def test_a_row_isn_t_taken_for_the_signature_of_a_binary_format(tmp_path, text):
     assert read(tmp_path, "a.csv", one_row(text).encode("cp1252"))[0].input == text
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "windows-1250", "windows-1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "windows-1252"])
 @pytest.mark.parametrize("name", ["a.csv", "a.json", "a.csv.gz"])
 def test_the_first_accent_may_come_after_megabytes(tmp_path, name, encoding):
-    text = "Kdo tě včera přivedl?" if encoding == "windows-1250" else "Où est la fenêtre? À côté, très près."
+    text = "Où est la fenêtre? À côté, très près."
     rows = [{"input": one, "target": "b", "concept": "c"} for one in [*["a " * 5000] * 300, text]]
     content = (table(rows) if "csv" in name else json.dumps(rows, ensure_ascii=False)).encode(encoding)
     assert read(tmp_path, name, gzip.compress(content) if "gz" in name else content)[-1].input == text
@@ -192,15 +196,10 @@ def test_parquet_s_times_beyond_python_s(tmp_path):
     assert (example.input, example.targets) == ("1970-01-01 00:00:00.000000001", ("10183-09-21",))
 
 
-def test_utf_16_may_be_named_without_its_byte_order(tmp_path):
-    assert read(tmp_path, "a.csv", table(ROWS).encode("utf-16-be"), encoding="utf-16") == EXPECTED
-    with pytest.raises(CoatError, match="line 1: this isn't utf-32 text"):
+def test_an_encoding_that_doesn_t_suit_the_file_is_refused(tmp_path):
+    assert read(tmp_path, "a.csv", table(ROWS).encode("utf-16-be"), encoding="utf-16-be") == EXPECTED
+    with pytest.raises(CoatError, match="this isn't utf-32 text"):
         read(tmp_path, "b.csv", one_row("a"), encoding="utf-32")
-
-
-def test_a_named_code_page_warns_of_lines_in_utf_8(tmp_path, caplog):
-    read(tmp_path, "a.csv", one_row("é").encode() + "é,b,c".encode("cp1252"), encoding="cp1252")
-    assert "line 2 is UTF-8, but line 3 isn't" in caplog.text
 
 
 cell = st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0\r\ufeff"), min_size=1).map(
@@ -261,9 +260,12 @@ GOOD = '{"input": "a", "target": "b", "concept": "c"}\n'
         ("a.csv", "input,target,Input\n", r"two columns are called 'input'"),
         ("a.parquet", parquet(ROWS)[:-20], r"a.parquet: this isn't valid Parquet"),
         ("a.parquet", parquet([{"input": "a", "target": float("nan"), "concept": 1}]), r"row 1: the target .* empty"),
-        ("a.csv", one_row("é").encode() + "é,b,c".encode("cp1252"), r"line 2 is UTF-8, but line 3 isn't"),
         ("a.csv", one_row("a") + "a\0,b,c", r"line 3: there are NUL bytes"),
-        ("a.csv", one_row("é").encode() + "é,b,c\n".encode() * 50_000 + b"\xe9,b,c", r"line 50003: this isn't utf-8"),
+        (
+            "a.csv",
+            one_row("é").encode() + ("é" * 9000 + ",b,c\n").encode() * 300 + b"\xe9",
+            r"line 303: this isn't utf-8",
+        ),
         ("a.xlsx", "PK", r"a.xlsx can't be read as a workbook"),
         ("a.docx", "PK", r"can't be told from its name"),
     ],

@@ -5,7 +5,7 @@ import pet_support
 import pytest
 import support
 
-from coat_jax.data import field_names, store_builder, store_notes
+from coat_jax.data import field_names, store_builder
 from coat_jax.data.prompt import FORMATS
 from coat_jax.errors import CoatError
 from coat_jax.models.t5.tokenizer import T5Tokenizer
@@ -84,6 +84,6 @@ def test_a_store_that_an_earlier_reader_got_wrong_is_made_anew(store_of, monkeyp
     rows = [{"input": "Who?", "label": 1, "label_text": "Ann", "concept": "a"}]
     with monkeypatch.context() as earlier:
         earlier.setattr(field_names, "name_field", lambda *_: None)
-        earlier.setattr(store_notes, "READER_VERSION", 1)
+        earlier.setattr(store_builder, "READER_VERSION", 1)
         assert store_of(rows, allow_unknown=True).example(0).targets == ("1",)
     assert store_of(rows, allow_unknown=True).example(0).targets == ("Ann",)

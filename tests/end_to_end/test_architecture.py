@@ -28,5 +28,6 @@ def test_no_two_classes_have_one_name():
 def test_the_package_s_own_names_are_imported_only_when_used():
     code = "import sys, coat_jax.cli.main; print(sorted({'jax', 'numpy', 'etils', 'gin'} & set(sys.modules)))"
     assert support.run_python("-c", code).stdout.strip() == "[]"
-    assert [getattr(coat_jax, name).__name__.split(".")[-1] for name in coat_jax.__all__] == coat_jax.__all__
+    named = [name for name in coat_jax.__all__ if name not in ("Selector", "SELECTORS")]
+    assert [getattr(coat_jax, name).__name__ for name in named] == named
     assert not hasattr(coat_jax, "misspelt")

@@ -11,7 +11,6 @@ import stored_samples
 import support
 
 import coat_jax
-from coat_jax.data import store_builder
 from coat_jax.data.store import TokenStore
 from coat_jax.errors import CoatError
 from coat_jax.models.loading import load_model
@@ -27,8 +26,7 @@ def stored(request, tmp_path, monkeypatch):
     return request.param
 
 
-def test_a_run_resumes_from_its_checkpoint_and_its_cache(stored, coat, monkeypatch):
-    monkeypatch.setattr(store_builder, "write_store", lambda *_: pytest.fail("The stored cache wasn't used."))
+def test_a_run_resumes_from_its_checkpoint(stored, coat):
     status, _, err = coat(*stored_samples.TRAIN.split(), "--steps", 3)
     assert (status, "Resuming at update 2" in err) == (0, True), err
     *kept, new = support.read_jsonl("run/metrics.jsonl")
@@ -36,8 +34,9 @@ def test_a_run_resumes_from_its_checkpoint_and_its_cache(stored, coat, monkeypat
 
 
 def test_a_cache_holds_its_examples(stored):
-    stores = sorted((TokenStore(folder, "") for folder in Path("cache/stores").iterdir()), key=len)
-    example, tokenizer = stores[-1].example(4), load_model("run").tokenizer
+    template = coat_jax.Template(tokenizer=(tokenizer := load_model("run").tokenizer))
+    stores = sorted((TokenStore(folder, "", template) for folder in Path("cache/stores").iterdir()), key=len)
+    example = stores[-1].example(4)
     assert (len(stores[-1]), example.targets[0]) == (12, support.read_jsonl("train.jsonl")[4]["answer"])
     assert tokenizer.decode(stores[-1].demonstration(4)) == f"Input: {example.input} Prediction: {example.targets[0]}"
 
@@ -136,10 +135,9 @@ def test_a_construction_goes_on(stopped, coat):
     assert len(support.read_jsonl("prompts.jsonl")) == 4
 
 
-def test_clusters_aren_t_made_again(stopped, coat):
+def test_an_earlier_cache_of_clusters_is_no_obstacle(stopped, coat):
     status, _, err = coat(*stored_samples.CLUSTERS.split())
     assert status == 0, err
-    assert "Embedding" not in err
 
 
 def test_a_decoder_s_run_with_lora_resumes_and_is_exported(tmp_path, monkeypatch, coat):

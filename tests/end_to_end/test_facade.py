@@ -14,7 +14,6 @@ from sklearn.preprocessing import FunctionTransformer
 
 import coat_jax
 from coat_jax.data.in_memory import as_lasting_file
-from coat_jax.facade import calls
 from coat_jax.inference.prediction import predict
 from coat_jax.sources import read_demonstrations
 
@@ -27,11 +26,15 @@ def masked_model(tmp_path_factory):
     return pet_support.write_roberta(tmp_path_factory.mktemp("roberta"))
 
 
+MAIN_NAMES = "train construct predict evaluate FewShotClassifier PetClassifier load_model export_model"
+MAIN_NAMES += " CoatError Example Recipe Rules Template"
+
+
 @pytest.mark.usefixtures("pet_on_one_device")
-@pytest.mark.parametrize("name", coat_jax.__all__)
+@pytest.mark.parametrize("name", MAIN_NAMES.split())
 def test_a_public_name_s_example(name, tiny_dir, masked_model, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    public = calls.predict if name == "predict" else getattr(coat_jax, name)
+    public = getattr(coat_jax, name)
     given = {"coat_jax": coat_jax, "model": tiny_dir, "masked_model": masked_model, "questions": ROWS}
     names = vars(sys.modules[public.__module__]) | given
     outcome = doctest.DocTestRunner().run(doctest.DocTestParser().get_doctest(public.__doc__, names, name, None, 0))

@@ -27,6 +27,7 @@ from coat_jax.evaluation.report.page import write_report
 from coat_jax.evaluation.run import evaluate
 from coat_jax.evaluation.suites.files import Folders
 from coat_jax.inference.answering import Answerer
+from coat_jax.inference.choice import Answering
 from coat_jax.models.loading import open_model
 
 MARKUP = '</script><img src=x onerror="document.title=1">'
@@ -53,7 +54,7 @@ def test_answers_are_the_same_at_any_batch_size_and_device_count(tiny):
     assert len(set(expected)) > 1
     for batch_size, devices in ((1, 1), (3, 1), (8, 1), (1, 4), (3, 4), (8, 4)):
         layout = PmapLayout(tuple(jax.devices()[:devices]))
-        answerer = Answerer(tiny, max_target_tokens=4, batch_size=batch_size, layout=layout)
+        answerer = Answerer(tiny, Answering(max_target_tokens=4, batch_size=batch_size), layout)
         assert list(answerer.in_order(prompts)) == expected
 
 

@@ -122,15 +122,14 @@ def test_a_metric_of_a_later_release_is_refused(run, tmp_path):
         Comparison([tmp_path / "out"])
 
 
-def test_samples_whose_demonstrations_were_corrected_are_left_out_of_a_comparison(run, tmp_path, caplog):
+def test_an_older_evaluation_with_other_demonstrations_is_refused(run, tmp_path):
     for out in ("old", "new"):
         run(task_of("Ann", "Bob", "Eva", name="concepts_glue_diagnostics"), "Ann", out)
     as_first_version(tmp_path / "old")
     first, *others = support.read_jsonl(tmp_path / "old/samples.jsonl")
     support.write_jsonl(tmp_path / "old/samples.jsonl", [first | {"prompt": "another"}, *others])
-    kept = Comparison([tmp_path / "old", tmp_path / "new"]).samples["new"]
-    assert [one["id"] for one in kept] == [one["id"] for one in others]
-    assert "1 samples of concepts_glue_diagnostics are left out" in caplog.text
+    with pytest.raises(CoatError, match="their prompts differ"):
+        Comparison([tmp_path / "old", tmp_path / "new"])
 
 
 def test_a_name_alone_is_one_name_and_not_its_letters(run, qa_file, tmp_path):

@@ -37,7 +37,7 @@ def test_a_prompt_alone_is_one_prompt(tiny, asked):
     [
         ("demos.jsonl", None, "is an Example, not 'demos.jsonl'"),
         ([Example("a", "Who?")], None, "a has no target"),
-        (DEMOS, -1, "k must be at least 0"),
+        (DEMOS, -1, "k can't be -1: it must be at least 0"),
     ],
 )
 def test_a_wrong_argument_is_named(tiny, demonstrations, k, message):

@@ -128,9 +128,9 @@ def test_the_neighbours_evidence_counts_beside_the_model_s():
     question = Question("", ("a", "b", "c"), ("b", "a"), np.log([0.6, 0.3, 0.1]))
     odds = 2 / 16**0.5
     expected = {"a": 0.9 * odds / (1 + odds), "b": 0.9 / (1 + odds), "c": 0.1}
-    assert ranking_of(question, np.log([0.16, 0.01])).probabilities == pytest.approx(expected)
+    assert ranking_of(question, np.log([0.16, 0.01])) == pytest.approx(expected)
     of_all = Question("", ("a", "b"), ("b", "a"), np.log([2 / 3, 1 / 3]))
-    assert ranking_of(of_all, np.log([0.16, 0.01])).probabilities == pytest.approx({"a": 1 / 9, "b": 8 / 9})
+    assert ranking_of(of_all, np.log([0.16, 0.01])) == pytest.approx({"a": 1 / 9, "b": 8 / 9})
 
 
 @pytest.mark.parametrize("choose", ["first", "random", "balanced", "similar"])
@@ -148,7 +148,7 @@ def test_a_row_that_equals_the_input_counts_in_a_prediction_but_not_in_a_score(t
 
 def test_the_neighbours_decide_between_long_and_short_labels():
     question = Question("", ("a", "b", "long"), ("a", "b", "long"), np.log([0.3, 0.2, 0.5]), (2, 2, 12))
-    found = ranking_of(question, np.log([0.01, 0.06, 1e-9])).probabilities
+    found = ranking_of(question, np.log([0.01, 0.06, 1e-9]))
     assert found == pytest.approx({"long": 0.5 / 0.875, "b": 0.3 / 0.875, "a": 0.075 / 0.875})
 
 

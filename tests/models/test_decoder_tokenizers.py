@@ -8,11 +8,12 @@ import support
 from model_folders import auto_tokenizer
 
 from coat_jax.data.example import Example
-from coat_jax.data.prompt import FORMATS
+from coat_jax.data.prompt import FORMATS, Template
 from coat_jax.data.store import TokenStore
 from coat_jax.data.store_builder import write_store
 from coat_jax.errors import CoatError
 from coat_jax.models.loading import open_model
+from coat_jax.selection.episode import StoredRow
 from coat_jax.selection.episodes import Episodes
 from coat_jax.selection.rules import Rules
 
@@ -50,22 +51,22 @@ def test_joined_pieces_equal_the_whole(files, theirs, instruction, words, tmp_pa
     ours = files.tokenizer
     ours.check_pieces(words.query("a"))
     rows = [Example(str(i), INPUTS[i], (answer,), ("c",)) for i, answer in enumerate(ANSWERS)]
-    write_store(tmp_path, rows, ours, words, instruction, "rows")
-    episodes = Episodes(TokenStore(tmp_path, "rows"), Rules())
+    write_store(tmp_path, rows, template := Template(words, instruction, ours), "rows")
+    episodes = Episodes(TokenStore(tmp_path, "rows", template), Rules())
     for sample, target in enumerate(ANSWERS.values()):
         for steps in ([], [7], [1, 3, 4]):
-            shown = [(sample + step) % len(rows) for step in steps]
-            request, text = episodes.request(sample, shown), episodes.prompt_text(sample, shown)
+            shown = [StoredRow(episodes.pool, (sample + step) % len(rows)) for step in steps]
+            request, text = episodes.draw(sample).request(shown), episodes.draw(sample).text(shown)
             assert request.prompt.tolist() == theirs(text).input_ids
             assert [*request.prompt, *request.targets[0]] == theirs(f"{text} {target}\n").input_ids
             assert ours.decode(request.targets[0]) == target
             assert episodes.samples.target_lengths[sample] == len(request.targets[0])
-        assert episodes.draw(sample).room == Rules.max_prompt_tokens - episodes.request(sample, []).length
+        assert episodes.draw(sample).room == Rules.max_prompt_tokens - episodes.draw(sample).request([]).length
 
 
 def test_a_blank_target_is_refused_though_it_would_have_tokens(files, tmp_path):
     with pytest.raises(CoatError, match="the target is empty"):
-        write_store(tmp_path, [Example("1", "Who?", (" ",), ("c",))], files.tokenizer, FORMATS["paper"], "", "rows")
+        write_store(tmp_path, [Example("1", "Who?", (" ",), ("c",))], Template(tokenizer=files.tokenizer), "rows")
 
 
 def test_the_small_tokenizers_have_the_real_ones_traps(tmp_path):

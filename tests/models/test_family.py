@@ -46,7 +46,8 @@ def test_selection_and_the_loss_see_the_whole_text_as_the_tokenizer_frames_it(le
     loss = support.read_jsonl(tmp_path / "run" / "metrics.jsonl")[0]["loss"]
     assert loss == pytest.approx(-np.mean([one.mean() for one in plain]), rel=1e-5)
     assert outcome.validation[6] < outcome.validation[0]
-    assert load_model(export_model(load_model(tmp_path / "run"), tmp_path / "out")).digest() != start.digest()
+    exported = load_model(export_model(load_model(tmp_path / "run"), tmp_path / "out"))
+    assert exported.identity().key != start.identity().key
 
 
 def test_it_answers_and_embeds(letters):

@@ -115,5 +115,5 @@ def test_a_flax_copy_spares_pytorch_and_is_named(hub, tiny, monkeypatch, caplog)
     hub.files["flax_model.msgpack"] = serialization.msgpack_serialize(support.random_tensors(support.MT5))
     files = open_model(NAME)
     monkeypatch.setitem(sys.modules, "torch", None)
-    assert files.load().digest() == tiny.identity().key
+    assert files.load().identity().key == tiny.identity().key
     assert "from flax_model.msgpack" in caplog.text

@@ -70,7 +70,8 @@ def test_pet_learns_and_reports_it(run):
     assert systems["untrained_mean"]["accuracy"] < 0.6 < 0.9 <= results["accuracy"] == systems["classifier"]["accuracy"]
     assert [(p["pattern"], p["rows"]) for p in results["patterns"]] == [(p, 20) for p in pet_support.TASK["patterns"]]
     assert all(0.8 <= p["accuracy"] <= 1 and p["weight"] == p["accuracy_before_training"] for p in results["patterns"])
-    assert systems["classifier"]["accuracies"][0] == np.mean([row["label"] == row["reference"] for row in predictions])
+    hits = [row["prediction"] == row["reference"] for row in predictions]
+    assert systems["classifier"]["accuracies"][0] == np.mean(hits)
     assert results["gain_over_supervised"]["value"] == results["accuracy"] - systems["supervised"]["accuracy"]
     assert list(systems["classifier"]["groups"]) == ["de", "fr"]
     assert len(support.read_jsonl(run / "unlabeled.jsonl")) == 90
@@ -159,7 +160,7 @@ def test_predict_repeats_the_runs_predictions(coat, home, run, tmp_path):
     np.testing.assert_allclose(*(chances_in(folder / "predictions.jsonl") for folder in (tmp_path, run)), atol=1e-5)
     assert results_in(tmp_path)["accuracy"] == results_in(run)["systems"]["classifier"]["accuracies"][0]
     printed = coat("pet", "predict", "--model", run, "soup salt bread", "poem song paint")[1]
-    assert [json.loads(line)["label"] for line in printed.splitlines()] == ["food", "art"]
+    assert [json.loads(line)["prediction"] for line in printed.splitlines()] == ["food", "art"]
     for arguments, message in [
         (["rows.csv"], "There is no file rows.csv"),
         ([], "nothing to label"),

@@ -8,13 +8,13 @@ import numpy as np
 import pet_support
 import pytest
 import support
-from coat_jax.pet.tables import task_of_table
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 
+from coat_jax.data.task_source import DataOptions
 from coat_jax.errors import CoatError
 from coat_jax.pet.estimator import PetClassifier
-from coat_jax.pet.general_task import as_yaml, with_general_words, wordless_task
+from coat_jax.pet.general_task import as_yaml, task_of_table, with_general_words, wordless_task
 from coat_jax.pet.modelling import scoring, verbalizers
 from coat_jax.pet.modelling.language_models import open_language_model
 from coat_jax.pet.modelling.probe import Probe
@@ -136,23 +136,23 @@ def test_a_single_row_of_a_label_is_warned_of_and_a_new_test_label_refused(coat,
         ("premise,hypothesis,label\na,b,x\nc,d,y", {}, (["premise", "hypothesis"], "label", ("x", "y"))),
         (
             "mask,b,c\nq,r,-1\ns,t,0\nu,v,1",
-            {"text_fields": ["Mask"], "label_field": "c"},
+            {"input_field": "Mask", "target_field": "c"},
             (["mask"], "c", ("-1", "0", "1")),
         ),
         ("text,label\na,-1\nb,0\nc,1", {}, "line 2: the label -1 may be a class"),
         ("a,b,label\nx,y,z", {}, "which field holds the text"),
         ("text,a,b\nx,y,z", {}, "which field holds the label"),
         ("text,label\na,x\nb,x ", {}, "only the label 'x'"),
-        ("text,label\na,x", {"label_field": "lable"}, "no field 'lable'"),
+        ("text,label\na,x", {"target_field": "lable"}, "no field 'lable'"),
     ],
 )
 def test_a_table_s_fields_and_labels(tmp_path, table, named, expected):
     (tmp_path / "table.csv").write_text(table)
     if isinstance(expected, str):
         with pytest.raises(CoatError, match=expected):
-            task_of_table(tmp_path / "table.csv", **named)
+            task_of_table(tmp_path / "table.csv", DataOptions(**named))
     else:
-        task = task_of_table(tmp_path / "table.csv", **named)
+        task = task_of_table(tmp_path / "table.csv", DataOptions(**named))
         assert ([field for (field,) in task.text_fields.values()], task.label, task.label_names) == expected
 
 

@@ -29,7 +29,7 @@ def table(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def episodes(table, tiny):
-    return LabelEpisodes(labelled.store_of(table, tiny.tokenizer), tiny.tokenizer, RULES, LabelRules())
+    return LabelEpisodes(labelled.store_of(table, tiny.tokenizer), RULES, LabelRules())
 
 
 def against_the_answer(requests):
@@ -38,8 +38,8 @@ def against_the_answer(requests):
 
 
 def records(episodes, count):
-    all_picks = picking.select(episodes, [episodes.at(i) for i in range(count)], against_the_answer)
-    return all_picks, [picking.to_record(episodes, picks) for picks in all_picks]
+    all_picks = picking.select([episodes.at(i) for i in range(count)], against_the_answer)
+    return all_picks, [picks.record() for picks in all_picks]
 
 
 @hypothesis.settings(max_examples=40)
@@ -61,9 +61,7 @@ def test_every_episode_can_be_solved(tiny, tmp_path_factory, cells, k, classes, 
     store = labelled.store_of(support.write_jsonl(tmp_path_factory.mktemp("rows") / "a.jsonl", rows), tiny.tokenizer)
     rules = Rules(strategy=strategy, k_min=k[0], k_max=sum(k), max_prompt_tokens=tokens)
     try:
-        episodes = LabelEpisodes(
-            store, tiny.tokenizer, rules, LabelRules(classes_min=classes[0], classes_max=sum(classes)), seed
-        )
+        episodes = LabelEpisodes(store, rules, LabelRules(classes_min=classes[0], classes_max=sum(classes)), seed)
     except CoatError:
         assert tokens < 3072 or sum(size >= 2 for size in sizes.values()) < 2
         return
@@ -75,7 +73,7 @@ def test_every_episode_can_be_solved(tiny, tmp_path_factory, cells, k, classes, 
         assert learnt == record["concept"]
         assert [learnt[one] for one in labels_of[asked]] == [record["targets"]]
         assert len({asked, *(text for text, _ in shown)}) == len(shown) + 1
-        assert picking.to_request(episodes, picks).length <= tokens
+        assert picks.request().length <= tokens
 
 
 def blind_guesses(labels):
@@ -105,7 +103,7 @@ def test_a_model_that_ignores_the_inputs_is_at_chance(tiny, tmp_path, strategy):
     # One class has most of the rows, and one has so few that it can't fill its places.
     rows = [row for i, row in enumerate(labelled.rows(150, classes=5)) if i % 5 == 0 or i < 10 * (i % 5)]
     store = labelled.store_of(support.write_jsonl(tmp_path / "a.jsonl", rows), tiny.tokenizer)
-    episodes = LabelEpisodes(store, tiny.tokenizer, dataclasses.replace(RULES, strategy=strategy), RELABELLED)
+    episodes = LabelEpisodes(store, dataclasses.replace(RULES, strategy=strategy), RELABELLED)
     _, found = records(episodes, 1200)
     cases = [([label for _, label in labelled.lines_of(one["inputs"])[0]], one["targets"]) for one in found]
     assert_at_chance(cases)
@@ -137,10 +135,10 @@ def test_the_kinds_of_labels_come_in_their_shares(episodes):
     drawn = [episodes.at(i) for i in range(800)]
     kinds = collections.Counter(one.kind for one in drawn)
     assert stats.chisquare([kinds["fresh"], kinds["permuted"], kinds["real"]], [400, 200, 200]).pvalue > 0.001
-    assert all(one.labels == one.classes for one in drawn if one.kind == "real")
-    assert all(sorted(one.labels) == sorted(one.classes) for one in drawn if one.kind == "permuted")
-    assert all(set(one.labels).isdisjoint(one.classes) for one in drawn if one.kind == "fresh")
-    assert {len(one.classes) for one in drawn} == {2, 3, 4}
+    assert all(list(one.labels.values()) == list(one.labels) for one in drawn if one.kind == "real")
+    assert all(sorted(one.labels.values()) == sorted(one.labels) for one in drawn if one.kind == "permuted")
+    assert all(set(one.labels.values()).isdisjoint(one.labels) for one in drawn if one.kind == "fresh")
+    assert {len(one.labels) for one in drawn} == {2, 3, 4}
 
 
 def test_training_never_uses_a_test_s_words():
@@ -153,33 +151,34 @@ def test_training_never_uses_a_test_s_words():
     assert max(map(len, trained)) <= LONGEST
 
 
-def test_arms_with_other_labels_or_candidates_get_the_same_rows(episodes, tiny):
+def test_arms_with_other_labels_or_candidates_get_the_same_rows(episodes):
     rules, real = dataclasses.replace(RULES, candidates=3), LabelRules(label_shares={"real": 1})
-    other = LabelEpisodes(episodes.samples, tiny.tokenizer, rules, real)
+    other = LabelEpisodes(episodes.samples, rules, real)
     for ours, theirs in ((episodes.at(i), other.at(i)) for i in range(30)):
-        assert (ours.sample, episodes.unpicked(ours)) == (theirs.sample, other.unpicked(theirs))
+        assert ours.sample.id == theirs.sample.id
+        assert [row.id for row in ours.unpicked()] == [row.id for row in theirs.unpicked()]
 
 
 @pytest.mark.parametrize("folder", ["tiny_dir", "llama_dir"])
 def test_picks_equal_a_plain_loop_s_over_whole_texts(folder, request, table):
     model = load_model(request.getfixturevalue(folder))
     tokenizer, log_probs = model.tokenizer, scorer_of(model)
-    episodes = LabelEpisodes(labelled.store_of(table, tokenizer), tokenizer, RULES, LabelRules())
+    episodes = LabelEpisodes(labelled.store_of(table, tokenizer), RULES, LabelRules())
 
     def likelihood(episode, shown):
-        record = episodes.record(episode, shown)
+        record = episode.record(shown)
         ids = tokenizer.encode_prompt(record["inputs"]), tokenizer.encode_target(record["targets"])
-        joined = episodes.request_of(episode, shown)
+        joined = episode.request(shown)
         assert (joined.prompt.tolist(), joined.targets[0].tolist()) == ids
         return np.exp(log_probs([joined.whole(*map(np.array, ids))])[0]).mean()
 
     batch = [episodes.at(i) for i in range(3)]
-    for episode, picks in zip(batch, picking.select(episodes, batch, log_probs), strict=True):
+    for episode, picks in zip(batch, picking.select(batch, log_probs), strict=True):
         shown = []
         for place, rows in enumerate(episode.rows):
-            offered = rows if place >= episode.places.index(episode.answer) else rows[:1]
+            offered = rows if place >= episode.places.index(episode.sample.label) else rows[:1]
             shown.append(min(offered, key=lambda row: likelihood(episode, [*shown, row])))
-        assert picks.demonstrations == shown != episodes.unpicked(episode)
+        assert picks.demonstrations == shown != episode.unpicked()
 
 
 @pytest.mark.parametrize(
@@ -193,7 +192,7 @@ def test_picks_equal_a_plain_loop_s_over_whole_texts(folder, request, table):
 def test_rows_that_make_no_episode_are_refused(tiny, tmp_path, labels, rules, message):
     path = support.write_jsonl(tmp_path / "a.jsonl", [{"text": f"{i} cats", "label": c} for i, c in enumerate(labels)])
     with pytest.raises(CoatError, match=message):
-        LabelEpisodes(labelled.store_of(path, tiny.tokenizer), tiny.tokenizer, rules, LabelRules())
+        LabelEpisodes(labelled.store_of(path, tiny.tokenizer), rules, LabelRules())
 
 
 @hypothesis.given(st.lists(st.floats(0.01, 50), min_size=1, max_size=5))

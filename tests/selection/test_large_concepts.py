@@ -12,7 +12,7 @@ from coat_jax.data.prompt import PromptFormat
 from coat_jax.data.store_builder import open_store
 from coat_jax.data.word_counter import WordCounter
 from coat_jax.selection import episodes as episodes_module
-from coat_jax.selection.episodes import Episode, Episodes
+from coat_jax.selection.episodes import Episodes
 from coat_jax.selection.rules import Rules
 from coat_jax.selection.unions import Unions
 from coat_jax.sources import open_source
@@ -31,7 +31,7 @@ def plain_episode(store, rules, sample):
     lengths, hashes = store.demonstration_lengths, store.input_hashes
     members = sorted({int(member) for concept in store.concepts(sample) for member in store.members(concept)})
     shortest = sorted((m for m in members if hashes[m] != hashes[sample]), key=lambda m: lengths[m])[: rules.k_min]
-    room = rules.max_prompt_tokens - len(store.prompt_end) - int(store.query_lengths[sample])
+    room = rules.max_prompt_tokens - store.template.frame_length - int(store.query_lengths[sample])
     if len(shortest) < rules.k_min or sum(lengths[shortest]) > room:
         return None
     rng = np.random.default_rng([0, 1, 0, sample])
@@ -48,7 +48,12 @@ def plain_episode(store, rules, sample):
         if sum(sorted(lengths[candidates])[: rules.k_min]) > room and mate not in candidates:
             longest = max((c for c in candidates if c not in shortest), key=lambda c: lengths[c])
             candidates[candidates.index(longest)] = mate
-    return Episode(sample, k, tuple(candidates), room)
+    return sample, k, candidates, room
+
+
+def drawn(episode):
+    rows = episode.draw(episode.rng.random() < 0.5) if episode.rules.strategy == "mixed" else episode.candidates
+    return episode.sample.number, episode.k, [row.number for row in rows], episode.room
 
 
 @pytest.mark.parametrize("strategy", ["info", "mixed"])
@@ -70,4 +75,4 @@ def test_episodes_are_those_of_a_plain_loop(tmp_path, monkeypatch, strategy, sha
     rules = Rules(strategy=strategy, candidates=4, max_prompt_tokens=max_prompt_tokens)
     episodes = Episodes(store, rules)
     expected = [plain_episode(store, rules, sample) for sample in range(len(rows))]
-    assert [episodes.draw(sample) for sample in episodes.usable.tolist()] == list(filter(None, expected))
+    assert [drawn(episodes.draw(sample)) for sample in episodes.usable.tolist()] == list(filter(None, expected))

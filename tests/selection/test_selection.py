@@ -21,6 +21,7 @@ from coat_jax.inference.scoring import Scorer
 from coat_jax.models.loading import load_model
 from coat_jax.models.t5.encoding import PromptEncoder
 from coat_jax.selection import picking
+from coat_jax.selection.episode import Episode, at_step
 from coat_jax.selection.episodes import Episodes
 from coat_jax.selection.rules import STRATEGIES, Rules
 from coat_jax.sources import open_source
@@ -39,11 +40,19 @@ def store(tiny, qa_file):
 
 def picked(model, episodes, layout=None, **settings):
     log_probs = functools.partial(Scorer(model.family, layout, **settings).log_probs, model.params)
-    return picking.select(episodes, episodes.at_step(0, 6), log_probs)
+    return picking.select(at_step(episodes, 0, 6), log_probs)
+
+
+def numbers(rows):
+    return [row.number for row in rows]
 
 
 def demonstrations(all_picks):
-    return [picks.demonstrations for picks in all_picks]
+    return [numbers(picks.demonstrations) for picks in all_picks]
+
+
+def drawn(batch):
+    return [(episode.sample.number, episode.k, numbers(episode.candidates)) for episode in batch]
 
 
 @pytest.mark.parametrize("kind", ["mean", "joint"])
@@ -60,10 +69,11 @@ def test_picks_equal_a_plain_loop_s(tiny, store, kind):
     for picks in picked(tiny, Episodes(store, dataclasses.replace(RULES, likelihood=kind))):
         chosen, scores = [], []
         for _ in range(picks.episode.k):
-            rivals = {c: score([*chosen, c], picks.episode.sample) for c in picks.episode.candidates if c not in chosen}
+            left = [c for c in numbers(picks.episode.candidates) if c not in chosen]
+            rivals = {c: score([*chosen, c], picks.episode.sample.number) for c in left}
             chosen.append(min(rivals, key=rivals.get))
             scores.append(rivals[chosen[-1]])
-        assert picks.demonstrations == chosen
+        assert numbers(picks.demonstrations) == chosen
         assert picks.scores == pytest.approx(scores, rel=1e-4)
 
 
@@ -79,7 +89,7 @@ def test_picks_follow_the_weights_and_not_the_devices(tiny, store, tmp_path):
 
 def test_ties_go_to_the_earlier_candidate(store):
     episodes = Episodes(store, RULES)
-    for picks in picking.select(episodes, episodes.at_step(0, 6), lambda pairs: [np.zeros(1)] * len(pairs)):
+    for picks in picking.select(at_step(episodes, 0, 6), lambda pairs: [np.zeros(1)] * len(pairs)):
         assert picks.demonstrations == list(picks.episode.candidates[: picks.episode.k])
 
 
@@ -94,40 +104,42 @@ def test_one_round_shows_those_that_are_hardest_alone_with_the_hardest_last(tiny
     for picks, greedy in zip(picked(tiny, episodes), picked(tiny, Episodes(store, RULES)), strict=True):
         alone = greedy.rounds[0]
         assert picks.demonstrations == sorted(alone, key=alone.get, reverse=True)[-picks.episode.k :]
-        assert picks.rounds == [alone]
+        assert picks.scored == {(row,): score for row, score in alone.items()}
         assert picks.scores == [alone[pick] for pick in picks.demonstrations]
-        by_length = picking.final_likelihoods(episodes, [picks], lambda some: [np.log([some[0].length])])
-        assert by_length == pytest.approx([picking.to_request(episodes, picks).length])
+        by_length = picking.final_likelihoods([picks], lambda some: [np.log([some[0].length])])
+        assert by_length == pytest.approx([picks.request().length])
 
 
 def test_episodes_are_a_function_of_seed_and_position(store):
     def samples(episodes, batch_size):
-        return [episode for step in range(120 // batch_size) for episode in episodes.at_step(step, batch_size)]
+        return [episode for step in range(120 // batch_size) for episode in at_step(episodes, step, batch_size)]
 
     first = samples(Episodes(store, Rules()), 4)
-    assert samples(Episodes(store, Rules()), 30) == first != samples(Episodes(store, Rules(), seed=1), 4)
-    order = [episode.sample for episode in first]
+    assert drawn(samples(Episodes(store, Rules()), 30)) == drawn(first)
+    assert drawn(first) != drawn(samples(Episodes(store, Rules(), seed=1), 4))
+    order = [episode.sample.number for episode in first]
     assert sorted(order[:60]) == sorted(order[60:]) == list(range(60))
     assert order[:60] != order[60:]
     assert {episode.k for episode in first} == set(range(2, 9))
     assert {len(episode.candidates) for episode in first} == {19}
     at_random = samples(Episodes(store, Rules(strategy="random")), 4)
     assert [(e.sample, e.k) for e in at_random] == [(e.sample, e.k) for e in first]
-    assert np.mean([c % 3 == e.sample % 3 for e in at_random for c in e.candidates]) == pytest.approx(1 / 3, abs=0.05)
+    of_its_concept = [c.concepts == e.sample.concepts for e in at_random for c in e.draw(from_all_rows=True)]
+    assert np.mean(of_its_concept) == pytest.approx(1 / 3, abs=0.05)
 
 
 def test_candidates_don_t_depend_on_lengths_while_everything_fits(tiny, store, tmp_path):
     longer = [row | {"answer": row["answer"] + " far" * (i % 7)} for i, row in enumerate(support.qa_rows(60))]
     stores = (store, store_of(tiny, support.write_jsonl(tmp_path / "a.jsonl", longer)))
-    assert Episodes(stores[0], RULES).at_step(0, 9) == Episodes(stores[1], RULES).at_step(0, 9)
+    assert drawn(at_step(Episodes(stores[0], RULES), 0, 9)) == drawn(at_step(Episodes(stores[1], RULES), 0, 9))
 
 
 def test_a_large_concept_is_drawn_evenly(tiny, tmp_path):
     rows = [{"input": f"a {i}", "target": "b", "concept": "c"} for i in range(5000)]
     episodes = Episodes(store_of(tiny, support.write_jsonl(tmp_path / "a.jsonl", rows)), Rules())
-    batch = episodes.at_step(0, 200)
+    batch = at_step(episodes, 0, 200)
     assert all(len(set(episode.candidates) - {episode.sample}) == 20 for episode in batch)
-    fifths = collections.Counter(c // 1000 for episode in batch for c in episode.candidates)
+    fifths = collections.Counter(c.number // 1000 for episode in batch for c in episode.candidates)
     assert all(700 < fifths[fifth] < 900 for fifth in range(5))
 
 
@@ -189,14 +201,14 @@ def test_what_holds_for_every_prompt(tiny, tmp_path_factory, rows, k_min, spare,
         assert sum(episodes.left_out.values()) == len(rows) - len(usable)
         # A scorer that prefers the longest prompt tries hardest to leave no room for the minimum k.
         for picks in picking.select(
-            episodes, episodes.at_step(0, len(usable)), lambda pairs: [np.array([-one.length / 100]) for one in pairs]
+            at_step(episodes, 0, len(usable)), lambda pairs: [np.array([-one.length / 100]) for one in pairs]
         ):
-            sample, shown = picks.episode.sample, picks.demonstrations
+            sample, shown = picks.episode.sample.number, numbers(picks.demonstrations)
             assert k_min <= len(set(shown)) == len(shown) <= picks.episode.k
             assert all(rows[i]["input"] != rows[sample]["input"] for i in shown)
-            assert strategy in ("random", "mixed") or set(shown) <= set(mates(sample))
-            prompt = episodes.request(sample, shown).prompt.tolist()
-            assert prompt == ids(shown, sample) == [*tiny.tokenizer.encode(episodes.prompt_text(sample, shown)), 1]
+            assert strategy in ("random", "mixed", "contrastive") or set(shown) <= set(mates(sample))
+            prompt = picks.request().prompt.tolist()
+            assert prompt == ids(shown, sample) == [*tiny.tokenizer.encode(picks.record()["inputs"]), 1]
             assert len(prompt) <= max_tokens
 
 
@@ -210,13 +222,13 @@ def test_scoring_training_and_answering_see_the_same_ids_and_its_boundaries(tiny
     monkeypatch.setattr(PromptEncoder, "calls", calls)
     episodes = Episodes(store, dataclasses.replace(RULES, max_prompt_tokens=128))
     picks = picked(tiny, episodes)[0]
-    trained, scored = picking.to_request(episodes, picks).prompt.tolist(), [one for call in seen for one in call]
-    list(answer(tiny, [episodes.prompt_text(picks.episode.sample, picks.demonstrations)], max_target_tokens=8))
+    trained, scored = picks.request().prompt.tolist(), [one for call in seen for one in call]
+    list(answer(tiny, [picks.record()["inputs"]], max_target_tokens=8))
     assert trained in scored
     assert (seen[-1], trained.index(1)) == ([trained], len(trained) - 1)
     *shown, asked = tiny.tokenizer.decode(trained).split("Input: ")[1:]
     assert [one.strip().rpartition("Prediction: ")[2] for one in shown] == [
-        store.example(i).targets[0] for i in picks.demonstrations
+        store.example(i).targets[0] for i in numbers(picks.demonstrations)
     ]
     assert asked.endswith("Prediction:")
 
@@ -252,8 +264,8 @@ def test_compiled_programs_stay_within_the_memory_budget_at_mt5_s_vocabulary(tin
 
 def test_the_next_round_is_built_while_the_scorer_is_at_work(store, monkeypatch):
     episodes = Episodes(store, RULES)
-    events, real = [], episodes.request_of
-    monkeypatch.setattr(episodes, "request_of", lambda *prompt: events.append("built") or real(*prompt))
+    events, real = [], Episode.request
+    monkeypatch.setattr(Episode, "request", lambda *prompt: events.append("built") or real(*prompt))
 
     def log_probs(requests):
         for request in requests:
@@ -261,6 +273,6 @@ def test_the_next_round_is_built_while_the_scorer_is_at_work(store, monkeypatch)
             yield np.full(1, -1 / request.length)
         events.append("ended")
 
-    picking.pick_hardest(episodes, episodes.at_step(0, 4), log_probs)
+    picking.select(at_step(episodes, 0, 4), log_probs)
     first_round = events[events.index("scored") : events.index("ended")]
     assert "scored" in first_round[first_round.index("built") :]

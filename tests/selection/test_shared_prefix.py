@@ -17,8 +17,9 @@ from coat_jax.models.decoder import prefixes
 from coat_jax.models.decoder.waves import waves
 from coat_jax.models.family import Request
 from coat_jax.models.loading import load_model
+from coat_jax.selection.episode import StoredRow, at_step
 from coat_jax.selection.episodes import Episodes
-from coat_jax.selection.picking import pick_hardest
+from coat_jax.selection.picking import select
 from coat_jax.selection.rules import Rules
 from coat_jax.sources import open_source
 from coat_jax.training.placement import training_layout
@@ -37,17 +38,21 @@ def episodes(model, qa_file):
     return Episodes(store, Rules(k_min=3, k_max=5, candidates=7, max_prompt_tokens=400))
 
 
+def request_of(episodes, numbers):
+    return episodes.draw(0).request([StoredRow(episodes.pool, number) for number in numbers])
+
+
 @pytest.fixture(scope="module")
 def plain_picks(llama_dir, episodes):
     """Each episode's picks and their scores, from the texts alone."""
     theirs, tokenizer, found = decoders.load(llama_dir), auto_tokenizer(llama_dir), {}
-    for episode in episodes.at_step(0, 5):
+    for episode in at_step(episodes, 0, 5):
         picks, scores = found[episode] = [], []
-        target = tokenizer(f" {episodes.samples.example(episode.sample).targets[0]}\n", add_special_tokens=False)
+        target = tokenizer(f" {episode.sample.targets[0]}\n", add_special_tokens=False)
         for _ in range(episode.k):
             likelihoods = {}
             for candidate in (c for c in episode.candidates if c not in picks):
-                prompt = tokenizer(episodes.prompt_text(episode.sample, [*picks, candidate])).input_ids
+                prompt = tokenizer(episode.text([*picks, candidate])).input_ids
                 likelihoods[candidate] = decoders.target_log_probs(theirs, prompt, target.input_ids).exp().mean().item()
             picks.append(min(likelihoods, key=likelihoods.get))
             scores.append(likelihoods[picks[-1]])
@@ -64,15 +69,15 @@ def test_picks_equal_a_plain_loop_s(model, episodes, plain_picks, devices):
         layout = PmapLayout(tuple(jax.devices()[:devices]))
         params = layout.put_params(model.params)
     scorer = Scorer(model.family, layout)
-    for picks in pick_hardest(episodes, list(plain_picks), lambda requests: scorer.log_probs(params, requests)):
+    for picks in select(list(plain_picks), lambda requests: scorer.log_probs(params, requests)):
         expected, scores = plain_picks[picks.episode]
         assert picks.demonstrations == expected
         assert picks.scores == pytest.approx(scores, rel=1e-4)
 
 
 def test_a_round_s_prefix_is_read_once(episodes):
-    batch = episodes.at_step(0, 3)
-    requests = [episodes.request(e.sample, [*e.candidates[:2], c]) for e in batch for c in e.candidates[2:]]
+    batch = at_step(episodes, 0, 3)
+    requests = [e.request([*e.candidates[:2], c]) for e in batch for c in e.candidates[2:]]
     groups = [group for wave in waves(requests, shards=1) for group in wave]
     assert [len(group.rows) for group in groups] == [5, 5, 5]
     read = sum(len(group.prefix) + sum(len(row.tokens) for row in group.rows) for group in groups)
@@ -87,7 +92,7 @@ def test_a_later_round_reads_only_the_latest_pick_unless_the_weights_have_change
     monkeypatch.setattr(prefixes, "cache_of", lambda *given: from_scratch.append(1) or real(*given))
     scorer, other = Scorer(model.family, ONE_DEVICE), jax.tree.map(lambda x: 1.1 * x, model.params)
     for picks, params, count in (([3], model.params, 1), ([3, 6], model.params, 1), ([3, 6, 9], other, 2)):
-        requests = [episodes.request(0, [*picks, candidate]) for candidate in (12, 15)]
+        requests = [request_of(episodes, [*picks, candidate]) for candidate in (12, 15)]
         scores = np.concatenate(scorer.log_probs(params, requests))
         assert len(from_scratch) == count
         whole = [Request.whole(one.prompt, *one.targets) for one in requests]
@@ -121,7 +126,7 @@ def test_predict_reads_its_demonstrations_once(model, monkeypatch):
 
 
 def test_bfloat16_stays_close(model, episodes):
-    requests = [episodes.request(0, [3, 6, candidate]) for candidate in (9, 12, 15)]
+    requests = [request_of(episodes, [3, 6, candidate]) for candidate in (9, 12, 15)]
     exact, rounded = (
         np.concatenate(Scorer(model.family.for_inference("cpu", dtype), ONE_DEVICE).log_probs(model.params, requests))
         for dtype in ("float32", "bfloat16")

@@ -5,7 +5,8 @@ import json
 import pydantic
 import pytest
 
-from coat_jax.storage.identity import Identity, first_spelling, record, recorded
+from coat_jax.storage.identity import Identity, record, recorded
+from coat_jax.storage.migrations import matches, version_1_key
 
 
 @recorded("Recipe", "rate steps")
@@ -24,7 +25,7 @@ class RenamedReorderedAndGrown(pydantic.BaseModel):
 
 def keys_of(value):
     identity = Identity("thing", {"recipe": value})
-    return identity.key, identity.first_key
+    return identity.key, version_1_key(identity)
 
 
 def test_a_key_is_the_hash_of_a_versioned_record():
@@ -49,13 +50,15 @@ def test_the_kind_and_the_names_count_but_not_their_order():
 
 
 def test_the_first_key_is_made_only_when_the_current_one_doesn_t_match():
-    identity = Identity("a", {}, lambda: pytest.fail("Weights would be hashed twice."))
-    assert identity.matches(identity.key)
+    identity = Identity("model", {})  # It has no weights to hash again.
+    assert matches(identity, identity.key)
+    with pytest.raises(AttributeError):
+        matches(identity, "another key")
 
 
 @pytest.mark.parametrize("value", [(), (1,), [("it's", None), {"é": 1e-5}], True, {"a": [(1, 2)]}])
 def test_plain_values_were_spelt_as_python_prints_them(value):
-    assert first_spelling(value) == repr(value)
+    assert version_1_key(Identity("a", {"x": value})) == hashlib.sha256(repr(value).encode()).hexdigest()
     assert record(value) == json.loads(json.dumps(value))
 
 

@@ -14,7 +14,9 @@ from coat_jax.cli.main import main
 from coat_jax.data.prompt import PromptFormat
 from coat_jax.data.store_builder import open_store
 from coat_jax.errors import CoatError
+from coat_jax.selection.episode import at_step
 from coat_jax.selection.episodes import Episodes
+from coat_jax.selection.picking import select
 from coat_jax.selection.rules import Rules
 from coat_jax.sources import open_source
 from coat_jax.study import toy
@@ -155,7 +157,8 @@ def test_mixed_episodes_are_half_info_and_half_random(tiny, tmp_path):
     rows = [row | {"concept": i % 40} for i, row in enumerate(support.qa_rows(400))]
     source = open_source(support.write_jsonl(tmp_path / "a.jsonl", rows))
     episodes = Episodes(open_store(source, "train", tiny.tokenizer, PromptFormat()), Rules(strategy="mixed"))
-    sharing = [all(c % 40 == one.sample % 40 for c in one.candidates) for one in episodes.at_step(0, 400)]
+    batch = at_step(episodes, 0, 400)
+    sharing = [all(c.concepts == one.episode.sample.concepts for c in one.demonstrations) for one in select(batch)]
     assert 0.42 < np.mean(sharing) < 0.58
 
 

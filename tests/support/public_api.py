@@ -1,4 +1,7 @@
-"""The names in docs/reference/api.md with their arguments. `python tests/support/public_api.py` records an addition."""
+"""The public names with their arguments. `python tests/support/public_api.py` records an addition.
+
+Each is recorded under the module that a release's docs gave for it, which therefore stays.
+"""
 
 import importlib
 import inspect
@@ -6,6 +9,8 @@ import json
 import re
 
 import support
+
+import coat_jax
 
 RECORD = support.ROOT / "tests" / "stored" / "api.json"
 
@@ -20,13 +25,16 @@ def _arguments(function):
 
 
 def current():
-    found, page = {}, (support.ROOT / "docs/reference/api.md").read_text(encoding="utf-8")
-    for module, names in re.findall(r"^\| `([\w.]+)` \| (.*?) \|", page, re.MULTILINE):
-        for name in re.findall(r"\w+", names):
+    found, places = {}, {name: re.match(r"[a-z_.]+(?=\.)", name)[0] for name in json.loads(RECORD.read_text())}
+    wanted = [(home, name) for name, home in coat_jax._HOMES.items() if callable(getattr(coat_jax, name))]
+    wanted += [(home, key.rpartition(".")[2]) for key, home in places.items() if key.rpartition(".")[0] == home]
+    for module, name in dict.fromkeys(wanted):
+        if name != "Selector":
             item = getattr(importlib.import_module(f"coat_jax.{module}"), name)
             is_error = isinstance(item, type) and issubclass(item, Exception)
             found[f"{module}.{name}"] = [] if is_error else _arguments(item)
-            for key, member in vars(item).items() if isinstance(item, type) else ():
+            classes = [one for one in getattr(item, "__mro__", ()) if one.__module__.startswith("coat_jax")]
+            for key, member in [pair for one in classes for pair in vars(one).items()]:
                 if not key.startswith("_") and (inspect.isfunction(member) or isinstance(member, classmethod)):
                     found[f"{module}.{name}.{key}"] = _arguments(getattr(item, key))
     return found

@@ -58,8 +58,9 @@ def test_sources_draw_their_labels_and_places_apart(recipe, tmp_path):
     job = prepare(recipe(tmp_path, rates=None, label_shares={"fresh": 1}))
     for episodes in (job.episodes, job.validation_episodes):
         batch = at_step(episodes, 0, 40)
-        assert len({episode.labels for episode in batch}) == 40
-        assert [(one.places, one.answer) for one in batch[::2]] != [(one.places, one.answer) for one in batch[1::2]]
+        assert len({tuple(episode.labels.values()) for episode in batch}) == 40
+        orders = [[[*one.labels.values()].index(label) for label in (*one.places, one.sample.label)] for one in batch]
+        assert orders[::2] != orders[1::2]
 
 
 def test_each_source_is_validated(finished, tables):
@@ -126,14 +127,14 @@ def test_questions_and_labelled_rows_mix(recipe, tables, qa_file, tmp_path):
     task = tmp_path / "task.yaml"
     task.write_text(f"name: places\nsplits: {{train: {tables[0]}}}\nconcept: label-mapping\n")
     job = prepare(recipe(tmp_path / "run", mixture_or_task_name=[str(task), str(qa_file)], rates=None, concept=None))
-    found = [job.episodes.record(one, job.episodes.unpicked(one)) for one in at_step(job.episodes, 0, 4)]
+    found = [one.record(one.unpicked()) for one in at_step(job.episodes, 0, 4)]
     assert ["label_kind" in record for record in found] == [True, False, True, False]
 
 
 def test_held_out_classes_are_validated_and_never_trained_on(recipe, tables, tmp_path):
     job = prepare(recipe(tmp_path, mixture_or_task_name=tables[0], rates=None, held_out_concepts=0.5))
     trained, validated = (
-        {name for episode in at_step(episodes, 0, 30) for name in episode.classes}
+        {name for episode in at_step(episodes, 0, 30) for name in episode.labels}
         for episodes in (job.episodes, job.validation_episodes)
     )
     assert len(trained) == len(validated) == 2
@@ -150,10 +151,10 @@ def test_a_decoder_s_loss_covers_the_demonstrations_that_can_be_solved(recipe, l
     changes = {"pretrained_model": str(llama_dir), "k_min": 5, "k_max": 5, "candidates": 5, "max_prompt_tokens": 400}
     job = prepare(recipe(tmp_path, **changes, learn_from_demonstrations=learns, dropout_rate=0.0))
     model, theirs, episodes = load_model(llama_dir), decoders.load(llama_dir), job.episodes
-    prompts = [(one, episodes.unpicked(one)) for one in at_step(episodes, 0, 3)]
+    batch = at_step(episodes, 0, 3)
     expected, answers = [], 0
-    for prompt in prompts:
-        record = episodes.record(*prompt)
+    for episode in batch:
+        record = episode.record(episode.unpicked())
         (shown, asked), losses = labelled.lines_of(record["inputs"]), []
         for place, (text, label) in enumerate([*shown, (asked, record["targets"])]):
             before = {one for _, one in shown[:place]}
@@ -165,7 +166,8 @@ def test_a_decoder_s_loss_covers_the_demonstrations_that_can_be_solved(recipe, l
         expected.append(np.mean(losses))
         answers += len(losses)
     assert (answers > 3) == learns
-    requests, spans = ([of(*prompt) for prompt in prompts] for of in (episodes.request_of, episodes.taught_answers))
+    requests = [one.request(one.unpicked()) for one in batch]
+    spans = [one.taught_answers(one.unpicked()) for one in batch]
     parts = microbatches(job.family, requests, Batching.fixed(1, 2), 0, 0, spans)
     loss = sum(jax.jit(objective)(model.params, rows, shared) for objective, rows, shared in parts)
     assert float(loss) == pytest.approx(np.mean(expected), abs=1e-4)
@@ -225,4 +227,5 @@ def test_a_seqio_mixture_gives_its_tasks_and_their_rates(recipe, tables, tmp_pat
     mixed = prepare(recipe(tmp_path / "mixed", mixture_or_task_name="places", rates=None)).episodes
     assert dict(zip(mixed.names, mixed.rates, strict=True)) == {"places_a": 0.75, "places_b": 0.25}
     of_files = prepare(recipe(tmp_path / "files")).episodes
-    assert at_step(mixed, 0, 8) == at_step(of_files, 0, 8)
+    ours, theirs = ([one.text(one.unpicked()) for one in at_step(some, 0, 8)] for some in (mixed, of_files))
+    assert ours == theirs

@@ -132,8 +132,8 @@ def test_flags_macros_and_arguments_make_the_same_recipe(settings):
         ({"batch_size": "many"}, "batch_size can't be 'many'"),
         ({"batchsize": 2}, "batchsize"),
         ({"rules": 5}, "rules"),
-        ({"rules": {"k_max": "many"}}, "k_max"),
-        ({"data": {"instruction": "a\ud800"}}, "instruction"),
+        ({"k_max": "many"}, "k_max"),
+        ({"instruction": "a\ud800"}, "instruction"),
         ({"mixture_or_task_name": ["a", "b"], "rates": [1e308, 1e308]}, "RATES are too large"),
     ],
 )

@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 from typing import IO, BinaryIO, cast
 
+from coat_jax.data import limits
 from coat_jax.errors import CoatError, did_you_mean
 
 logger = logging.getLogger(__name__)
@@ -84,7 +85,15 @@ def first_bytes(path: Path, count: int) -> bytes:
         return file.read(count)
 
 
+@functools.lru_cache(256)
+def _check_packing(path: Path, version: tuple[int, ...]) -> None:
+    with gzip.open(on_disk(path)) as file:
+        while file.read(2**20):
+            limits.check_unpacked(file.tell(), size_of(path), path)
+
+
 def open_bytes(path: Path) -> BinaryIO:
-    if first_bytes(path, 2) == b"\x1f\x8b":
-        return cast(BinaryIO, gzip.open(on_disk(path)))
-    return on_disk(path).open("rb")
+    if first_bytes(path, 2) != b"\x1f\x8b":
+        return on_disk(path).open("rb")
+    _check_packing(path, version_of(path))
+    return cast(BinaryIO, gzip.open(on_disk(path)))

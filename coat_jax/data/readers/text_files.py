@@ -1,7 +1,6 @@
 """Opens a text file as people save it: gzipped or not, and in any encoding that is named or can be told."""
 
 import functools
-import gzip
 import io
 import logging
 import re
@@ -12,7 +11,7 @@ from pathlib import Path
 import chardet
 
 from coat_jax.data import limits
-from coat_jax.data.readers.files import open_bytes, require_file, size_of, version_of
+from coat_jax.data.readers.files import open_bytes, require_file, version_of
 from coat_jax.errors import CoatError
 
 logger = logging.getLogger(__name__)
@@ -46,12 +45,10 @@ def read_lines(path: Path, encoding: str | None = None, max_chars: int = limits.
     require_file(path)
     try:
         encoding = encoding or _guessed_encoding(path, version_of(path))
-        with open_bytes(path) as file, io.TextIOWrapper(file, encoding=encoding, errors="surrogateescape") as text:
+        with io.TextIOWrapper(open_bytes(path), encoding=encoding, errors="surrogateescape") as text:
             for number, line in enumerate(iter(lambda: text.readline(max_chars + 1), ""), 1):
                 if len(line) > max_chars:
                     raise CoatError(f"{path}, line {number}: it is over the limit of {max_chars:,} characters.")
-                if isinstance(file, gzip.GzipFile):
-                    limits.check_unpacked(file.tell(), size_of(path), path)
                 if _UNDECODED.search(line):
                     raise CoatError(f"{path}, line {number}: this isn't {encoding} text. {_mend(path)}")
                 if "\0" in line:
