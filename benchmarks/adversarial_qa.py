@@ -8,8 +8,7 @@ from pathlib import Path
 
 from coat_jax.data.example import Example
 from coat_jax.data.prompt import Template
-from coat_jax.data.store import TokenStore
-from coat_jax.data.store_builder import write_store
+from coat_jax.data.store import TokenStore, write_store
 from coat_jax.models.loading import Model
 from coat_jax.selection.episodes import Episodes
 from coat_jax.selection.rules import Rules

@@ -24,7 +24,7 @@ from coat_jax.models.loading import load_model
 from coat_jax.selection import selectors
 from coat_jax.selection.episode import Episode, at_step
 from coat_jax.selection.picking import Likelihoods, final_likelihoods, select
-from coat_jax.storage.journal import Journal
+from coat_jax.storage.formats import Journal
 
 VARIANTS: dict[str, selectors.Selector] = {
     "exact": selectors.coat,

@@ -10,7 +10,7 @@ import json
 import statistics
 import time
 
-from coat_jax.data.generator import Generator, Settings, output, read_chains
+from coat_jax.data.generator import Generator, Settings, read_chains, rows
 
 
 def main() -> None:
@@ -27,7 +27,7 @@ def main() -> None:
     rates, cpu_rates = [], []
     for seed in range(args.repeats):
         start, cpu_start = time.perf_counter(), time.process_time()
-        characters = sum(map(len, output.json_lines(generator.rows(args.rows, seed=seed))))
+        characters = sum(map(len, rows.json_lines(generator.rows(args.rows, seed=seed))))
         rates.append(args.rows / (time.perf_counter() - start))
         cpu_rates.append(args.rows / (time.process_time() - cpu_start))
     result = {

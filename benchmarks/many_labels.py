@@ -20,7 +20,7 @@ from coat_jax.cli.main import main as coat
 from coat_jax.data.example import Example
 from coat_jax.evaluation import statistics
 from coat_jax.inference.choice import DEFAULT_EMBEDDER, Choice
-from coat_jax.inference.choosing import Chooser
+from coat_jax.inference.demonstrations import Chooser
 from coat_jax.inference.sentences import SentenceEmbedder
 from coat_jax.sources import open_source
 

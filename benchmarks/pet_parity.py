@@ -15,7 +15,7 @@ import numpy as np
 import torch
 import transformers
 
-from coat_jax.models.slots import Query
+from coat_jax.models.cloze import Query
 from coat_jax.pet.modelling.cloze import Cloze, encode_plain
 from coat_jax.pet.modelling.language_models import open_language_model
 from coat_jax.pet.splits import Files

@@ -30,7 +30,7 @@ from coat_jax.evaluation.statistics import mean_interval, paired_difference
 from coat_jax.inference.sentences import SentenceEmbedder
 from coat_jax.pet.estimator import PetClassifier
 from coat_jax.sources import open_source
-from coat_jax.storage.journal import Journal
+from coat_jax.storage.formats import Journal
 
 SETS = ["ag_news", "sst5", "customer_reviews", "trec", "banking77"]
 FROZEN = {

@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any
 
 from coat_jax.data.generator import Generator
-from coat_jax.data.generator.output import json_lines, write_lines
+from coat_jax.data.generator.rows import json_lines, write_lines
 
 START = """
 import sys

@@ -13,10 +13,9 @@ from coat_jax.data.concept_functions import FunctionConcepts, import_function
 from coat_jax.data.example import Example, Source, has_labels
 from coat_jax.data.holdout import View
 from coat_jax.data.in_memory import as_file
-from coat_jax.data.readers.files import STANDARD_INPUT_NAMES, named_file
+from coat_jax.data.readers.files import STANDARD_INPUT_NAMES, named_file, read_lines
 from coat_jax.data.readers.records import Record, composed
 from coat_jax.data.readers.rows import DATA_SUFFIXES, is_plain_text, names_a_file
-from coat_jax.data.readers.text_files import read_lines
 from coat_jax.data.task_file import TaskSpec, builtin_tasks, load_task_file
 from coat_jax.data.task_source import NAMED_ROLES, DataOptions, TaskSource, file_source
 from coat_jax.errors import CoatError

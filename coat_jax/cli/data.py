@@ -3,7 +3,7 @@
 import argparse
 
 from coat_jax.cli import data_fetch, data_generate, data_inspect, data_list
-from coat_jax.cli.commands import add_commands
+from coat_jax.cli.flags import add_commands
 
 _COMMANDS = {
     "list": data_list,

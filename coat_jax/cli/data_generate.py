@@ -41,7 +41,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from coat_jax.cli.display import Progress, say
-    from coat_jax.data.generator import Generator, Settings, output, read_chains
+    from coat_jax.data.generator import Generator, Settings, read_chains
+    from coat_jax.data.generator.rows import json_lines, write_lines
 
     path = local_output(args.out) if args.out else None
     settings = Settings.checked(**flags.given(args, Settings.model_fields))
@@ -53,12 +54,12 @@ def run(args: argparse.Namespace) -> None:
             if path and done % _ROWS_AN_UPDATE == 0:
                 bar(done, args.count, "")
 
-    lines = (" ".join(chain) + "\n" for chain in generator.chains) if args.list_chains else output.json_lines(rows())
+    lines = (" ".join(chain) + "\n" for chain in generator.chains) if args.list_chains else json_lines(rows())
     if path is None:
         sys.stdout.writelines(lines)
         return
     with Progress("Generating") as bar:
-        output.write_lines(lines, path, args.overwrite)
+        write_lines(lines, path, args.overwrite)
     chains = len(generator.chains)
     written = f"{chains}" if args.list_chains else f"{args.count} generated rows over {min(chains, args.count)}"
     say(f"Wrote {written} chains to {path}.")

@@ -44,10 +44,11 @@ def _template_limits(items: list[str]) -> tuple[int | None, dict[str, int | None
 
 def run(args: argparse.Namespace) -> None:
     from coat_jax.cli.display import Progress
-    from coat_jax.evaluation import catalogue, paper
+    from coat_jax.evaluation import catalogue
     from coat_jax.evaluation.report import text
     from coat_jax.evaluation.report.comparison import Comparison
     from coat_jax.evaluation.run import evaluate
+    from coat_jax.evaluation.suites import super_glue
     from coat_jax.evaluation.suites.files import Folders
     from coat_jax.models.loading import open_model
     from coat_jax.storage.paths import local_output
@@ -60,7 +61,7 @@ def run(args: argparse.Namespace) -> None:
     running = picked(settings, fields_of(Answering, without="max_prompt_tokens"))
     runs: dict[Path, tuple[str, str | None]] = {out: (args.model, args.name)}
     if args.line_up:
-        runs = {out / name: (model, name) for name, model in paper.line_up().items()}
+        runs = {out / name: (model, name) for name, model in super_glue.line_up().items()}
     tasks = None
     for folder, (model, name) in runs.items():
         files = open_model(model, args.tokenizer)

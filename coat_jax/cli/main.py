@@ -13,7 +13,7 @@ from typing import NoReturn
 
 import coat_jax
 from coat_jax import runtime
-from coat_jax.cli.commands import Parser, add_commands
+from coat_jax.cli.flags import Parser, add_commands
 from coat_jax.cli.overwrites import refuse_overwriting
 from coat_jax.cli.train import rewrite_gin_flags
 from coat_jax.devices import cudnn

@@ -40,7 +40,7 @@ def _texts(value: Any) -> Iterator[str]:
 
 def _data_files(name: str, beside: Sequence[Path], data_dir: Path, seen: set[Path]) -> Iterator[Path]:
     """The files that a name may stand for, and in turn all those that such a task file names."""
-    from coat_jax.data.readers.yaml_files import read_yaml
+    from coat_jax.data.readers.files import read_yaml
 
     places = [folder / os.path.expanduser(part) for folder in beside for part in {name, *name.split(":")}]
     if name.isidentifier():

@@ -6,7 +6,7 @@ import typing
 from typing import TYPE_CHECKING, Any
 
 from coat_jax.cli import flags, predict
-from coat_jax.cli.commands import Switch
+from coat_jax.cli.flags import Switch
 from coat_jax.cli.overwrites import in_out
 from coat_jax.data.readers.rows import DATA_SUFFIXES
 from coat_jax.data.task_source import DataOptions
@@ -100,8 +100,7 @@ def _check(args: argparse.Namespace, task: "Task", data: "Data", settings: PetSe
     from coat_jax.pet.modelling.language_models import open_language_model
     from coat_jax.pet.rows import keys_of, unscored_if_among
     from coat_jax.pet.stages.check import check_data, check_spelling, describe, make_clozes
-    from coat_jax.pet.stages.duration import describe_duration
-    from coat_jax.pet.stages.plan import RunPlan
+    from coat_jax.pet.stages.plan import RunPlan, describe_duration
 
     settings = settings.for_rows(len(data.labeled))
     check_data(task, data, settings)
@@ -132,14 +131,13 @@ def _train(args: argparse.Namespace, task: "Task", data: "Data", settings: PetSe
 
 def _predict(args: argparse.Namespace) -> None:
     from coat_jax.cli.display import Progress
-    from coat_jax.pet.labelling import label_rows, read_by, read_inputs
     from coat_jax.pet.outputs import report
-    from coat_jax.pet.predict import open_predictor
+    from coat_jax.pet.predict import label_rows, open_predictor, read_by, rows_to_label
 
     task, files = _task_and_files(args)
     predictor = open_predictor(args.model, task, args.tokenizer)
     predictor.settings = make_settings("paper", **predictor.settings.model_dump() | flags.given(args, _RUNNING))
-    rows = read_inputs(read_by(predictor.task, _options(args)), args.inputs, files, args.limit)
+    rows = rows_to_label(read_by(predictor.task, _options(args)), args.inputs, files, args.limit)
     with Progress("Labelling") as on_progress:
         if args.out and not args.out.lower().endswith(DATA_SUFFIXES):
             results = label_rows(predictor, rows, args.out, on_progress)[1]

@@ -20,8 +20,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from coat_jax.selftest.run import run_selftest
-    from coat_jax.selftest.table import as_table
+    from coat_jax.selftest.run import as_table, run_selftest
     from coat_jax.selftest.trial import make_trial
 
     out = local_output(args.out)

@@ -16,7 +16,7 @@ from pathlib import Path, PurePosixPath
 import requests
 
 from coat_jax.data import limits
-from coat_jax.data.readers.yaml_files import shipped_table
+from coat_jax.data.readers.files import shipped_table
 from coat_jax.errors import CoatError, did_you_mean
 from coat_jax.progress import OnProgress, ignore_progress
 from coat_jax.storage import paths

@@ -13,8 +13,8 @@ from sklearn.utils import Tags, column_or_1d
 from sklearn.utils.multiclass import type_of_target
 
 from coat_jax.data.in_memory import is_missing, listed_rows
-from coat_jax.data.label_doubts import Spellings
-from coat_jax.data.readers.doubts import Doubts
+from coat_jax.data.label_tables import Spellings
+from coat_jax.data.readers.records import Doubts
 from coat_jax.errors import CoatError, check_text
 
 # A row's cells, by their columns' names or in their order.

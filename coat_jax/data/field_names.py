@@ -6,8 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from coat_jax.data import concepts
-from coat_jax.data.layouts.chats import CHATS
-from coat_jax.data.layouts.passages import DIALOGUE
+from coat_jax.data.layouts import CHATS, DIALOGUE
 from coat_jax.data.readers.class_labels import ClassName, name_field
 from coat_jax.data.readers.records import Origin, Record, field_key, is_printed
 from coat_jax.data.task_file import TaskSpec

@@ -9,11 +9,9 @@ from typing import Any
 from coat_jax.data import concepts, field_names, layouts
 from coat_jax.data.example import Example
 from coat_jax.data.field_names import MISSING
-from coat_jax.data.label_doubts import LabelDoubts
-from coat_jax.data.layouts import chats, passages
+from coat_jax.data.label_tables import LabelDoubts
 from coat_jax.data.readers.class_labels import NO_LABEL, ClassName
-from coat_jax.data.readers.doubts import Doubts
-from coat_jax.data.readers.records import Origin, Record, is_printed
+from coat_jax.data.readers.records import Doubts, Origin, Record, is_printed
 from coat_jax.data.task_file import TaskSpec
 from coat_jax.errors import CoatError
 
@@ -205,4 +203,4 @@ def columns_read(records: Iterable[Record], spec: TaskSpec, roles: tuple[str, ..
     # A label's name is read only beside its number, and Alpaca's first row may lack its `input`.
     columns |= {name.removesuffix("_text").removesuffix("_name") for name in names}
     columns |= {"input"} if "instruction" in names else set()
-    return columns | {Origin.PASSAGE: {*passages.FIELDS}, Origin.CHAT: {*chats.FIELDS}}.get(row.origin, set())
+    return columns | {Origin.PASSAGE: {*layouts.FIELDS}, Origin.CHAT: {*layouts.FIELDS}}.get(row.origin, set())

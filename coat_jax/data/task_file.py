@@ -9,7 +9,7 @@ from coat_jax.data import concepts
 from coat_jax.data.generator import Settings
 from coat_jax.data.readers.label_sets import LAYOUTS
 from coat_jax.data.readers.rows import FORMATS
-from coat_jax.data.settings_files import ONE_OR_MORE, Section, from_settings, read_settings
+from coat_jax.data.validation import ONE_OR_MORE, Section, from_settings, read_settings
 from coat_jax.storage import paths
 from coat_jax.storage.identity import recorded
 

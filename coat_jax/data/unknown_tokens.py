@@ -1,8 +1,9 @@
-"""How much of a user's own text a model's vocabulary can't spell, and how much is too much."""
+"""What a model's vocabulary can't spell of a user's texts, and which targets it could never write."""
 
 import collections
 import logging
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from coat_jax.errors import CoatError
@@ -12,6 +13,12 @@ logger = logging.getLogger(__name__)
 
 WARN_UNKNOWN, REFUSE_UNKNOWN = 0.005, 0.10
 _TEXTS_SEARCHED_FOR_WORDS = 200
+# Each completes "3 references" or "3 targets".
+FAULTS = {
+    "unknown_tokens": "have tokens that the model doesn't know, so it can't write them",
+    "too_long": "are longer than --max-target-tokens",
+    "changed_by_tokenizer": "are changed by the model's tokenizer, so it can't write them",
+}
 
 
 class UnknownShares(NamedTuple):
@@ -77,3 +84,20 @@ def check_texts(tokenizer: Tokenizer, texts: Sequence[str], description: str, al
         tally.add(text, ids := tokenizer.encode(text))
         unreadable += bool(tokenizer.count_unknown(ids)) and is_unreadable(tokenizer, text)
     tally.shares().check(description, allow_unknown or unreadable <= REFUSE_UNKNOWN * len(texts))
+
+
+def _same_words(written: str, target: str) -> bool:
+    return unicodedata.normalize("NFC", written).split() == unicodedata.normalize("NFC", target).split()
+
+
+def fault_of(
+    target: str, tokenizer: Tokenizer, max_target_tokens: int, counts_as: Callable[[str, str], bool] = _same_words
+) -> str | None:
+    """The first of the `FAULTS` that the target has. `counts_as` says whether what is written passes for it."""
+    ids = tokenizer.encode_target(target)
+    if tokenizer.count_unknown(ids):
+        return "unknown_tokens"
+    if len(ids) - len(tokenizer.target_end) > max_target_tokens:
+        return "too_long"
+    written = tokenizer.decode(ids)
+    return None if written == target or counts_as(written, target) else "changed_by_tokenizer"

@@ -1,21 +1,25 @@
-"""Checks settings against their schema, and words what is wrong in the user's own terms."""
+"""Checks arguments, task files and study files against their schemas, and words what is wrong in the user's terms."""
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import MISSING
+from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 import pydantic
 
+from coat_jax.data.readers.files import read_yaml
 from coat_jax.errors import CoatError, did_you_mean
 from coat_jax.settings import Fields, resolved, short_names
+from coat_jax.storage.formats import Format
 
 _Schema = TypeVar("_Schema", bound=pydantic.BaseModel)
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 # Names a setting by its path through the schema.
 _Naming = Callable[[Sequence[Any]], str]
+_FORMAT = Format(version_field="version")
 
 
 def _dotted(path: Sequence[Any]) -> str:
@@ -98,3 +102,25 @@ def taking_settings(fields: Fields) -> Callable[[Callable[_Arguments, _Result]],
         return checked
 
     return decorated
+
+
+class Section(pydantic.BaseModel):
+    """A part of such a file. It refuses keys that it doesn't know."""
+
+    model_config = pydantic.ConfigDict(extra="forbid", frozen=True)
+
+
+# Lets a single value stand for a list of one.
+ONE_OR_MORE = pydantic.BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+
+
+def from_settings(schema: type[_Schema], settings: Mapping[str, Any], source: object) -> _Schema:
+    """A file's settings as a `schema`. Those without a `version` are of the first."""
+    return validated(schema, _FORMAT.migrated({"version": 1, **settings}, source), source)
+
+
+def read_settings(path: Path, kind: str, examples: str) -> dict[str, Any]:
+    raw = read_yaml(path)
+    if not isinstance(raw, dict):
+        raise CoatError(f"{path} isn't a {kind} file: it must hold settings such as {examples}.")
+    return raw

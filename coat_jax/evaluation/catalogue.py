@@ -16,8 +16,8 @@ from coat_jax.data.readers.files import STANDARD_INPUT_NAMES
 from coat_jax.data.task_file import builtin_tasks
 from coat_jax.data.task_source import DataOptions
 from coat_jax.errors import CoatError, did_you_mean
-from coat_jax.evaluation.official.benchmarks import SCRIPTS
-from coat_jax.evaluation.suites import concepts, diagnostics, natural_instructions, new_labels, own, super_glue
+from coat_jax.evaluation.official import SCRIPTS
+from coat_jax.evaluation.suites import concepts, natural_instructions, new_labels, own, super_glue
 from coat_jax.evaluation.suites.files import Folders
 from coat_jax.evaluation.task import CONCEPTS, LABELS, NEW_LABELS, SUPER_GLUE, EvaluationTask, MissingData
 from coat_jax.models.history import History
@@ -37,7 +37,7 @@ def _unseen_chains(name: str, folders: Folders) -> EvaluationTask:
 @functools.cache
 def built_in() -> dict[str, Callable[[Folders], EvaluationTask]]:
     """How to read each built-in task."""
-    natural = (diagnostics.glue_diagnostics, concepts.hotpot_qa, concepts.openbookqa, concepts.worldtree)
+    natural = (concepts.glue_diagnostics, concepts.hotpot_qa, concepts.openbookqa, concepts.worldtree)
     readers: list[tuple[str, Callable[[str, Folders], EvaluationTask], Sequence[str]]] = [
         ("super_glue_", super_glue.quality, list(super_glue.DATASETS)),
         ("", natural_instructions.built_in, list(natural_instructions.known_tasks())),

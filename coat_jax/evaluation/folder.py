@@ -7,11 +7,10 @@ from typing import Any
 from coat_jax.errors import CoatError
 from coat_jax.evaluation.results import classified_samples
 from coat_jax.storage.files import replacing
-from coat_jax.storage.folder import Folder
-from coat_jax.storage.formats import Format, Json, changed_settings, json_object
+from coat_jax.storage.formats import Format, Journal, Json, changed_settings, json_line, json_object
 from coat_jax.storage.identity import Identity
-from coat_jax.storage.journal import Journal, json_line
 from coat_jax.storage.migrations import edition_entry, has_first_defaults, matches
+from coat_jax.storage.outputs import Folder
 
 _RESULTS_FORMAT = Format()
 _LONGEST_MANIFEST = 2**16

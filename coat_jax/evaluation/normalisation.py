@@ -4,14 +4,31 @@ Case, articles and the punctuation of a sentence go. Whatever is part of a numbe
 """
 
 import functools
+import math
 import unicodedata
+from decimal import Decimal
 
 import regex
 
-from coat_jax.evaluation import numerals
-from coat_jax.evaluation.numerals import NUMERAL
 from coat_jax.text.words import UNSPACED
 
+NUMERAL = r"(?:\d+(?:[.,'_]\d+)*|(?<![\w.])\.\d+)(?:e[-+]?\d{1,3}(?!\w))?"
+
+# The first that fits counts, so 1,500 has thousands and 1,50 has decimals.
+_LAYOUTS = [
+    regex.compile(pattern)
+    for pattern in (
+        r"(?P<whole>\d*)(?:\.(?P<decimals>\d+))?",
+        r"(?P<whole>[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d?(?:,\d\d)+,\d{3})(?:\.(?P<decimals>\d+))?",
+        r"(?P<whole>[1-9]\d{0,2}(?:['_]\d{3})+)(?:[.,](?P<decimals>\d+))?",
+        r"(?P<whole>[1-9]\d{0,2}(?:\.\d{3})+|\d+)(?:,(?P<decimals>\d+))?",
+    )
+]
+_SPACED_THOUSANDS = regex.compile(r"(?<![\w.,:/])[1-9]\d{0,2}(?: \d{3})+(?![\d/])")
+_POWER_OF_TEN = regex.compile(r"(?:(?<=\d)(?P<times> ?[×x*·] ?)|(?<![\w.,^]))10\^(?P<power>[-+]?\d{1,3})(?!\w|[.,^]\d)")
+_FRACTION = regex.compile(
+    r"(?<![\w.,/^]|\d-|\d / )(?:(?P<whole>\d{1,9}) )?(?P<above>[1-9]\d?)/(?P<below>[1-9]\d?)(?![\w/]|[-.,]\d)"
+)
 _SAME_MARKS = {"-": "‐‒–—―−➖", "/": "⁄∕", "'": "’ʼ`´", "#": "♯", ".": "\u066b", ",": "\u066c", "%": "\u066a"}
 _MARKS = str.maketrans({other: mark for mark, others in _SAME_MARKS.items() for other in others})
 # NFKC would make 102 of 10², and 11/2 of 1½. It may make km2 of km², which is often written so.
@@ -64,6 +81,47 @@ _DOT_BEFORE_THREE = regex.compile(r"(?<![\d.,])[1-9]\d{0,2}\.(\d{3})(?![.,]?\d)"
 _LETTER_A = regex.compile(r"[\w,] A\b|\bA(?:[,)]| and | or | m(?:aj|in)or\b)")
 
 
+def _as_exponent(power: "regex.Match[str]") -> str:
+    return f"{'' if power['times'] else '1'}e{power['power']}"
+
+
+def _as_decimal(fraction: "regex.Match[str]") -> str:
+    """Any but a proper fraction in its lowest terms is likelier a date or a mark, as 9/11 and 5/10 are."""
+    above, below = int(fraction["above"]), int(fraction["below"])
+    if above >= below or math.gcd(above, below) > 1 or 10**6 % below:
+        return fraction[0]
+    return str(int(fraction["whole"] or 0) + Decimal(above) / below)
+
+
+def joined(text: str) -> str:
+    """The text with each number that is written in several parts as one `NUMERAL`.
+
+    >>> joined("12 000, 1 1/2, 3 x 10^8")
+    '12000, 1.5, 3e8'
+    """
+    text = _SPACED_THOUSANDS.sub(lambda number: number[0].replace(" ", ""), text)
+    return _FRACTION.sub(_as_decimal, _POWER_OF_TEN.sub(_as_exponent, text))
+
+
+def spelling(numeral: str, keep_zeros: bool = False) -> str:
+    """A `NUMERAL` in plain digits with a decimal point. With `keep_zeros`, 3.10 stays apart from 3.1.
+
+    A list is parted by spaces. A code or a version stays as it is.
+
+    >>> [spelling(one) for one in ("1,000", "1.000,50", ".5", "2e-3", "05", "007", "1.2.3", "1,2,3")]
+    ['1000', '1000.5', '0.5', '0.002', '5', '007', '1.2.3', '1 2 3']
+    """
+    digits, _, power = numeral.partition("e")
+    layout = next(filter(None, (one.fullmatch(digits) for one in _LAYOUTS)), None)
+    if layout is None and "," in numeral:
+        return " ".join(spelling(item, keep_zeros) for item in numeral.split(","))
+    if layout is None or regex.fullmatch(r"0\d{2,}", numeral):
+        return numeral
+    whole, decimals = regex.sub(r"\D", "", layout["whole"]), layout["decimals"] or ""
+    plain = format(Decimal(f"0{whole}.{decimals}e{power or 0}"), "f")
+    return plain.rstrip("0").rstrip(".") if "." in plain and not keep_zeros else plain
+
+
 def _plain(text: str) -> str:
     """In lower case, with one form of each character and digit, and without those that can't be seen."""
     text = regex.sub(r"\p{Cf}", "", text).translate(_MARKS)
@@ -74,7 +132,7 @@ def _plain(text: str) -> str:
 
 def _spelt(token: "regex.Match[str]", keep_zeros: bool) -> str:
     if token["number"]:
-        number = _NUMERALS.sub(lambda one: numerals.spelling(one[0], keep_zeros), token["number"].replace(" ", ""))
+        number = _NUMERALS.sub(lambda one: spelling(one[0], keep_zeros), token["number"].replace(" ", ""))
         return _IDLE_SIGN.sub("", number) + (token["ending"] or "")
     if token["word"]:
         return (token["start"] or "") + _INNER_PUNCTUATION.sub("", token["word"]) + (token["end"] or "")
@@ -88,7 +146,7 @@ def _tokens(text: str, keep_currency: bool, keep_zeros: bool, keep_a: bool) -> t
     spaced = " ".join(spaced.split())
     for pattern, replacement in _REWRITTEN:
         spaced = pattern.sub(replacement, spaced)
-    tokens = " ".join(_spelt(token, keep_zeros) for token in _TOKEN.finditer(numerals.joined(spaced))).split()
+    tokens = " ".join(_spelt(token, keep_zeros) for token in _TOKEN.finditer(joined(spaced))).split()
     if not tokens:
         return tuple(plain.split())
     articles = ("an", "the") if keep_a else ("a", "an", "the")

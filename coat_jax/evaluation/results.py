@@ -1,23 +1,57 @@
 """From answered samples to a task's figures. Everything here follows from `samples.jsonl` and the seed."""
 
 import collections
+import functools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from sklearn import metrics
 
-from coat_jax.evaluation import statistics
-from coat_jax.evaluation.classes import class_figures
+from coat_jax.evaluation import official, statistics
 from coat_jax.evaluation.metrics import METRICS, exact_match
-from coat_jax.evaluation.official import answers, benchmarks
 from coat_jax.evaluation.task import LABEL_METRICS, OWN, PLAIN, RANDOM
 from coat_jax.text.tokenizer import SENTINEL
 
+_Samples = Sequence[Mapping[str, Any]]
 # A line of `samples.jsonl`.
 Sample = Mapping[str, Any]
 
-_OF_AN_ANSWER = METRICS | benchmarks.OF_AN_ANSWER
-METRIC_NAMES = benchmarks.NAMES | METRICS.keys()
+_OF_AN_ANSWER = METRICS | official.OF_AN_ANSWER
+METRIC_NAMES = official.NAMES | METRICS.keys()
+
+
+@functools.lru_cache(4096)
+def _label_meant(answer: str, labels: tuple[str, ...]) -> str | None:
+    return answer if answer in labels else next((label for label in labels if exact_match(answer, [label])), None)
+
+
+def chance(samples: _Samples) -> float:
+    """What a guess among each sample's labels scores on average."""
+    return float(np.mean([len({*one["references"]} & {*one["labels"]}) / len(one["labels"]) for one in samples]))
+
+
+def class_figures(samples: _Samples) -> dict[str, Any] | None:
+    """None unless every sample has labels, and `chance` alone unless they all have the same, and one right one.
+
+    The confusion matrix has a row for each true label and a column for each answer, and a last column for answers that
+    are no label. Macro-F1 is over the labels that are true or answered at least once.
+    """
+    if not all(sample["labels"] for sample in samples):
+        return None
+    if len({frozenset(one["labels"]) for one in samples}) > 1 or any(len(one["references"]) > 1 for one in samples):
+        return {"chance": chance(samples)}
+    offered, true = tuple(samples[0]["labels"]), [sample["references"][0] for sample in samples]
+    labels = sorted({*offered, *true})
+    answered = [_label_meant(sample["prediction"], offered) or "" for sample in samples]
+    counts_CA = metrics.confusion_matrix(true, answered, labels=[*labels, ""])[:-1]
+    seen = sorted({*true, *answered} - {""})
+    return {
+        "chance": chance(samples),
+        "majority": max(collections.Counter(true).values()) / len(samples),
+        "macro_f1": float(metrics.f1_score(true, answered, labels=seen, average="macro")),
+        "confusion": {"labels": labels, "counts": counts_CA.tolist()},
+    }
 
 
 def score(record: Mapping[str, Any], prediction: str) -> float:
@@ -49,10 +83,10 @@ def score_matrix(samples: Sequence[Sample]) -> np.ndarray:
 
 
 def _under_one_template(name: str, samples: Sequence[Sample]) -> float | None:
-    if name in benchmarks.OF_ALL_LABELS:
+    if name in official.OF_ALL_LABELS:
         has_labels = all(one["references"][0] in one["labels"] for one in samples)
-        return benchmarks.OF_ALL_LABELS[name](samples) if has_labels else None
-    metric = answers.ni_cross_lingual_rouge_l() if name == benchmarks.CROSS_LINGUAL_ROUGE_L else _OF_AN_ANSWER[name]
+        return official.OF_ALL_LABELS[name](samples) if has_labels else None
+    metric = official.ni_cross_lingual_rouge_l() if name == official.CROSS_LINGUAL_ROUGE_L else _OF_AN_ANSWER[name]
     return float(np.mean([metric(one["prediction"], one["references"]) for one in samples])) if metric else None
 
 

@@ -2,29 +2,143 @@
 
 import collections
 import dataclasses
+import json
+import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import jax
+import numpy as np
+
 import coat_jax
+from coat_jax.data.example import Example
 from coat_jax.data.predictions import labelled_record
+from coat_jax.data.prompt import Template
 from coat_jax.data.unknown_tokens import check_texts
 from coat_jax.errors import CoatError
 from coat_jax.evaluation import metrics, results, shortfalls
-from coat_jax.evaluation.answers import Answers
-from coat_jax.evaluation.chosen import ChosenPrompts
-from coat_jax.evaluation.folder import EvaluationFolder
-from coat_jax.evaluation.prompts import Prompts, Protocol
-from coat_jax.evaluation.task import CONCEPT, OWN, EvaluationTask
-from coat_jax.inference.answering import CutAnswer, warn_of_cuts, warn_of_sentinels
-from coat_jax.inference.choice import Answering, Choice
-from coat_jax.inference.ranking import Question, calibrated, ranking_of
+from coat_jax.evaluation.folder import EvaluationFolder, prompt_hash
+from coat_jax.evaluation.prompts import Prompts, Protocol, in_seeded_order
+from coat_jax.evaluation.task import CONCEPT, LABEL_METRICS, OWN, PLAIN, RANDOM, EvaluationTask, Item
+from coat_jax.inference.answering import Answerer, CutAnswer, warn_of_cuts, warn_of_sentinels
+from coat_jax.inference.choice import ROWS_A_LABEL, SIMILAR_ROWS, Answering, Choice
+from coat_jax.inference.demonstrations import questions_for
+from coat_jax.inference.ranking import Question, Ranker, calibrated, ranking_of
 from coat_jax.models.history import ranks_by_default
-from coat_jax.models.loading import ModelFiles
+from coat_jax.models.loading import Model, ModelFiles
 from coat_jax.progress import OnProgress, ignore_progress
-from coat_jax.settings import picked
+from coat_jax.settings import flattened, picked
 from coat_jax.storage.migrations import edition_entry
 from coat_jax.text.tokenizer import SENTINEL
+
+logger = logging.getLogger(__name__)
+
+
+def _key(question: Question) -> str:
+    return prompt_hash(json.dumps([question.prompt, question.ranked]) if question.ranked else question.prompt)
+
+
+class Answers:
+    """Those that the same weights have given in the folder, and the rest once `complete` has run. Hold its lock."""
+
+    def __init__(self, folder: EvaluationFolder, name: str, model: Model, answering: Answering) -> None:
+        self._folder, self._model, self._answering = folder, model, answering
+        dtype = model.family.for_inference(jax.default_backend(), answering.dtype).config.dtype
+        self.weights, self.settings = model.identity(), {"dtype": dtype}
+        self.settings |= picked(flattened(answering), ["max_target_tokens", "penalties"])
+        defaults = {"max_target_tokens": Answering.max_target_tokens, "penalties": True}
+        self._known = folder.answers(name, self.weights, self.settings, defaults)
+
+    def _new_rows(self, wanted: Mapping[str, Question]) -> Iterator[dict[str, Any]]:
+        if written := [key for key, question in wanted.items() if not question.ranked]:
+            for index, answer in Answerer(self._model, self._answering).as_made(
+                [wanted[key].prompt for key in written]
+            ):
+                yield {"prompt": written[index], "answer": answer, "cut": isinstance(answer, CutAnswer)}
+        if ranked := [key for key, question in wanted.items() if question.ranked]:
+            scores = Ranker(self._model, self._answering).scores([wanted[key] for key in ranked])
+            for key, scores_R in zip(ranked, scores, strict=True):
+                yield {"prompt": key, "answer": wanted[key].ranked[scores_R.argmax()], "scores": scores_R.tolist()}
+
+    def complete(self, questions: Sequence[Question], report: OnProgress) -> None:
+        distinct = {_key(question): question for question in questions}
+        wanted = {key: question for key, question in distinct.items() if key not in self._known}
+        if before := len(distinct) - len(wanted):
+            logger.info("%d of %d prompts are answered already.", before, len(distinct))
+        report(before, len(distinct), "")
+        for done, row in enumerate(self._new_rows(wanted), before + 1):
+            self._folder.add_answer(row)
+            self._known[row["prompt"]] = row
+            report(done, len(distinct), "")
+
+    def text(self, question: Question) -> str:
+        """An answer from before cuts were recorded counts as cut if its text fills the limit."""
+        row = self._known[_key(question)]
+        cut = row.get("cut")
+        if cut is None:
+            cut = len(self._model.tokenizer.encode_answer(row["answer"])) >= self._answering.max_target_tokens
+        return CutAnswer(row["answer"]) if cut else str(row["answer"])
+
+    def scores(self, question: Question) -> np.ndarray:
+        return np.array(self._known[_key(question)]["scores"])
+
+
+def _example(row: Item) -> Example:
+    return Example(row.id, row.fields["input"], tuple(row.fields["references"]))
+
+
+def _warn_of_gaps(task: EvaluationTask) -> None:
+    sizes = collections.Counter(row.fields["references"][0] for row in task.pool)
+    if min(sizes.values()) <= ROWS_A_LABEL or len(task.pool) <= SIMILAR_ROWS:
+        logger.warning(
+            "%s: the rows are each other's demonstrations, and so few that a sample's own label is often shown least. "
+            "That distorts the score: give other rows with --demos.",
+            task.name,
+        )
+
+
+class ChosenPrompts:
+    """Like `Prompts`, for a protocol with a `choice`. `questions` go with the `records`."""
+
+    def __init__(
+        self,
+        task: EvaluationTask,
+        protocol: Protocol,
+        choice: Choice,
+        model: ModelFiles,
+        answering: Answering,
+        by_length: bool,
+    ) -> None:
+        if choice.rank and task.pool is task.samples:
+            _warn_of_gaps(task)
+        samples = [_example(row) for row in in_seeded_order(task, protocol)[: protocol.limit]]
+        template = Template(protocol.prompt_format, task.instruction, model.tokenizer)
+        pool, config = list(map(_example, task.pool)), model.family.config
+        self.records: list[dict[str, Any]] = []
+        self.questions: list[Question] = []
+        asked = questions_for(
+            samples, pool, choice, answering, template, config, hides_copies=True, by_length=by_length
+        )
+        for sample, (shown, question) in zip(samples, asked, strict=True):
+            self.questions.append(question)
+            self.records.append(
+                {
+                    "task": task.name,
+                    "condition": RANDOM,
+                    "template": PLAIN,
+                    "id": sample.id,
+                    "demonstrations": [one.id for one in shown],
+                    "prompt": question.prompt,
+                    "references": list(sample.targets),
+                    "labels": list(question.labels or task.samples[0].fields["labels"]),
+                    "family": task.family,
+                    "metrics": list(LABEL_METRICS if choice.rank else task.metrics),
+                }
+            )
+        if choice.rank and (new := [one for one in self.records if {*one["references"]}.isdisjoint(one["labels"])]):
+            message = "%s: %d samples count as wrong, as no demonstration has their label, such as %.60r."
+            logger.warning(message, task.name, len(new), new[0]["references"][0])
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,16 +5,16 @@ import functools
 import logging
 from collections.abc import Sequence
 
+from coat_jax.data import unknown_tokens
 from coat_jax.data.unknown_tokens import WARN_UNKNOWN
 from coat_jax.evaluation import results
 from coat_jax.evaluation.results import Sample
-from coat_jax.inference import writable
 from coat_jax.text.tokenizer import Tokenizer
 
 logger = logging.getLogger(__name__)
 
 CUT = "cut_answers"
-SHORTFALLS = {fault: f"references {text}" for fault, text in writable.FAULTS.items()}
+SHORTFALLS = {fault: f"references {text}" for fault, text in unknown_tokens.FAULTS.items()}
 SHORTFALLS[CUT] = "answers are cut at --max-target-tokens"
 
 _PROMPTS_CHECKED = 200
@@ -36,7 +36,7 @@ def count_unwritable(
 
     @functools.cache
     def fault_of(reference: str) -> str | None:
-        return writable.fault_of(reference, tokenizer, max_target_tokens, counts_as)
+        return unknown_tokens.fault_of(reference, tokenizer, max_target_tokens, counts_as)
 
     lost = collections.defaultdict(list)
     for references in (record["references"] for record in records):

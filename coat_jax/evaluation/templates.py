@@ -9,7 +9,7 @@ import jinja2
 from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment, SecurityError
 
-from coat_jax.data.readers.yaml_files import read_yaml
+from coat_jax.data.readers.files import read_yaml
 from coat_jax.errors import CoatError
 from coat_jax.evaluation.task import FLIPPED, NONSENSE, WordedItem
 

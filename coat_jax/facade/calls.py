@@ -163,13 +163,12 @@ def _by_few_shot(folder: _Name, inputs: Sequence[str], options: DataOptions, _: 
 
 
 def _by_pet(folder: _Name, inputs: Sequence[str], options: DataOptions, report: OnProgress) -> Iterable[Prediction]:
-    from coat_jax.pet import labelling
-    from coat_jax.pet.predict import open_predictor
+    from coat_jax.pet.predict import label_rows, open_predictor, read_by, rows_to_label
     from coat_jax.pet.splits import Files
 
     predictor = open_predictor(folder)
-    rows = labelling.read_inputs(labelling.read_by(predictor.task, options), inputs, Files())
-    return labelling.label_rows(predictor, rows, on_progress=report)[0]
+    rows = rows_to_label(read_by(predictor.task, options), inputs, Files())
+    return label_rows(predictor, rows, on_progress=report)[0]
 
 
 def _saved_classifier(folder: Path) -> Callable[..., Iterable[Prediction]] | None:

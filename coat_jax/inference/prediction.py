@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from coat_jax.data import unknown_tokens
 from coat_jax.data.example import Example
 from coat_jax.data.predictions import Prediction, labelled_record
 from coat_jax.data.prompt import Template
 from coat_jax.devices.layout import PmapLayout
 from coat_jax.errors import CoatError
-from coat_jax.inference import writable
 from coat_jax.inference.answering import Answerer, CutAnswer, warn_of_cuts, warn_of_sentinels
 from coat_jax.inference.choice import Answering, Choice
 from coat_jax.inference.demonstrations import questions_for
@@ -95,10 +95,12 @@ def _checked(demonstrations: Sequence[Example] | Example) -> list[Example]:
 def _warn_of_unwritable(targets: Iterable[str], tokenizer: Tokenizer, max_target_tokens: int) -> None:
     by_fault = collections.defaultdict(list)
     for target in targets:
-        if fault := writable.fault_of(target, tokenizer, max_target_tokens):
+        if fault := unknown_tokens.fault_of(target, tokenizer, max_target_tokens):
             by_fault[fault].append(target)
     for fault, some in by_fault.items():
-        logger.warning("%d targets of demonstrations %s, such as %.60r.", len(some), writable.FAULTS[fault], some[0])
+        logger.warning(
+            "%d targets of demonstrations %s, such as %.60r.", len(some), unknown_tokens.FAULTS[fault], some[0]
+        )
 
 
 def _record(sample: Example, shown: Sequence[Example], text: str) -> dict[str, Any]:

@@ -12,8 +12,8 @@ import numpy as np
 
 from coat_jax.devices.layout import Params
 from coat_jax.errors import check_text
+from coat_jax.models.cloze import Query, packed_batches
 from coat_jax.models.families import load_sentence_model
-from coat_jax.models.slots import Query, packed_batches
 from coat_jax.storage.files import StrPath
 
 logger = logging.getLogger(__name__)

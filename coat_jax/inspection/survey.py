@@ -11,7 +11,7 @@ import numpy as np
 from coat_jax.data.copies import copy_key
 from coat_jax.data.example import Source
 from coat_jax.data.prompt import PromptFormat
-from coat_jax.data.store_builder import open_store
+from coat_jax.data.store import open_store
 from coat_jax.data.word_counter import WordCounter
 from coat_jax.errors import CoatError
 from coat_jax.selection import selectors

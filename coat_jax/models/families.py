@@ -11,26 +11,24 @@ from coat_jax.models.decoder.family import DecoderFamily
 from coat_jax.models.encoder import sentence
 from coat_jax.models.encoder.family import BertFamily, ModernBertFamily, RobertaFamily
 from coat_jax.models.family import Architecture, Family
-from coat_jax.models.t5 import bare, tokenizer
-from coat_jax.models.t5.cloze import T5ClozeFamily
+from coat_jax.models.t5 import family as t5
+from coat_jax.models.t5 import tokenizer
 from coat_jax.models.t5.config import PUBLIC_MT5
-from coat_jax.models.t5.family import T5Family
 
 _Kind = TypeVar("_Kind", bound=Architecture)
 
-FAMILIES: dict[str, type[Family]] = {"t5": T5Family, "mt5": T5Family}
-FAMILIES |= dict.fromkeys(["llama", "qwen2", "qwen3", "gpt2"], DecoderFamily)
+FAMILIES: dict[str, type[Family]] = {**t5.FAMILIES, **dict.fromkeys(["llama", "qwen2", "qwen3", "gpt2"], DecoderFamily)}
 CLOZE_FAMILIES: dict[str, type[ClozeFamily]] = {
     **dict.fromkeys(["roberta", "xlm-roberta"], RobertaFamily),
     **dict.fromkeys(["bert", "distilbert"], BertFamily),
     "modernbert": ModernBertFamily,
-    **dict.fromkeys(["t5", "mt5"], T5ClozeFamily),
+    **t5.CLOZE_FAMILIES,
 }
 # The paper's family: that of a toy study's model, and of a T5X checkpoint that comes without a config.
 DEFAULT = FAMILIES["t5"]
 load_sentence_model = sentence.load_sentence_model
 word_tokenizer = tokenizer.word_tokenizer
-bare_config, BARE_TOKENIZERS = bare.infer_config, bare.PUBLIC_TOKENIZERS
+bare_config, BARE_TOKENIZERS = t5.infer_config, t5.PUBLIC_TOKENIZERS
 # The models that can be planned for without reaching the Hub.
 _PUBLIC: dict[str, Config] = {**PUBLIC_MT5, **PUBLIC_DECODERS}
 KNOWN_MODELS = {name: FAMILIES[config.model_type](config) for name, config in _PUBLIC.items()}

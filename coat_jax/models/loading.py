@@ -16,7 +16,7 @@ from coat_jax.models import adapters, checkpoints, families, hf_files, lora
 from coat_jax.models.adapters import LoraAdapter
 from coat_jax.models.config import Lora
 from coat_jax.models.family import Architecture, Family
-from coat_jax.models.hf_settings import GENERATION_KEY, read_generation
+from coat_jax.models.hf_files import GENERATION_KEY, read_generation
 from coat_jax.models.hf_weights import read_tensors
 from coat_jax.models.history import HISTORY_KEY, History
 from coat_jax.models.model import Model, ModelFiles, RunAdapter

@@ -9,11 +9,9 @@ import yaml
 
 from coat_jax.data import limits
 from coat_jax.data.field_names import unused_fields
-from coat_jax.data.label_doubts import Spellings
-from coat_jax.data.label_tables import LABELS, TEXTS, table_fields
+from coat_jax.data.label_tables import LABELS, TEXTS, Spellings, table_fields
 from coat_jax.data.readers.class_labels import NO_LABEL, label_number, name_field
-from coat_jax.data.readers.doubts import Doubts
-from coat_jax.data.readers.records import Record, composed, field_key
+from coat_jax.data.readers.records import Doubts, Record, composed, field_key
 from coat_jax.data.readers.rows import read_records
 from coat_jax.data.task_source import DataOptions
 from coat_jax.errors import CoatError, did_you_mean

@@ -10,11 +10,10 @@ from coat_jax.data import layouts
 from coat_jax.data.copies import copy_key
 from coat_jax.data.label_tables import table_fields
 from coat_jax.data.readers.class_labels import NO_LABEL, ClassName, label_number, name_field
-from coat_jax.data.readers.doubts import Doubts
-from coat_jax.data.readers.headers import Headerless
-from coat_jax.data.readers.records import Record, composed, field_key
+from coat_jax.data.readers.files import read_lines
+from coat_jax.data.readers.records import Doubts, Record, composed, field_key
 from coat_jax.data.readers.rows import is_plain_text, read_records
-from coat_jax.data.readers.text_files import read_lines
+from coat_jax.data.readers.table_rows import Headerless
 from coat_jax.errors import CoatError, did_you_mean
 from coat_jax.pet.task import Task
 from coat_jax.storage.identity import recorded

@@ -20,10 +20,10 @@ from coat_jax.pet.settings import PetSettings
 from coat_jax.pet.splits import Data
 from coat_jax.pet.stages import folder as files
 from coat_jax.pet.stages.check import check_data, check_spelling, describe, make_clozes
-from coat_jax.pet.stages.duration import describe_duration
 from coat_jax.pet.stages.ensemble import unlabeled_scores
 from coat_jax.pet.stages.folder import OUTPUT_FORMAT, PetFolder
 from coat_jax.pet.stages.pipeline import PetOutcome, Pipeline
+from coat_jax.pet.stages.plan import describe_duration
 from coat_jax.pet.stages.runner import StageRunner
 from coat_jax.pet.task import Task
 from coat_jax.progress import OnProgress, ignore_progress

@@ -79,7 +79,7 @@ def t5x_engine(
     answering: Family | None,
 ) -> EngineShapes:
     """With a family for `answering`, SeqIO's evaluation too. Its shape follows the data, so the longest is taken."""
-    from coat_jax.t5x_engine.shapes import TrainingShapes
+    from coat_jax.t5x_engine.placement import TrainingShapes
 
     t5x, length = TrainingShapes(workload, schedule, family, devices, over_data), workload.rules.max_prompt_tokens
     programs = [PlannedProgram("start", t5x.lower_start), PlannedProgram("update", t5x.lower_update)]

@@ -11,7 +11,7 @@ from typing import Any
 from coat_jax.data.example import Source, is_labelled
 from coat_jax.data.limits import DEFAULT_SCORER_MEMORY_MB
 from coat_jax.data.prompt import PromptFormat
-from coat_jax.data.store_builder import open_store
+from coat_jax.data.store import open_store
 from coat_jax.data.word_counter import WordCounter
 from coat_jax.devices.layout import PmapLayout
 from coat_jax.errors import CoatError
@@ -25,8 +25,8 @@ from coat_jax.selection.mixtures import episodes_of
 from coat_jax.selection.rules import LabelRules, Rules
 from coat_jax.selection.selectors import SELECTORS
 from coat_jax.storage.files import DRAFT
+from coat_jax.storage.formats import Journal
 from coat_jax.storage.identity import Identity
-from coat_jax.storage.journal import Journal
 from coat_jax.storage.migrations import version_1_key
 from coat_jax.storage.outputs import claimed, has_records
 from coat_jax.storage.paths import local_output

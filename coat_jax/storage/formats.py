@@ -1,8 +1,9 @@
-"""Stored JSON: its versions, the migrations between them, and the settings that an older file doesn't know."""
+"""Stored JSON: its versions, the migrations between them, and files of lines that grow as work is done."""
 
 import dataclasses
 import json
-from collections.abc import Callable, Mapping
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from coat_jax.errors import CoatError
@@ -69,3 +70,37 @@ def changed_settings(
     """
     then = {**defaults, **stored}
     return {name: (then.get(name), value) for name, value in now.items() if then.get(name) != value}
+
+
+def json_line(row: Mapping[str, Any]) -> bytes:
+    return (json.dumps(row, ensure_ascii=False) + "\n").encode(errors="backslashreplace")
+
+
+class Journal:
+    """A last line that a kill cut short doesn't count. Call `mend` or `rewrite` before appending after a kill."""
+
+    def __init__(self, path: StrPath) -> None:
+        self.path = as_path(path)
+
+    def _whole_lines(self) -> Iterator[bytes]:
+        if self.path.exists():
+            with self.path.open("rb") as file:
+                yield from (line for line in file if line.endswith(b"\n"))
+
+    def rows(self) -> list[Json]:
+        lines = enumerate(self._whole_lines(), 1)
+        return [json_object(line, f"{self.path}, line {number}") for number, line in lines if line.strip()]
+
+    def mend(self) -> int:
+        """Removes a cut line from a local file, and counts the whole ones."""
+        sizes = [len(line) for line in self._whole_lines()]
+        if self.path.exists():
+            os.truncate(self.path, sum(sizes))
+        return len(sizes)
+
+    def append(self, *rows: Mapping[str, Any]) -> None:
+        with self.path.open("ab") as file:
+            file.write(b"".join(map(json_line, rows)))
+
+    def rewrite(self, rows: Iterable[Mapping[str, Any]]) -> None:
+        write_whole(self.path, b"".join(map(json_line, rows)))

@@ -8,8 +8,8 @@ from etils import epath
 
 from coat_jax.errors import CoatError
 from coat_jax.storage.files import is_local, write_whole
-from coat_jax.storage.folder import Folder
-from coat_jax.storage.journal import Journal
+from coat_jax.storage.formats import Journal
+from coat_jax.storage.outputs import Folder
 
 METRICS, VALIDATION, PROMPTS = "metrics.jsonl", "validation.jsonl", "prompts.jsonl"
 CHECKSUMS = "checksums.jsonl"

@@ -7,7 +7,7 @@ import pydantic
 from pydantic import NonNegativeInt, PositiveInt
 
 from coat_jax.data.generator import Settings
-from coat_jax.data.settings_files import ONE_OR_MORE, Section, from_settings, read_settings
+from coat_jax.data.validation import ONE_OR_MORE, Section, from_settings, read_settings
 from coat_jax.errors import CoatError, did_you_mean
 from coat_jax.storage import paths
 from coat_jax.storage.files import StrPath

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from coat_jax.data.answer_types import answer_type
+from coat_jax.data.concepts import answer_type
 from coat_jax.data.fields import to_examples
 from coat_jax.data.generator import Generator
-from coat_jax.data.generator.output import json_lines, write_lines
+from coat_jax.data.generator.rows import json_lines, write_lines
 from coat_jax.data.prompt import PromptFormat
 from coat_jax.data.readers.records import Record
 from coat_jax.data.task_file import builtin_tasks

@@ -1,18 +1,23 @@
-"""A tokenizer's files as Transformers reads them."""
+"""Calls into Transformers, which is imported only when a model is opened, and a tokenizer's files as it reads them."""
 
+import contextlib
 import hashlib
+import importlib
 import json
+import logging
+import sys
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from types import ModuleType
 from typing import Any, ClassVar, NamedTuple
 
 from coat_jax.errors import CoatError
 from coat_jax.storage.formats import json_object
 from coat_jax.storage.identity import json_key
-from coat_jax.text.hf_reading import transformers_reading
 from coat_jax.text.tokenizer import Ids, Tokenizer
 
+_modules_without_pytorch: dict[str, ModuleType] = {}
 FAST_FILE, SETTINGS_FILE = "tokenizer.json", "tokenizer_config.json"
 SETTINGS_FILES = (SETTINGS_FILE, "special_tokens_map.json", "added_tokens.json")
 
@@ -20,6 +25,51 @@ SETTINGS_FILES = (SETTINGS_FILE, "special_tokens_map.json", "added_tokens.json")
 _RENAMED = {"MT5Tokenizer": "T5Tokenizer"}
 # It shows how a tokenizer treats case, accents, ligatures, digits, punctuation and white space.
 _PROBE = "The Café's ﬁrst ２ rooms (No. 1,905) aren't free:\nask  Zoë-Ann or émile!"
+
+
+@contextlib.contextmanager
+def _without_pytorch() -> Iterator[ModuleType]:
+    """Transformers imports PyTorch wherever it finds it, which takes seconds, and it looks only once.
+
+    So the copy that found none is kept out of `sys.modules`, and a program that imports it gets a whole one.
+    """
+    sys.modules.update(_modules_without_pytorch, torch=None)  # type: ignore[call-overload]
+    try:
+        transformers = importlib.import_module("transformers")
+        transformers.logging.disable_default_handler()
+        yield transformers
+    finally:
+        del sys.modules["torch"]
+        for name in [name for name in sys.modules if name.partition(".")[0] == "transformers"]:
+            _modules_without_pytorch[name] = sys.modules.pop(name)
+
+
+@contextlib.contextmanager
+def quiet_transformers() -> Iterator[ModuleType]:
+    """Transformers, without its advice on PyTorch and on sampling, which doesn't apply here."""
+    earlier = logging.root.manager.disable
+    logging.disable(max(earlier, logging.WARNING))
+    try:
+        if sys.modules.keys() & {"torch", "transformers"}:
+            yield importlib.import_module("transformers")
+        else:
+            with _without_pytorch() as transformers:
+                yield transformers
+    finally:
+        logging.disable(earlier)
+
+
+@contextlib.contextmanager
+def transformers_reading(what: str, mend: str = "") -> Iterator[ModuleType]:
+    """Turns Transformers' refusal of a file into one message."""
+    with quiet_transformers() as transformers:
+        try:
+            yield transformers
+        except (ImportError, MemoryError):
+            raise
+        except Exception as error:  # Its checks and those of `tokenizers` share no narrower class.
+            reason = " ".join(str(error).split())[:300].rstrip(".")
+            raise CoatError(f"Transformers can't read {what}: {reason}. {mend}".strip()) from error
 
 
 class Frame(NamedTuple):

@@ -11,8 +11,7 @@ from coat_jax.data.copies import copy_key, text_hash
 from coat_jax.data.example import Source, is_labelled
 from coat_jax.data.holdout import ClassHoldout, ConceptHoldout, PassageHoldout, WithoutCopies
 from coat_jax.data.prompt import PromptFormat
-from coat_jax.data.store import TokenStore
-from coat_jax.data.store_builder import open_store
+from coat_jax.data.store import TokenStore, open_store
 from coat_jax.errors import CoatError
 from coat_jax.selection.episode import EpisodeSet
 from coat_jax.selection.mixtures import Mixture, episodes_of, source_seed

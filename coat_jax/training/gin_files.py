@@ -16,7 +16,7 @@ from typing import Any, Self
 import gin
 from gin import config_parser
 
-from coat_jax.data.readers.text_files import read_text
+from coat_jax.data.readers.files import read_text
 from coat_jax.errors import CoatError, did_you_mean
 from coat_jax.settings import Fields, named_in_capitals, resolved, short_names
 from coat_jax.sources import import_task_module

@@ -4,6 +4,8 @@ import dataclasses
 import importlib.metadata
 import logging
 from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
 
 import jax
 from jax.experimental import multihost_utils
@@ -14,24 +16,88 @@ from coat_jax.data.prompt import PromptFormat
 from coat_jax.devices.inventory import log_devices
 from coat_jax.devices.layout import Params
 from coat_jax.errors import CoatError
+from coat_jax.models import lora
 from coat_jax.models.execution import device_dtype
+from coat_jax.models.export import write_model
 from coat_jax.models.family import Family
-from coat_jax.models.loading import ModelFiles, open_model
+from coat_jax.models.loading import Model, ModelFiles, open_model, random_model
+from coat_jax.models.tensors import checksum
 from coat_jax.selection.episode import EpisodeSet
 from coat_jax.sources import named_fields
-from coat_jax.storage.files import write_whole
+from coat_jax.storage.files import is_local, write_whole
 from coat_jax.storage.formats import Json
 from coat_jax.storage.migrations import edition_entry, has_first_defaults
+from coat_jax.storage.paths import lasting_name
 from coat_jax.storage.run_folder import RunFolder
-from coat_jax.training import disk, start, trackers
+from coat_jax.training import disk, trackers
 from coat_jax.training.data import RatedSource, TrainingData, training_sources
 from coat_jax.training.gin_files import to_gin
-from coat_jax.training.guards import check_finished, check_settings
+from coat_jax.training.guards import check_earlier_stage, check_finished, check_settings
 from coat_jax.training.placement import device_memory, splits_over_data
 from coat_jax.training.recipe import Recipe
 from coat_jax.training.validation import SourcePrompts, validation_prompts
 
 logger = logging.getLogger(__name__)
+
+
+class Start(NamedTuple):
+    """`adapter` is what the manifest says of one. Where that names no base, the run has to keep `own_base`."""
+
+    family: Family
+    params: Params | None
+    adapter: Json | None = None
+    own_base: Model | None = None
+
+
+def starting_model(recipe: Recipe) -> ModelFiles:
+    if path := recipe.initial_checkpoint_path:
+        check_earlier_stage(path, recipe)
+        return open_model(path, recipe.tokenizer)
+    files = open_model(recipe.pretrained_model, recipe.tokenizer)
+    if recipe.random_model:
+        return random_model(
+            type(files.family), files.tokenizer, recipe.random_model, recipe.random_seed, files.prompt_format
+        )
+    return files
+
+
+def lineage(files: ModelFiles) -> Json:
+    """For the model card: the Hugging Face model that the earliest stage began with, and the data of those stages."""
+    if files.plain or files.history is None:
+        return {"base_model": lasting_name(files.name), "data": []}
+    return {"base_model": files.history.base_model, "data": list(files.history.data)}
+
+
+def resumed(files: ModelFiles, manifest: Json) -> Start:
+    """The engine restores the checkpoint, which for an adapter lacks the base."""
+    return Start(files.family, files.adapter.read() if files.adapter else None, manifest.get("adapter"))
+
+
+def fresh(recipe: Recipe, files: ModelFiles) -> Start:
+    logger.info("Starting from %s.", files.name)
+    if (wanted := recipe.workload.lora) is None:
+        model = files.load()
+        return Start(model.family, model.params)
+    note: Json = {"rank": wanted.rank, "alpha": wanted.alpha}
+    if files.adapter and files.adapter.lora == wanted:  # A second stage goes on with the first one's adapter.
+        note |= {"base": files.adapter.base, "checksum": files.adapter.base_checksum}
+        return Start(files.family, files.adapter.read(), note)
+    if not (files.plain or is_local(RunFolder(recipe.model_dir).path)):
+        raise CoatError(
+            f"A run with LoRA in a bucket needs a Hugging Face model as its base, and {files.name} isn't one. "
+            "Write it as one with `coat export`, and start from that."
+        )
+    model = files.load()
+    adapter = lora.new_adapter(model.family.with_config(lora=wanted).param_shapes, recipe.random_seed)
+    note |= {"base": lasting_name(files.name) if files.plain else None, "checksum": checksum(model.params)}
+    return Start(model.family, lora.with_trained(model.params, adapter), note, None if files.plain else model)
+
+
+def keep_base(start: Start, folder: RunFolder) -> None:
+    """A checkpoint of another run may be pruned, and PEFT can't read one, so such a base is copied."""
+    if start.own_base and jax.process_index() == 0:
+        folder.frozen_base.rmtree(missing_ok=True)
+        write_model(start.own_base, Path(folder.frozen_base), {})
 
 
 @dataclasses.dataclass
@@ -89,7 +155,7 @@ def prepare(recipe: Recipe) -> Job:
     recipe = recipe.for_rows([is_labelled(one.source) for one in sources])
     rule_key = recipe.rules.rule_key  # A user's rule that can't be imported fails here, before any download.
     log_devices(jax.local_devices())
-    files = open_model(saved) if saved else start.starting_model(recipe)
+    files = open_model(saved) if saved else starting_model(recipe)
     recipe = recipe.for_model(files.family)
     prompt_format = PromptFormat.named(recipe.prompt_format) if recipe.prompt_format else files.prompt_format
     for tokenizer in files.tokenizer.earlier_readings() if first_defaults else [files.tokenizer]:
@@ -117,9 +183,9 @@ def prepare(recipe: Recipe) -> Job:
             )
         if saved == folder.final:
             check_finished(folder, recipe)
-        weights = start.resumed(files, earlier)
+        weights = resumed(files, earlier)
     else:
-        weights = start.fresh(recipe, files)
+        weights = fresh(recipe, files)
 
     workload = dataclasses.replace(recipe.workload, dtype=_dtype(recipe, earlier))
     family = workload.for_training(weights.family, jax.default_backend())
@@ -136,7 +202,7 @@ def prepare(recipe: Recipe) -> Job:
             "generation": files.generation,
             "prompt_format": dataclasses.asdict(prompt_format),
             "started_from": earlier.get("started_from", files.name),
-            "lineage": earlier.get("lineage", {}) if earlier else start.lineage(files),
+            "lineage": earlier.get("lineage", {}) if earlier else lineage(files),
             "adapter": weights.adapter,
             "reading": _reading(sources, recipe),
             "data": data.digests,
@@ -150,7 +216,7 @@ def prepare(recipe: Recipe) -> Job:
         }
         folder.write_tokenizer(files.tokenizer.files)
         folder.write_manifest(manifest)
-        start.keep_base(weights, folder)
+        keep_base(weights, folder)
         folder.remove_unfinished()
         write_whole(folder.path / "operative_config.gin", to_gin(recipe).encode())
     if jax.process_count() > 1:

@@ -9,7 +9,7 @@ import yaml
 from model_folders import auto_tokenizer
 
 from coat_jax.cli.main import main
-from coat_jax.inference.embedding import embed
+from coat_jax.inference.clusters import embed
 from coat_jax.models.loading import load_model
 
 SHORT = "--max-target-tokens=8"

@@ -9,9 +9,9 @@ import pytest
 import support
 
 from coat_jax.data import concepts
-from coat_jax.data.answer_types import answer_type
 from coat_jax.data.concept_functions import FunctionConcepts
-from coat_jax.data.store_builder import open_store
+from coat_jax.data.concepts import answer_type
+from coat_jax.data.store import open_store
 from coat_jax.data.task_source import DataOptions
 from coat_jax.errors import CoatError
 from coat_jax.inference import clusters

@@ -14,8 +14,9 @@ import pytest
 import support
 from generator_checker import Reading, stated_answer
 
-from coat_jax.data.generator import VERSION, Generator, Settings, generate, output, part_of, read_chains
+from coat_jax.data.generator import VERSION, Generator, Settings, generate, part_of, read_chains
 from coat_jax.data.generator.planning import plan
+from coat_jax.data.generator.rows import write_lines
 from coat_jax.errors import CoatError
 from coat_jax.sources import open_source
 
@@ -281,5 +282,5 @@ def test_an_interrupted_write_leaves_the_old_file(tmp_path):
 
     (out := tmp_path / "rows.jsonl").write_text("old")
     with pytest.raises(KeyboardInterrupt):
-        output.write_lines(lines(), out, overwrite=True)
+        write_lines(lines(), out, overwrite=True)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]

@@ -5,7 +5,7 @@ import pet_support
 import pytest
 import support
 
-from coat_jax.data import field_names, store_builder
+from coat_jax.data import field_names
 from coat_jax.data.prompt import FORMATS
 from coat_jax.errors import CoatError
 from coat_jax.models.t5.tokenizer import T5Tokenizer
@@ -25,7 +25,7 @@ def store_of(tiny, tmp_path, monkeypatch):
 
 def test_a_split_is_tokenised_once_until_something_changes(store_of, monkeypatch):
     writes, write, rows = [], store_builder.write_store, support.qa_rows(9)
-    monkeypatch.setattr(store_builder, "write_store", lambda *arguments: writes.append(write(*arguments)))
+    monkeypatch.setattr("coat_jax.data.store.write_store", lambda *arguments: writes.append(write(*arguments)))
     first, second = store_of(rows), store_of(rows)
     assert (len(writes), first.digest) == (1, second.digest)
     rows[3]["answer"] = "Rome"
@@ -84,6 +84,6 @@ def test_a_store_that_an_earlier_reader_got_wrong_is_made_anew(store_of, monkeyp
     rows = [{"input": "Who?", "label": 1, "label_text": "Ann", "concept": "a"}]
     with monkeypatch.context() as earlier:
         earlier.setattr(field_names, "name_field", lambda *_: None)
-        earlier.setattr(store_builder, "READER_VERSION", 1)
+        earlier.setattr("coat_jax.data.store.READER_VERSION", 1)
         assert store_of(rows, allow_unknown=True).example(0).targets == ("1",)
     assert store_of(rows, allow_unknown=True).example(0).targets == ("Ann",)

@@ -14,8 +14,8 @@ import coat_jax
 from coat_jax.data.store import TokenStore
 from coat_jax.errors import CoatError
 from coat_jax.models.loading import load_model
+from coat_jax.study.conduct import claim
 from coat_jax.study.design import Design
-from coat_jax.study.folder import claim
 from coat_jax.study.spec import load_study
 
 

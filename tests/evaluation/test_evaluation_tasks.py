@@ -14,7 +14,7 @@ from coat_jax.errors import CoatError
 from coat_jax.evaluation.catalogue import Reading, find_tasks, groups, limit_templates
 from coat_jax.evaluation.prompts import Prompts, Protocol
 from coat_jax.evaluation.suites import natural_instructions
-from coat_jax.evaluation.suites.explanations import main_verb
+from coat_jax.evaluation.suites.concepts import main_verb
 from coat_jax.evaluation.suites.files import Folders
 from coat_jax.evaluation.suites.own import from_examples
 from coat_jax.evaluation.templates import JinjaTemplate

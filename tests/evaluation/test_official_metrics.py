@@ -9,10 +9,9 @@ import tokenizers
 from sklearn import metrics
 
 from coat_jax.errors import CoatError
-from coat_jax.evaluation import results
+from coat_jax.evaluation import official, results
 from coat_jax.evaluation.catalogue import Reading, find_tasks
-from coat_jax.evaluation.official import answers
-from coat_jax.evaluation.official.benchmarks import OF_AN_ANSWER
+from coat_jax.evaluation.official import OF_AN_ANSWER
 from coat_jax.evaluation.prompts import Prompts, Protocol
 from coat_jax.evaluation.suites.files import Folders
 
@@ -130,9 +129,9 @@ def test_natural_instructions_is_scored_by_its_own_script(tmp_path):
 
 @pytest.fixture
 def cross_lingual(tmp_path):
-    answers.ni_cross_lingual_rouge_l.cache_clear()
+    official.ni_cross_lingual_rouge_l.cache_clear()
     yield instruction_task(tmp_path / "mine.json", "кот спит", Output_language=["Russian"])
-    answers.ni_cross_lingual_rouge_l.cache_clear()
+    official.ni_cross_lingual_rouge_l.cache_clear()
 
 
 def test_the_cross_lingual_rouge_l_counts_byte_pieces(cross_lingual, monkeypatch):

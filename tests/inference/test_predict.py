@@ -8,10 +8,10 @@ from answers import answering
 from letter_family import LetterTokenizer
 
 from coat_jax.data.example import Example
+from coat_jax.data.unknown_tokens import fault_of
 from coat_jax.errors import CoatError
 from coat_jax.inference.answering import CutAnswer
 from coat_jax.inference.prediction import answer, predict
-from coat_jax.inference.writable import fault_of
 from coat_jax.models.t5.family import T5Family
 
 DEMOS = [Example("a", "Who is far?", ("Ann",)), Example("b", "Who lives in Oslo?", ("Bob",))]

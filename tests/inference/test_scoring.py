@@ -4,7 +4,7 @@ import support
 
 from coat_jax.inference.scoring import Scorer
 from coat_jax.models.family import Request
-from coat_jax.models.t5.encoding import PromptEncoder
+from coat_jax.models.t5.inference import PromptEncoder
 
 
 def test_a_prompt_is_joined_and_encoded_once_for_all_its_targets(tiny, monkeypatch):

@@ -13,7 +13,7 @@ from coat_jax.devices.layout import MeshLayout, PmapLayout
 from coat_jax.inference.scoring import Scorer
 from coat_jax.models.execution import Execution
 from coat_jax.models.families import KNOWN_MODELS
-from coat_jax.models.t5 import dropout
+from coat_jax.models.t5 import network
 from coat_jax.models.working import WorkingCopy, working_layout, working_params
 from coat_jax.training.gin_files import load_recipe
 from coat_jax.training.objective import Batching, microbatches
@@ -154,15 +154,15 @@ def test_training_in_blocks_gives_the_whole_attention_s_gradient(tiny):
 
 
 def test_dropout_keeps_each_element_alone_at_its_rate():
-    seeds = [seed for number in range(2) for seed in dropout.more_seeds(dropout.seed_of(jax.random.key(number)), 2)]
-    kept = np.hstack([dropout.drop(jnp.ones((20_000, 8)), 0.1, seed) for seed in seeds])
+    seeds = [seed for number in range(2) for seed in network.more_seeds(network.seed_of(jax.random.key(number)), 2)]
+    kept = np.hstack([network.drop(jnp.ones((20_000, 8)), 0.1, seed) for seed in seeds])
     np.testing.assert_allclose(np.unique(kept), [0, 1 / 0.9])
     np.testing.assert_allclose(kept.mean(axis=0), 1, atol=0.01)
     np.testing.assert_allclose(np.corrcoef(np.hstack([kept[1:], kept[:-1]]).T), np.eye(64), atol=0.035)
 
 
 def test_a_key_s_value_is_dropped_whole():
-    kept_BLHK = np.asarray(dropout.drop(jnp.ones((2, 500, 3, 8)), 0.1, jnp.array([5, 7], jnp.uint32), shared_axis=3))
+    kept_BLHK = np.asarray(network.drop(jnp.ones((2, 500, 3, 8)), 0.1, jnp.array([5, 7], jnp.uint32), shared_axis=3))
     assert (kept_BLHK == kept_BLHK[..., :1]).all()
     assert (kept_BLHK == 0).mean() == pytest.approx(0.1, abs=0.02)
 

@@ -14,7 +14,7 @@ from coat_jax.devices.layout import PmapLayout
 from coat_jax.inference.scoring import Scorer
 from coat_jax.models.attention import query_block
 from coat_jax.models.execution import Execution
-from coat_jax.models.products import product
+from coat_jax.models.layers import product
 from coat_jax.training.workload import Workload
 
 ONE_DEVICE = PmapLayout(tuple(jax.devices()[:1]))

@@ -9,8 +9,7 @@ from model_folders import auto_tokenizer
 
 from coat_jax.data.example import Example
 from coat_jax.data.prompt import FORMATS, Template
-from coat_jax.data.store import TokenStore
-from coat_jax.data.store_builder import write_store
+from coat_jax.data.store import TokenStore, write_store
 from coat_jax.errors import CoatError
 from coat_jax.models.loading import open_model
 from coat_jax.selection.episode import StoredRow

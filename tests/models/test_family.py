@@ -7,7 +7,7 @@ import support
 from letter_family import LETTERS, LetterFamily, LetterTokenizer
 
 from coat_jax.data.example import Example
-from coat_jax.inference.embedding import embed
+from coat_jax.inference.clusters import embed
 from coat_jax.inference.prediction import predict
 from coat_jax.models import families
 from coat_jax.models.export import export_model

@@ -14,9 +14,9 @@ from model_folders import ABSENT, add_tokens, auto_tokenizer, edit
 from networks import greedy_answers
 
 from coat_jax.errors import CoatError
+from coat_jax.models.cloze import Query
 from coat_jax.models.export import export_model
 from coat_jax.models.loading import load_model
-from coat_jax.models.slots import Query
 from coat_jax.pet.modelling.cloze import encode_plain
 from coat_jax.pet.modelling.language_models import open_language_model, save_language_model
 from coat_jax.pet.rows import Row

@@ -7,8 +7,8 @@ from networks import gradient_of, scored
 
 from coat_jax.errors import CoatError
 from coat_jax.models.t5.config import from_hugging_face
-from coat_jax.models.t5.decoding import empty_cache
 from coat_jax.models.t5.family import T5Family
+from coat_jax.models.t5.inference import empty_cache
 from coat_jax.models.t5.network import T5, apply
 
 

@@ -12,7 +12,7 @@ import tokenizers
 from model_folders import add_tokens, auto_tokenizer, edit
 
 from coat_jax.data.example import Example
-from coat_jax.data.store_builder import open_store
+from coat_jax.data.store import open_store
 from coat_jax.errors import CoatError
 from coat_jax.inference.prediction import predict
 from coat_jax.models.export import export_model

@@ -6,7 +6,7 @@ import pet_support
 import pytest
 
 from coat_jax.devices.layout import MeshLayout
-from coat_jax.models.slots import Query
+from coat_jax.models.cloze import Query
 from coat_jax.pet.learning import training
 from coat_jax.pet.modelling import heads, scoring
 from coat_jax.pet.modelling.language_models import LanguageModel, open_language_model

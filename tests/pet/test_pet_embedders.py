@@ -6,10 +6,11 @@ import pytest
 
 from coat_jax.errors import CoatError
 from coat_jax.inference.sentences import SentenceEmbedder, unit_length
-from coat_jax.pet.learning import embedders, training
+from coat_jax.pet.learning import training
 from coat_jax.pet.modelling.language_models import open_language_model
 from coat_jax.pet.rows import Row
 from coat_jax.pet.settings import make_settings
+from coat_jax.pet.stages import embedding
 
 
 def test_a_label_s_rows_come_together_and_the_labels_part(tmp_path):
@@ -18,12 +19,12 @@ def test_a_label_s_rows_come_together_and_the_labels_part(tmp_path):
     embedder, like = SentenceEmbedder(folder), open_language_model(folder).load("float32", 128)
     before = unit_length(embedder.embed(texts))
     plan = training.embedder_plan(make_settings("table", epochs=40, batch_size=6, embedder_learning_rate=5e-3), 6)
-    model, losses = embedders.tune_embedder(embedder, like, rows, plan, np.random.default_rng(0))
-    targets = embedders.label_vectors(before, labels)
+    model, losses = embedding.tune_embedder(embedder, like, rows, plan, np.random.default_rng(0))
+    targets = embedding.label_vectors(before, labels)
     assert losses[0] == pytest.approx(np.mean(1 - (before * targets).sum(axis=1)), abs=1e-5)
 
-    embedders.save_tuned(model, tmp_path / "tuned")
-    after = unit_length(embedders.with_tuned_weights(embedder, tmp_path / "tuned").embed(texts))
+    embedding.save_tuned(model, tmp_path / "tuned")
+    after = unit_length(embedding.with_tuned_weights(embedder, tmp_path / "tuned").embed(texts))
     same_label = labels[:, None] == labels
     assert np.abs(after @ after.T - same_label).max() < 0.15 < np.abs(before @ before.T - same_label).max()
     np.testing.assert_array_equal(unit_length(embedder.embed(texts)), before)
@@ -31,4 +32,4 @@ def test_a_label_s_rows_come_together_and_the_labels_part(tmp_path):
     (weights,) = (tmp_path / "tuned").iterdir()
     weights.write_bytes(weights.read_bytes()[:-9])
     with pytest.raises(CoatError, match="is damaged"):
-        embedders.with_tuned_weights(embedder, tmp_path / "tuned")
+        embedding.with_tuned_weights(embedder, tmp_path / "tuned")

@@ -12,8 +12,8 @@ import scipy.special
 import tokenizers
 
 from coat_jax.errors import CoatError
+from coat_jax.models.cloze import Query
 from coat_jax.models.encoder import modern_network
-from coat_jax.models.slots import Query
 from coat_jax.pet.estimator import PetClassifier
 from coat_jax.pet.modelling.cloze import Cloze, encode_plain
 from coat_jax.pet.modelling.language_models import open_language_model, save_language_model

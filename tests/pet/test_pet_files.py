@@ -7,7 +7,7 @@ import pytest
 from data_files import TEXT, classes, exported, workbook, written
 
 from coat_jax.errors import CoatError
-from coat_jax.pet.labelling import read_inputs
+from coat_jax.pet.predict import read_inputs
 from coat_jax.pet.rows import Row, read_rows
 from coat_jax.pet.splits import Files
 from coat_jax.pet.task import load_task, make_task

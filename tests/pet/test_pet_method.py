@@ -12,13 +12,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from coat_jax.errors import CoatError
+from coat_jax.models.cloze import Query, packed_batches, padded_batches
 from coat_jax.models.encoder.tokenizer import RobertaTokenizer
-from coat_jax.models.slots import Query, packed_batches, padded_batches
 from coat_jax.models.t5.tokenizer import T5ClozeTokenizer
 from coat_jax.pet.learning import training
-from coat_jax.pet.modelling import losses
+from coat_jax.pet.learning.training import hide_tokens
+from coat_jax.pet.modelling import heads
 from coat_jax.pet.modelling.cloze import Cloze
-from coat_jax.pet.modelling.masking import hide_tokens
 from coat_jax.pet.outputs import results
 from coat_jax.pet.rows import Row
 from coat_jax.pet.settings import make_settings
@@ -38,13 +38,13 @@ def clozes(**changes):
 
 def test_the_hinge_loss_sums_over_wrong_labels_and_skips_padding():
     scores, one_hot = np.array([[-1.0, -1.5, -3.0], [-4, -2, -1], [9, 0, 0]]), np.array([[1, 0, 0], [1, 0, 0], [0] * 3])
-    assert losses.hinge(scores, one_hot) == pytest.approx(0.5 + 0 + 3 + 4)
+    assert heads.hinge(scores, one_hot) == pytest.approx(0.5 + 0 + 3 + 4)
 
 
 def test_distillation_softens_both_sides_and_scales_by_the_temperature_squared():
     teacher, student = probabilities(np.array([[2 * math.log(3), 0]]), 2), np.array([[0, 2 * math.log(4)], [5, 0]])
     expected = 4 * (0.75 * math.log(0.75 / 0.2) + 0.25 * math.log(0.25 / 0.8))
-    assert losses.Distillation(2.0)(student, np.pad(teacher, ((0, 1), (0, 0)))) == pytest.approx(expected, rel=1e-5)
+    assert heads.Distillation(2.0)(student, np.pad(teacher, ((0, 1), (0, 0)))) == pytest.approx(expected, rel=1e-5)
 
 
 def test_an_ensemble_whose_weights_are_all_zero_is_uniform():

@@ -10,12 +10,12 @@ import pytest
 import support
 
 from coat_jax.errors import CoatError, TrainingDiverged
-from coat_jax.models.slots import Query
+from coat_jax.models.cloze import Query
 from coat_jax.pet.learning import training
+from coat_jax.pet.learning.training import hide_tokens
 from coat_jax.pet.modelling import heads
 from coat_jax.pet.modelling.cloze import Cloze
 from coat_jax.pet.modelling.language_models import open_language_model, save_language_model
-from coat_jax.pet.modelling.masking import hide_tokens
 from coat_jax.pet.modelling.scoring import classifier_queries, classifier_scores, pattern_scores
 from coat_jax.pet.rows import Row
 from coat_jax.pet.settings import make_settings

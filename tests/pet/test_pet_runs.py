@@ -15,7 +15,7 @@ from coat_jax.cli.main import main
 from coat_jax.errors import CoatError
 from coat_jax.pet.estimator import PetClassifier
 from coat_jax.pet.learning import training, updates
-from coat_jax.pet.learning.snapshots import Snapshot
+from coat_jax.pet.learning.updates import Snapshot
 
 pytestmark = pytest.mark.usefixtures("pet_on_one_device")
 

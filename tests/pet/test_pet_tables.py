@@ -17,12 +17,12 @@ from coat_jax.pet.estimator import PetClassifier
 from coat_jax.pet.general_task import as_yaml, task_of_table, with_general_words, wordless_task
 from coat_jax.pet.modelling import scoring, verbalizers
 from coat_jax.pet.modelling.language_models import open_language_model
-from coat_jax.pet.modelling.probe import Probe
 from coat_jax.pet.rows import Row
 from coat_jax.pet.settings import make_settings
 from coat_jax.pet.splits import Data
-from coat_jax.pet.stages import duration, embedder_stage, pipeline, weighing
+from coat_jax.pet.stages import embedding, ensemble, pipeline, plan
 from coat_jax.pet.stages.check import make_clozes
+from coat_jax.pet.stages.embedding import Probe
 from coat_jax.pet.stages.plan import RunPlan
 from coat_jax.pet.task import load_task, make_task
 
@@ -90,8 +90,8 @@ def test_patterns_that_get_no_vote_are_not_trained_and_unlabelled_rows_teach_the
 ):
     monkeypatch.setattr(pipeline, "patterns_share", lambda *_: 0.0)
     test = support.write_jsonl(tmp_path / "test.jsonl", pet_support.topic_rows(30, 1))
-    learnt, tune = [], embedder_stage.tune_embedder
-    monkeypatch.setattr(embedder_stage, "tune_embedder", lambda *given: learnt.append(set(given[2])) or tune(*given))
+    learnt, tune = [], embedding.tune_embedder
+    monkeypatch.setattr(embedding, "tune_embedder", lambda *given: learnt.append(set(given[2])) or tune(*given))
     assert train(pet_support.topic_rows(12), "--test", test)[0] == 0
     whole, first_fold, second_fold = learnt
     assert (len(whole), first_fold) == (12, whole - second_fold)
@@ -210,7 +210,7 @@ def test_at_one_mask_a_phrase_scores_the_mean_of_its_tokens_in_one_pass(roberta)
     means = np.array([log_probs[:, word].mean(axis=1) for (word,) in one.word_ids]).T
     np.testing.assert_allclose(softmax(scoring.pattern_scores(model, one, rows), 1), softmax(means, 1), atol=1e-5)
     untrained = make_settings("paper", method="untrained")
-    flops = [duration.run_flops(RunPlan([cloze], Data(test=rows), untrained), model.family) for cloze in (one, several)]
+    flops = [plan.run_flops(RunPlan([cloze], Data(test=rows), untrained), model.family) for cloze in (one, several)]
     lengths = [np.mean([len(cloze.encode(row).tokens) for row in rows]) for cloze in (one, several)]
     assert flops[1] / flops[0] == pytest.approx((3 + 2 + 1) * lengths[1] / lengths[0])
 
@@ -228,7 +228,7 @@ def test_scores_at_one_mask_are_not_reused_for_several(coat, roberta, tmp_path):
 
 
 def test_a_costly_run_says_how_long_it_takes(coat, roberta, tmp_path, monkeypatch):
-    monkeypatch.setattr(duration, "matmul_rate", lambda: 1e6)
+    monkeypatch.setattr(plan, "matmul_rate", lambda: 1e6)
     few = support.write_jsonl(tmp_path / "few.jsonl", pet_support.topic_rows(9))
     said = [
         coat("pet", "check", "--train", few, "--model", roberta, *more)[1]
@@ -247,7 +247,7 @@ def test_the_probe_is_scikit_learn_s_logistic_regression():
 
 def test_folds_are_even_and_keep_a_label_s_only_row():
     labels = np.array([0] * 4 + [1] * 6 + [2])
-    folds = weighing.fold_numbers([Row("", ("",), label) for label in labels], 0)
+    folds = ensemble.fold_numbers([Row("", ("",), label) for label in labels], 0)
     assert [sorted(folds[labels == label]) for label in range(3)] == [[0, 0, 1, 1], [0, 0, 0, 1, 1, 1], [-1]]
 
 
@@ -255,7 +255,7 @@ def test_the_better_teacher_leads_and_the_more_so_the_more_rows_show_it():
     def share(rows, of_patterns, of_embedder):
         rng, labels = np.random.default_rng(0), np.arange(rows) % 4
         scores = (skill * np.eye(4)[labels] + rng.normal(size=(rows, 4)) for skill in (of_patterns, of_embedder))
-        return weighing.patterns_share(*scores, labels)
+        return ensemble.patterns_share(*scores, labels)
 
     assert share(400, 0, 2) == 0 < share(12, 0, 2) < 0.5 < share(12, 2, 0) < share(400, 2, 0)
 

@@ -15,14 +15,12 @@ from coat_jax.models.families import KNOWN_MODELS
 from coat_jax.models.family import Request
 from coat_jax.models.loading import load_model
 from coat_jax.models.t5.config import PUBLIC_MT5, from_hugging_face
-from coat_jax.models.t5.encoding import encoder_program
 from coat_jax.models.t5.family import T5Family
+from coat_jax.models.t5.inference import T5Scorer, encoder_program
 from coat_jax.models.t5.network import T5, apply
-from coat_jax.models.t5.scoring import T5Scorer
 from coat_jax.planning import devices, programs
-from coat_jax.planning.compiling import Compiler, compile_all
+from coat_jax.planning.compiling import Compiler, bytes_moved, compile_all
 from coat_jax.planning.duration import sample_flops
-from coat_jax.planning.traffic import bytes_moved
 from coat_jax.selection.rules import Rules
 from coat_jax.training.embedded import train
 from coat_jax.training.objective import microbatches

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from coat_jax.data.prompt import PromptFormat
-from coat_jax.data.store_builder import open_store
+from coat_jax.data.store import open_store
 from coat_jax.data.word_counter import WordCounter
 from coat_jax.selection import episodes as episodes_module
 from coat_jax.selection.episodes import Episodes

@@ -12,14 +12,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from networks import requests_of
 
-from coat_jax.data.store_builder import open_store
+from coat_jax.data.store import open_store
 from coat_jax.data.task_source import DataOptions
 from coat_jax.devices.layout import MeshLayout, PmapLayout
 from coat_jax.errors import CoatError
 from coat_jax.inference.prediction import answer
 from coat_jax.inference.scoring import Scorer
 from coat_jax.models.loading import load_model
-from coat_jax.models.t5.encoding import PromptEncoder
+from coat_jax.models.t5.inference import PromptEncoder
 from coat_jax.selection import picking
 from coat_jax.selection.episode import Episode, at_step
 from coat_jax.selection.episodes import Episodes

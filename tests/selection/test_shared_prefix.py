@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 from model_folders import auto_tokenizer
 
-from coat_jax.data.store_builder import open_store
+from coat_jax.data.store import open_store
 from coat_jax.devices.layout import PmapLayout
 from coat_jax.errors import CoatError
 from coat_jax.inference.prediction import answer
 from coat_jax.inference.scoring import Scorer
 from coat_jax.models.decoder import prefixes
-from coat_jax.models.decoder.waves import waves
+from coat_jax.models.decoder.scoring import waves
 from coat_jax.models.family import Request
 from coat_jax.models.loading import load_model
 from coat_jax.selection.episode import StoredRow, at_step

@@ -14,7 +14,7 @@ from coat_jax.devices.layout import MeshLayout, PmapLayout
 from coat_jax.models import layers
 from coat_jax.models.attention import kernels
 from coat_jax.models.families import KNOWN_MODELS
-from coat_jax.models.t5.scoring import T5Scorer
+from coat_jax.models.t5.inference import T5Scorer
 from coat_jax.planning.duration import sample_flops
 from coat_jax.selftest import capacity, training, trial
 from coat_jax.selftest.run import PARTS

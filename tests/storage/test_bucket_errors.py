@@ -5,7 +5,7 @@ import support
 import tensorflow as tf
 
 from coat_jax.errors import CoatError, bucket_errors
-from coat_jax.storage.folder import Folder
+from coat_jax.storage.outputs import Folder
 from coat_jax.training.embedded import train
 from coat_jax.training.recipe import Recipe
 

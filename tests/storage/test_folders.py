@@ -6,10 +6,9 @@ import pytest
 
 from coat_jax.errors import CoatError
 from coat_jax.storage.cache import cached
-from coat_jax.storage.folder import Folder
-from coat_jax.storage.formats import Format
+from coat_jax.storage.formats import Format, Journal
 from coat_jax.storage.identity import Identity
-from coat_jax.storage.journal import Journal
+from coat_jax.storage.outputs import Folder
 
 THIRD = Format((lambda old: old | {"steps": old["epochs"] * 10}, lambda old: old | {"steps": [old["steps"]]}))
 

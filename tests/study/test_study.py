@@ -12,7 +12,7 @@ from scipy import stats
 
 from coat_jax.cli.main import main
 from coat_jax.data.prompt import PromptFormat
-from coat_jax.data.store_builder import open_store
+from coat_jax.data.store import open_store
 from coat_jax.errors import CoatError
 from coat_jax.selection.episode import at_step
 from coat_jax.selection.episodes import Episodes
@@ -21,7 +21,7 @@ from coat_jax.selection.rules import Rules
 from coat_jax.sources import open_source
 from coat_jax.study import toy
 from coat_jax.study.design import Design
-from coat_jax.study.findings import Estimate
+from coat_jax.study.report import Estimate
 from coat_jax.study.spec import load_study
 
 

@@ -7,7 +7,7 @@ import sys
 import jax
 
 from coat_jax.devices.layout import MeshLayout
-from coat_jax.planning.cards import A100, compile_only_devices
+from coat_jax.planning.devices import A100, compile_only_devices
 
 
 def stop(layout, *_):

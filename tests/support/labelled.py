@@ -6,7 +6,7 @@ import re
 import support
 
 from coat_jax.data.prompt import PromptFormat
-from coat_jax.data.store_builder import open_store
+from coat_jax.data.store import open_store
 from coat_jax.data.task_source import DataOptions
 from coat_jax.sources import open_source
 

@@ -38,8 +38,8 @@ evaluation: {tasks: task.yaml}
 
 def write(folder):
     from coat_jax.cli.main import main
+    from coat_jax.study.conduct import claim
     from coat_jax.study.design import Design
-    from coat_jax.study.folder import claim
     from coat_jax.study.spec import load_study
 
     folder.mkdir(parents=True)

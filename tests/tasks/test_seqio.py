@@ -9,7 +9,7 @@ import tensorflow as tf
 import tensorflow_datasets as tfds
 
 from coat_jax import tasks
-from coat_jax.data.store_builder import open_store
+from coat_jax.data.store import open_store
 from coat_jax.data.task_source import DataOptions
 from coat_jax.errors import CoatError
 from coat_jax.evaluation.catalogue import find_tasks

@@ -4,8 +4,7 @@ A chain (`chains`) names primitives (`forms`, `operations`). It is typed (`wirin
 `programs`), which is executed on drawn facts (`scenes`), and put into words (`wording`, `narration`, `rows`).
 """
 
-from coat_jax.data.generator.chains import part_of, read_chains, sample_chains
-from coat_jax.data.generator.rows import VERSION, Generator, generate
+from coat_jax.data.generator.rows import VERSION, Generator, generate, part_of, read_chains, sample_chains
 from coat_jax.data.generator.settings import Settings
 from coat_jax.data.generator.wording import load_wording
 

@@ -4,10 +4,9 @@ import datetime
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from coat_jax.data.generator.draws import Draws
 from coat_jax.data.generator.programs import Program, Step
 from coat_jax.data.generator.scenes import LABELS_IN_A_SCENE, Scene
-from coat_jax.data.generator.values import ROLES, Type
+from coat_jax.data.generator.values import ROLES, Draws, Type
 from coat_jax.data.generator.wording import Noun, Wording, takes_list
 
 _OPTION_LETTERS = "ABC"

@@ -5,8 +5,7 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from coat_jax.data.generator.forms import Form
-from coat_jax.data.generator.operations import gather
+from coat_jax.data.generator.forms import Form, gather
 from coat_jax.data.generator.values import LISTS, Type, UnfitFacts
 
 Chain = tuple[str, ...]

@@ -8,11 +8,10 @@ import datetime
 from collections.abc import Sequence
 from typing import Any
 
-from coat_jax.data.generator.draws import Draws
-from coat_jax.data.generator.operations import Column, Items
+from coat_jax.data.generator.forms import Column, Items
 from coat_jax.data.generator.programs import Program, Step
 from coat_jax.data.generator.settings import Settings
-from coat_jax.data.generator.values import LISTS, ROLES, Type, UnfitFacts
+from coat_jax.data.generator.values import LISTS, ROLES, Draws, Type, UnfitFacts
 
 LABELS_IN_A_SCENE = 3
 _FIRST_DAY, _LAST_DAY = datetime.date(1985, 1, 1).toordinal(), datetime.date(2012, 1, 1).toordinal()

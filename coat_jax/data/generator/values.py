@@ -1,11 +1,15 @@
-"""The types of what steps pass along, and the kinds of fact.
+"""The types of what steps pass along, the kinds of fact, and random draws that are the same on every Python version.
 
 Until a row is put into words, every atom is an integer: a name is a position among the scene's names, a date is a day
 number. A list is a Python list, without repeats if it holds names.
 """
 
 import enum
-from typing import NamedTuple
+import random
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, TypeVar
+
+T = TypeVar("T")
 
 
 class Type(enum.IntEnum):
@@ -63,3 +67,25 @@ ROLES = {
 
 class UnfitFacts(Exception):
     """The facts leave the answer empty or open to two readings, or leave a step nothing to do. Others are drawn."""
+
+
+class Draws:
+    """Built on `random()` alone, the one method whose sequence Python promises to keep."""
+
+    def __init__(self, key: str) -> None:
+        self.uniform = random.Random(key).random
+
+    def integer(self, low: int, high: int) -> int:
+        """Both ends are included."""
+        return low + int(self.uniform() * (high - low + 1))
+
+    def choice(self, items: Sequence[T]) -> T:
+        return items[int(self.uniform() * len(items))]
+
+    def sample(self, items: Iterable[T], count: int) -> list[T]:
+        """Draws without replacement. Gives all the items if there are too few."""
+        left, uniform = list(items), self.uniform
+        return [left.pop(int(uniform() * size)) for size in range(len(left), max(0, len(left) - count), -1)]
+
+    def shuffled(self, items: Sequence[T]) -> list[T]:
+        return self.sample(items, len(items))

@@ -14,7 +14,7 @@ from coat_jax.data.generator.planning import MAX_NAMES
 from coat_jax.data.generator.scenes import LABELS_IN_A_SCENE
 from coat_jax.data.generator.settings import MAX_SPARE, MAX_STEPS
 from coat_jax.data.generator.values import ROLES, Type
-from coat_jax.data.readers.yaml_files import read_yaml
+from coat_jax.data.readers.files import read_yaml
 from coat_jax.data.validation import validated
 from coat_jax.errors import CoatError
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from coat_jax.data import limits
+from coat_jax.data.readers.files import read_lines, read_text
 from coat_jax.data.readers.records import Record
-from coat_jax.data.readers.text_files import read_lines, read_text
 from coat_jax.errors import CoatError
 
 

@@ -6,10 +6,9 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from coat_jax.data.readers.files import require_file
+from coat_jax.data.readers.files import read_lines, read_text, require_file
 from coat_jax.data.readers.records import Record
 from coat_jax.data.readers.table_rows import read_cells
-from coat_jax.data.readers.text_files import read_lines, read_text
 from coat_jax.errors import CoatError
 from coat_jax.storage.formats import json_object
 

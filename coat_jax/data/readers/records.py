@@ -1,14 +1,18 @@
-"""A row of any file, before its fields are given roles."""
+"""A row of any file before its fields are given roles, and the doubts about rows, which each make one warning."""
 
+import collections
 import dataclasses
 import enum
 import json
+import logging
 import re
 import unicodedata
 from typing import Any
 
 from coat_jax.data import limits
 from coat_jax.errors import CoatError, check_text
+
+logger = logging.getLogger(__name__)
 
 # The start of a list, a tuple or a dictionary of texts as Python or NumPy prints it, and whatever else JSON might be.
 _PYTHON_START = re.compile(r"(array\()?[\[({]+\s*(array\(\[?|np\.\w+\(|')|array\(\[")
@@ -79,3 +83,20 @@ def field_key(name: str) -> str:
     'question_text'
     """
     return "_".join(composed(name).lower().split())
+
+
+class Doubts:
+    """Notes doubts row by row, and reports them at the file's end."""
+
+    def __init__(self) -> None:
+        self._counts: collections.Counter[tuple[str, str]] = collections.Counter()
+        self._firsts: dict[tuple[str, str], str] = {}
+
+    def note(self, where: str, doubt: str, advice: str = "") -> None:
+        self._counts[doubt, advice] += 1
+        self._firsts.setdefault((doubt, advice), where)
+
+    def report(self) -> None:
+        for (doubt, advice), count in self._counts.items():
+            rows = "1 row" if count == 1 else f"the first of {count} such rows"
+            logger.warning("%s", f"{self._firsts[doubt, advice]}: {doubt}, in {rows}. {advice}".strip())

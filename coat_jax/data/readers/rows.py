@@ -10,12 +10,10 @@ from pathlib import Path
 from coat_jax.data import limits
 from coat_jax.data.readers.arrow_rows import ARROW_FILE, ARROW_STREAM, read_arrow_rows
 from coat_jax.data.readers.class_labels import features_beside, with_features
-from coat_jax.data.readers.files import STANDARD_INPUT_NAMES, first_bytes, is_stream, require_file
-from coat_jax.data.readers.headers import HEADER_WITHIN, Headerless
+from coat_jax.data.readers.files import STANDARD_INPUT_NAMES, first_bytes, is_stream, read_lines, require_file
 from coat_jax.data.readers.json_rows import read_json_rows
 from coat_jax.data.readers.records import Record, field_key
-from coat_jax.data.readers.table_rows import first_row, read_table_rows
-from coat_jax.data.readers.text_files import read_lines
+from coat_jax.data.readers.table_rows import HEADER_WITHIN, Headerless, first_row, read_table_rows
 from coat_jax.data.readers.workbook_rows import read_workbook_rows
 from coat_jax.errors import CoatError
 

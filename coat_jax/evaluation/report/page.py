@@ -10,10 +10,9 @@ import jinja2
 
 from coat_jax.errors import CoatError
 from coat_jax.evaluation.report import text
-from coat_jax.evaluation.report.cells import Table
 from coat_jax.evaluation.report.comparison import Comparison
 from coat_jax.evaluation.report.plots import Plot, plots, score_chart
-from coat_jax.evaluation.report.tables import legend, tables
+from coat_jax.evaluation.report.tables import Table, legend, tables
 from coat_jax.evaluation.report.verdict import differing_rows, verdict
 from coat_jax.storage.files import write_whole
 from coat_jax.storage.outputs import has_near_its_start, require_own_or_free

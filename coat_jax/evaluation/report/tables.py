@@ -1,14 +1,16 @@
-"""A comparison's tables."""
+"""A comparison's tables, before they are given a format. Figures are in points or per cent."""
 
-from collections.abc import Iterator
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-from coat_jax.evaluation import paper, results
-from coat_jax.evaluation.official import benchmarks
+from coat_jax.evaluation import official, results
 from coat_jax.evaluation.prompts import REASONS
-from coat_jax.evaluation.report.cells import Cell, Table, count_cell, heads, score_cell, share_cell, signed_cell
-from coat_jax.evaluation.report.classes import class_tables
 from coat_jax.evaluation.report.comparison import Comparison
+from coat_jax.evaluation.results import chance, class_figures
 from coat_jax.evaluation.shortfalls import SHORTFALLS
+from coat_jax.evaluation.statistics import Interval
+from coat_jax.evaluation.suites import super_glue
 from coat_jax.evaluation.suites.super_glue import DATASETS
 from coat_jax.evaluation.task import (
     CONCEPT,
@@ -17,11 +19,129 @@ from coat_jax.evaluation.task import (
     LABEL_METRICS,
     LABELS,
     NATURAL_INSTRUCTIONS,
+    NEW_LABELS,
     NONSENSE,
     OWN,
     RANDOM,
     SUPER_GLUE,
 )
+
+# A wider matrix doesn't fit a page. `results.json` has it.
+_MOST_COLUMNS = 12
+_MISTAKES_SHOWN = 10
+
+
+@dataclasses.dataclass(frozen=True)
+class Cell:
+    """`numbers` are a value, and its bounds if it has any. `behind` is the task, condition and template of a score."""
+
+    text: str
+    numbers: tuple[float, ...] = ()
+    behind: tuple[str, str, str | None] | None = None
+    significant: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    """The first `keys` columns name a row. A `detail` table is left out of the terminal."""
+
+    name: str
+    title: str
+    note: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    keys: int = 2
+    detail: bool = False
+
+
+def _points(numbers: Sequence[float]) -> tuple[float, ...]:
+    return tuple(100 * number for number in numbers)
+
+
+def count_cell(number: int) -> Cell:
+    return Cell(str(number), (number,))
+
+
+def share_cell(share: float | None) -> Cell:
+    return Cell("-") if share is None else Cell(f"{100 * share:.1f}", _points([share]))
+
+
+def signed_cell(interval: Interval | None, unit: str = "") -> Cell:
+    if interval is None:
+        return Cell("undefined")
+    value, low, high = numbers = _points(interval)
+    return Cell(f"{value:+.1f}{unit} [{low:+.0f}, {high:+.0f}]", numbers, significant=bool(interval.sign))
+
+
+def interval_cell(interval: Interval) -> Cell:
+    value, low, high = numbers = _points(interval)
+    return Cell(f"{value:.1f} [{low:.0f}, {high:.0f}]", numbers)
+
+
+def score_cell(of: Comparison, model: str, task: str, condition: str = RANDOM, template: str | None = None) -> Cell:
+    value, low, high = numbers = _points(of.score(model, task, condition, template))
+    text = f"{value:.1f}±{high - value:.1f}" if of.bootstrap == "paper" else f"{value:.1f} [{low:.0f}, {high:.0f}]"
+    return Cell(text, numbers, (task, condition, template))
+
+
+def heads(of: Comparison, tasks: Sequence[str]) -> Iterator[tuple[str, str, list[Cell]]]:
+    """Each task with each model, and the cells that open their row."""
+    for task in tasks:
+        for model in of.models:
+            yield model, task, [Cell(task), Cell(model), count_cell(len(results.grouped(of.rows(model, task), "id")))]
+
+
+def _new_labels(of: Comparison) -> Table:
+    rows = [
+        [
+            *head,
+            *(score_cell(of, model, task, condition) for condition in (RANDOM, NONSENSE, FLIPPED)),
+            share_cell(chance(of.rows(model, task))),
+        ]
+        for model, task, head in heads(of, of.tasks(NEW_LABELS))
+    ]
+    note = (
+        "The same rows under three kinds of labels. Only the demonstrations tell what a made-up or flipped one means."
+    )
+    header = ["Task", "Model", "Samples", "Real labels", "Made-up", "Flipped", "Chance"]
+    return Table(NEW_LABELS, "Learning new labels, accuracy", note, header, rows)
+
+
+def _confusion(task: str, model: str, labels: list[str], counts: list[list[int]]) -> Table:
+    keys = [Cell(task), Cell(model)]
+    if len(labels) <= _MOST_COLUMNS:
+        columns = [*labels, "(no label)"] if any(row[-1] for row in counts) else labels
+        rows = [
+            [*keys, Cell(label), *map(count_cell, row[: len(columns)])]
+            for label, row in zip(labels, counts, strict=True)
+        ]
+        note = "A row is a true label, and a column an answer."
+        return Table("confusion", "Confusion matrix", note, ["Task", "Model", "True label", *columns], rows, keys=3)
+    mistakes = [
+        (count, f"{true} -> {answer}")
+        for true, row in zip(labels, counts, strict=True)
+        for answer, count in zip([*labels, "(no label)"], row, strict=True)
+        if count and answer != true
+    ]
+    commonest = sorted(mistakes, key=lambda one: -one[0])[:_MISTAKES_SHOWN]
+    rows = [[*keys, Cell(pair), count_cell(count)] for count, pair in commonest]
+    note = "The whole confusion matrix is in the evaluation's results.json."
+    return Table("mistakes", "The commonest mistakes", note, ["Task", "Model", "True -> answer", "Count"], rows, keys=3)
+
+
+def class_tables(of: Comparison) -> Iterator[Table]:
+    rows, confusions = [], []
+    for model, task, head in heads(of, of.tasks(OWN)):
+        figures: dict[str, Any] = class_figures(of.rows(model, task)) or {}
+        if "confusion" in figures:
+            shares = [share_cell(figures[name]) for name in ("macro_f1", "chance", "majority")]
+            rows.append([*head, score_cell(of, model, task), *shares])
+            confusions.append(_confusion(task, model, **figures["confusion"]))
+    note = "Chance is a guess among the labels. Majority is always answering the commonest label of these samples."
+    header = ["Task", "Model", "Samples", "Accuracy", "Macro-F1", "Chance", "Majority"]
+    yield Table("classes", "Classification", note, header, rows)
+    yield from confusions
+    yield _new_labels(of)
 
 
 def _outside(of: Comparison, model: str, task: str, condition: str = RANDOM, template: str | None = None) -> Cell:
@@ -47,11 +167,10 @@ def _super_glue(of: Comparison) -> Iterator[Table]:
     header = ["Task", "Model", "Template", "Samples", "ROUGE-L", "% no label"]
     yield Table("templates", "SuperGLUE under every template", "", header, every, keys=3, detail=True)
     if summary:
-        rows = [[Cell(model), *map(Cell, cells)] for model, cells in paper.super_glue().items()]
+        rows = [[Cell(model), *map(Cell, cells)] for model, cells in super_glue.super_glue().items()]
         header = ["Model", *(dataset.folder for dataset in DATASETS.values())]
-        yield Table(
-            "paper", "Published SuperGLUE scores of other models", paper.PROTOCOL_NOTE, header, rows, 1, detail=True
-        )
+        title = "Published SuperGLUE scores of other models"
+        yield Table("paper", title, super_glue.PROTOCOL_NOTE, header, rows, 1, detail=True)
 
 
 def _metrics(of: Comparison, task: str) -> list[str]:
@@ -69,8 +188,8 @@ def _answers(of: Comparison, family: str, title: str) -> Table:
         for model, task, head in heads(of, of.tasks(family))
         if _metrics(of, task) != list(LABEL_METRICS)
     ]
-    official = any(_metrics(of, task)[0] in benchmarks.NAMES for task in of.tasks(family))
-    note = "Exact match is the official script's, in which articles count." if official else ""
+    is_official = any(_metrics(of, task)[0] in official.NAMES for task in of.tasks(family))
+    note = "Exact match is the official script's, in which articles count." if is_official else ""
     return Table(family, title, note, ["Task", "Model", "Samples", "Exact match", "Token F1", "% no label"], rows)
 
 
@@ -79,7 +198,7 @@ def _official(of: Comparison) -> Table:
         [Cell(task), Cell(model), Cell(name), share_cell(results.metric_mean(name, of.rows(model, task)))]
         for task in of.families
         for name in _metrics(of, task)
-        if name in benchmarks.NAMES
+        if name in official.NAMES
         for model in of.models
     ]
     note = "Means over templates, with random demonstrations."

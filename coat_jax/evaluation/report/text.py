@@ -12,9 +12,8 @@ import tabulate
 from rich.console import Console
 from rich.text import Text
 
-from coat_jax.evaluation.report.cells import Table
 from coat_jax.evaluation.report.comparison import Comparison
-from coat_jax.evaluation.report.tables import legend, tables
+from coat_jax.evaluation.report.tables import Table, legend, tables
 from coat_jax.evaluation.report.verdict import verdict
 from coat_jax.terminal import as_cell, visible
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from coat_jax.evaluation.classes import chance
 from coat_jax.evaluation.report.comparison import Comparison
+from coat_jax.evaluation.results import chance
 from coat_jax.evaluation.statistics import Interval, paired_difference
 from coat_jax.evaluation.task import CONCEPT, RANDOM
 

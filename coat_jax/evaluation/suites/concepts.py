@@ -1,6 +1,10 @@
-"""Three of the natural datasets on which the paper measures the use of concepts, in the wording of its table 3."""
+"""The natural datasets on which the paper measures the use of concepts, in the wording of its table 3.
+
+Concepts are read out of English explanations, by rules simple enough to state: no tagger is needed to rerun them.
+"""
 
 import dataclasses
+import functools
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,13 +12,77 @@ from pathlib import Path
 from typing import Any
 
 from coat_jax.data.copies import text_hash
+from coat_jax.data.readers.files import shipped_table
 from coat_jax.data.readers.records import Record
 from coat_jax.data.readers.rows import read_records
 from coat_jax.data.readers.table_rows import read_cells
-from coat_jax.evaluation.official.benchmarks import SCRIPTS
-from coat_jax.evaluation.suites.explanations import main_verb, relation_with_tail
+from coat_jax.evaluation.official import SCRIPTS
+from coat_jax.evaluation.suites import super_glue
 from coat_jax.evaluation.suites.files import Folders, layout_of, prepared_tfds
 from coat_jax.evaluation.task import ANSWER_METRICS, CONCEPT, CONCEPTS, RANDOM, EvaluationTask, Item
+
+_BE = {"is", "are", "was", "were", "be", "been"}
+_AUXILIARIES = _BE | {"can", "could", "will", "would", "may", "might", "must", "should", "do", "does", "cannot"}
+_DETERMINERS = {"a", "an", "the", "its", "their", "that", "some", "all", "most", "each"}
+_PREPOSITIONS = {"of", "in", "on", "at", "for", "from", "by", "with", "to", "as", "into", "through", "during"}
+_ENDS_A_NOUN_PHRASE = _PREPOSITIONS | {"and", "that", "which", "who", "based", "located", "known", "directed"}
+_THREE_WAY = {"entailment": "True", "contradiction": "False", "neutral": "Neither"}
+_TWO_WAY = ("True", "False")
+
+
+def _tokens(text: str) -> list[str]:
+    return re.findall(r"[\w-]+", text.lower())
+
+
+def relation_with_tail(relation: str, tail: str) -> str:
+    """The relation with its tail's head word. Tense, articles, modifiers and the value of a number don't count.
+
+    >>> relation_with_tail("is", "a genus of flowering plants"), relation_with_tail("was born on", "May 4, 1971")
+    ('is a genus', 'is born on #')
+    """
+    verb = ["is" if word in _BE else word for word in _tokens(relation) if word not in _DETERMINERS]
+    phrase = _tokens(tail)
+    end = next((i for i, word in enumerate(phrase) if i and word in _ENDS_A_NOUN_PHRASE), len(phrase))
+    head = re.sub(r"^\d.*", "#", phrase[end - 1]) if phrase else ""
+    return " ".join([*verb, *["a"] * (verb == ["is"]), head]) if verb and head and verb != ["none"] else ""
+
+
+@functools.cache
+def _verb_forms() -> dict[str, tuple[str, str]]:
+    """Each form's verb, and whether it is the `base`, the third-person `singular` or the `past`."""
+    table = shipped_table("evaluation/verbs.yaml")
+    forms: dict[str, tuple[str, str]] = {}
+    for verb in table["verbs"].split():
+        stem = f"{verb[:-1]}i" if re.search(r"[^aeiou]y$", verb) else verb
+        singular = stem + ("es" if re.search(r"(s|sh|ch|x|i|o)$", stem) else "s")
+        past = table["irregular_past"].get(verb, f"{stem.removesuffix('e')}ed")
+        forms |= {past: (verb, "past"), singular: (verb, "singular"), verb: (verb, "base")}
+    return forms | {"has": ("have", "singular")}
+
+
+def main_verb(sentence: str) -> str:
+    """The first finite verb of the main clause, looking through auxiliaries; empty when none is recognised.
+
+    >>> [main_verb(s) for s in ("a magnet attracts iron", "wool is used for hats", "as ice melts , seas will rise")]
+    ['attract', 'use', 'rise']
+    """
+    clause = re.sub(r"^\s*(if|as|when)\b.*?(\bthen\b|,)", "", sentence, flags=re.IGNORECASE)
+    tokens, forms = _tokens(clause), _verb_forms()
+    for i, word in enumerate(tokens[1:], 1):
+        following = [one for one in tokens[i + 1 : i + 5] if not re.fullmatch(r"not|often|also|\w+ly", one)]
+        if word in _AUXILIARIES:
+            if following and following[0] in _BE:
+                word, following = following[0], following[1:]
+            verb, form = forms.get(following[0] if following else "", ("", ""))
+            return verb if form == ("past" if word in _BE else "base") else "be" if word in _BE else ""
+        verb, form = forms.get(word, ("", ""))
+        before, after = tokens[i - 1], following[0] if following else ""
+        # A word that could be a verb is a noun after a determiner or a preposition, and before another verb.
+        is_noun = before in _DETERMINERS | _PREPOSITIONS or after in _AUXILIARIES | {"of", "has", "causes", "cause"}
+        plural_subject = any(one.endswith("s") or one == "people" for one in tokens[max(0, i - 2) : i])
+        if not is_noun and (form == "singular" or (form == "base" and plural_subject)):
+            return verb
+    return ""
 
 
 def _row(row_id: str, text: str, answer: str, concepts: Iterable[str], labels: Sequence[str] = ()) -> Item:
@@ -143,3 +211,42 @@ def worldtree(folders: Folders) -> EvaluationTask:
     dev, train = (list(_worldtree_rows(path, facts)) for path in files)
     task = _task("worldtree", list(filter(None, dev)), list(filter(None, train)))
     return dataclasses.replace(task, without_concept=len(dev) - len(task.samples))
+
+
+def _item(row_id: str, pair: tuple[str, str], answer: str, labels: Sequence[str], logic: Iterable[str]) -> Item:
+    options = "True, False, or Neither?" if len(labels) == 3 else "True or False?"
+    text = f"{pair[0]} Question: {pair[1]} {options}"
+    fields = {"input": text, "references": [answer], "labels": labels}
+    return Item(row_id, text_hash(text), fields, tuple(sorted(set(logic) - {""})), super_glue.sentences_of(pair))
+
+
+def _three_way_rows(path: Path) -> Iterator[Item]:
+    labels = list(_THREE_WAY.values())
+    for number, record in enumerate(read_records(path, wanted=["premise", "logic"])):
+        with layout_of("the GLUE diagnostics", record.where):
+            one = record.fields
+            pair, answer = (one["premise"], one["hypothesis"]), _THREE_WAY[one["label"]]
+            row = _item(str(number), pair, answer, labels, one["logic"].split(";"))
+        yield row
+
+
+def _two_way_rows(folders: Folders) -> Iterator[Item]:
+    for row in super_glue.read_splits("axb", folders)[0]:
+        pair = row.fields["sentence1"], row.fields["sentence2"]
+        yield _item(row.id, pair, _TWO_WAY[row.fields["label"]], _TWO_WAY, row.concepts)
+
+
+def glue_diagnostics(folders: Folders) -> EvaluationTask:
+    """The concept is the kind of logic. Without GLUE's own file, AX-b gives the same rows with two-way labels."""
+    path = folders.find("glue/diagnostic-full.tsv")
+    rows = list(_three_way_rows(path) if path else _two_way_rows(folders))
+    samples = [row for row in rows if row.concepts]
+    return EvaluationTask(
+        name="concepts_glue_diagnostics",
+        family=CONCEPTS,
+        dataset="glue_diagnostics",
+        samples=samples,
+        pool=samples,
+        conditions=(RANDOM, CONCEPT),
+        without_concept=len(rows) - len(samples),
+    )

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from coat_jax.data.copies import copy_key
+from coat_jax.data.readers.files import shipped_table
 from coat_jax.data.readers.rows import read_records, suffix_of
-from coat_jax.data.readers.yaml_files import shipped_table
 from coat_jax.errors import CoatError
-from coat_jax.evaluation.official.benchmarks import CROSS_LINGUAL_ROUGE_L
+from coat_jax.evaluation.official import CROSS_LINGUAL_ROUGE_L
 from coat_jax.evaluation.suites.files import Folders, layout_of, prepared_tfds
 from coat_jax.evaluation.task import ANSWER_METRICS, NATURAL_INSTRUCTIONS, EvaluationTask, Item
 from coat_jax.text.words import words

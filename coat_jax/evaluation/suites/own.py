@@ -8,7 +8,7 @@ from coat_jax.data.example import Example, Source, has_labels, is_labelled
 from coat_jax.data.holdout import PassageHoldout
 from coat_jax.data.task_source import TaskSource
 from coat_jax.errors import CoatError
-from coat_jax.evaluation.official.benchmarks import SCRIPTS
+from coat_jax.evaluation.official import SCRIPTS
 from coat_jax.evaluation.suites import new_labels
 from coat_jax.evaluation.task import ANSWER_METRICS, CONCEPT, CONCEPTS, OWN, RANDOM, EvaluationTask, Item, MissingData
 

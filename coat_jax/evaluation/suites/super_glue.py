@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from coat_jax.data.copies import text_hash
+from coat_jax.data.readers.files import shipped_table
 from coat_jax.data.readers.records import Record
 from coat_jax.data.readers.rows import read_records
-from coat_jax.data.readers.yaml_files import shipped_table
 from coat_jax.errors import CoatError
-from coat_jax.evaluation.official import benchmarks
+from coat_jax.evaluation import official
 from coat_jax.evaluation.suites.files import Folders, layout_of, prepared_tfds
 from coat_jax.evaluation.task import FLIPPED, LABELS, NONSENSE, RANDOM, SUPER_GLUE, EvaluationTask, Item
 from coat_jax.evaluation.templates import JinjaTemplate, read_promptsource
@@ -21,6 +21,12 @@ from coat_jax.text.words import words
 logger = logging.getLogger(__name__)
 
 _TWO_WAY, _TRUTH = ("entailment", "not_entailment"), ("false", "true")
+PROTOCOL_NOTE = (
+    "The paper's own figures (its tables 1 and 5), not measured here; * marks a task that the model saw in training. "
+    "They aren't comparable with ours to the point. The paper takes the best of PromptSource's templates. As read, the "
+    "authors' code scores eight tasks on the first 500 training rows, where we use the validation rows, and appears to "
+    "swap AX-b's two labels, which may explain Flan's 22 there."
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -155,7 +161,7 @@ def quality(name: str, folders: Folders) -> EvaluationTask:
         samples=samples,
         pool=pool,
         templates=read_promptsource(Path(theirs).expanduser(), _subset(name)) if theirs else own_templates(name),
-        metrics=_METRICS + benchmarks.SUPER_GLUE[name],
+        metrics=_METRICS + official.SUPER_GLUE[name],
     )
 
 
@@ -174,3 +180,13 @@ def label_reliance(name: str, folders: Folders) -> EvaluationTask:
         conditions=(RANDOM, NONSENSE, FLIPPED),
         metrics=_METRICS,
     )
+
+
+def line_up() -> dict[str, str]:
+    """The Hugging Face name of each public model, by its name in the paper."""
+    return dict(shipped_table("evaluation/paper.yaml")["line_up"])
+
+
+def published_scores() -> dict[str, list[str]]:
+    """Each model's cells as the paper prints them, in the order of `suites.published_scores.DATASETS`."""
+    return {name: row.split() for name, row in shipped_table("evaluation/paper.yaml")["super_glue"].items()}

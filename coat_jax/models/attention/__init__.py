@@ -5,10 +5,8 @@ tokens, C a block of queries, N query heads, H key heads, M query heads for each
 O offsets between a key and a query, W the width of a band.
 """
 
-from coat_jax.models.attention.bias import OffsetBias, bias_band
-from coat_jax.models.attention.check import TOLERANCE, checked, kernel_error
-from coat_jax.models.attention.choice import attend, offset_bias, query_block
-from coat_jax.models.attention.plain import MASKED, Seen, causal_block
+from coat_jax.models.attention.choice import TOLERANCE, attend, checked, kernel_error, offset_bias, query_block
+from coat_jax.models.attention.plain import MASKED, OffsetBias, Seen, bias_band, causal_block
 
 __all__ = [
     "MASKED",

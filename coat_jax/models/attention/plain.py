@@ -9,8 +9,7 @@ import jax.numpy as jnp
 
 from coat_jax.devices.buckets import round_up
 from coat_jax.models.execution import TILE
-from coat_jax.models.layers import in_pieces
-from coat_jax.models.products import einsum
+from coat_jax.models.layers import einsum, in_pieces
 
 MASKED = -1e10
 # Each causal block is a part of the program, so their number is bounded.
@@ -18,6 +17,43 @@ _MOST_BLOCKS = 6
 
 # Applies dropout to attention's weights, `[B, H, Q, M, S]`.
 Drop = Callable[[jax.Array], jax.Array]
+# The keys that are read at a time.
+KEY_BLOCK = 128
+
+
+def bias_band(by_offset_NO: jax.Array, rows: int) -> jax.Array:
+    """The bias of the offsets from `1 - length` to `length`, as a band `[N, rows, 2 * length - rows]`.
+
+    The bias of `rows` queries from position p on is the band's `length` columns from `length - rows - p` on.
+    With `rows == length`, the band is the whole bias.
+    """
+    # Repeating the offsets, and reading them back in rows one shorter, shifts each row by one: no gather of length
+    # squared, and no scatter in the gradient.
+    heads, offsets = by_offset_NO.shape
+    repeated = jnp.tile(by_offset_NO, (1, rows))[:, : rows * (offsets - 1)]
+    return repeated.reshape(heads, rows, offsets - 1)[:, :, rows - 1 :]
+
+
+class OffsetBias(NamedTuple):
+    """A bias by offset, with its `bias_band`, which is made once for all the layers of a stack."""
+
+    by_offset_NO: jax.Array
+    band_NCW: jax.Array
+
+
+@jax.custom_jvp
+def band_of(bias: OffsetBias) -> jax.Array:
+    """The band, whose gradient goes straight to the offsets.
+
+    So each layer's part is summed in float32, and no gradient of the band's size is held or sent between devices.
+    """
+    return bias.band_NCW
+
+
+@band_of.defjvp
+def _band_with_tangent(primals: tuple[OffsetBias], tangents: tuple[OffsetBias]) -> tuple[jax.Array, jax.Array]:
+    band_NCW = primals[0].band_NCW
+    return band_NCW, bias_band(tangents[0].by_offset_NO, band_NCW.shape[1]).astype(band_NCW.dtype)
 
 
 class Seen(NamedTuple):
@@ -150,3 +186,27 @@ def causal_attention(
         return _causal_heads(some(q_BHLMK), some(k_BHLK), some(v_BHLK), seen)
 
     return _by_query(in_pieces(attend_heads, heads, heads_at_once, axis=1))
+
+
+def ragged_attention(q_BQK: jax.Array, k_BSK: jax.Array, v_BSK: jax.Array, mask_BS: jax.Array) -> jax.Array:
+    """A running softmax over each row's real keys alone, for one key head. Its loops have no gradient."""
+    queries, size = q_BQK.shape[1:]
+
+    def add_block(row: jax.Array, block: jax.Array, sums: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+        (peak_Q1, total_Q1, mixed_QK), start = sums, block * KEY_BLOCK
+        k_SK = jax.lax.dynamic_slice(k_BSK, (row, start, 0), (1, KEY_BLOCK, size))[0]
+        v_SK = k_SK if v_BSK is k_BSK else jax.lax.dynamic_slice(v_BSK, (row, start, 0), (1, KEY_BLOCK, size))[0]
+        real_1S = jax.lax.dynamic_slice(mask_BS, (row, start), (1, KEY_BLOCK))
+        logits_QS = jnp.where(real_1S, einsum("sk,qk->sq", k_SK, q_BQK[row], jnp.float32).T, MASKED)
+        new_peak_Q1 = jnp.maximum(peak_Q1, logits_QS.max(axis=1, keepdims=True))
+        weights_QS, faded_Q1 = jnp.exp(logits_QS - new_peak_Q1), jnp.exp(peak_Q1 - new_peak_Q1)
+        added_QK = einsum("qs,sk->qk", weights_QS.astype(v_SK.dtype), v_SK, jnp.float32)
+        return new_peak_Q1, total_Q1 * faded_Q1 + weights_QS.sum(axis=1, keepdims=True), mixed_QK * faded_Q1 + added_QK
+
+    def attend_row(row: jax.Array) -> jax.Array:
+        empty = jnp.full((queries, 1), MASKED), jnp.ones((queries, 1)), jnp.zeros((queries, size))
+        blocks = -(-mask_BS[row].sum() // KEY_BLOCK)
+        _, total_Q1, mixed_QK = jax.lax.fori_loop(0, blocks, functools.partial(add_block, row), empty)
+        return (mixed_QK / total_Q1).astype(q_BQK.dtype)
+
+    return jax.lax.map(attend_row, jnp.arange(len(q_BQK)))

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from coat_jax.devices.buckets import length_bucket, round_up, target_bucket
 from coat_jax.devices.layout import Params, RowLayout
-from coat_jax.models.decoder import decoding, hf_config, hf_names, network
+from coat_jax.models.decoder import decoding, hf_names, network
 from coat_jax.models.decoder.config import DecoderConfig
 from coat_jax.models.decoder.scoring import DecoderScorer
 from coat_jax.models.decoder.tokenizer import DecoderTokenizer
@@ -28,11 +28,11 @@ class DecoderFamily(Family):
 
     @classmethod
     def from_config(cls, raw: Mapping[str, Any], source: str) -> Self:
-        return cls(hf_config.from_hugging_face(raw, source))
+        return cls(hf_names.from_hugging_face(raw, source))
 
     @classmethod
     def from_hugging_face(cls, raw: Mapping[str, Any], tensors: Tensors, source: str) -> tuple[Self, Params]:
-        config, params = hf_names.params_from_hugging_face(hf_config.from_hugging_face(raw, source), tensors, source)
+        config, params = hf_names.params_from_hugging_face(hf_names.from_hugging_face(raw, source), tensors, source)
         return cls(config), params
 
     @classmethod
@@ -42,7 +42,7 @@ class DecoderFamily(Family):
         return {"vocab_size": tokenizer.size, "model_type": tokenizer.of_model_type, "end_ids": tokenizer.end_ids}
 
     def to_hugging_face(self, params: Params) -> tuple[Tensors, Json]:
-        return hf_names.params_to_hugging_face(self.config, params), hf_config.to_hugging_face(self.config)
+        return hf_names.params_to_hugging_face(self.config, params), hf_names.to_hugging_face(self.config)
 
     def matrices(self) -> dict[str, Place]:
         return hf_names.matrices(self.config)

@@ -10,15 +10,40 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import linen as nn
 from flax.linen import partitioning
 
 from coat_jax.devices.layout import Params
 from coat_jax.models.attention import Seen, attend
 from coat_jax.models.decoder.config import DecoderConfig
-from coat_jax.models.decoder.rotary import Rotation, rotation_at
-from coat_jax.models.layers import ACTIVATIONS, INIT_SCALE, Dense, Key, dropout_rngs, plain_dropout, rotated
-from coat_jax.models.products import einsum
+from coat_jax.models.layers import ACTIVATIONS, INIT_SCALE, Dense, Key, dropout_rngs, einsum, plain_dropout, rotated
+
+# The cosines and the sines, each [B, Q, 1, R].
+Rotation = tuple[jax.Array, jax.Array]
+
+
+def _frequencies(config: DecoderConfig) -> np.ndarray:
+    plain_R = config.rope_theta ** -(np.arange(0, config.d_kv, 2) / config.d_kv)
+    scaling: dict[str, Any] = dict(config.rope_scaling)
+    if not scaling:
+        return plain_R
+    slowed_R = plain_R / scaling["factor"]
+    if scaling["rope_type"] == "linear":
+        return slowed_R
+    # Llama 3 slows the waves that turn few times within its first training's length, and blends those between.
+    turns_R = scaling["original_max_position_embeddings"] * plain_R / (2 * np.pi)
+    kept_R = np.interp(turns_R, [scaling["low_freq_factor"], scaling["high_freq_factor"]], [0, 1])
+    return kept_R * plain_R + (1 - kept_R) * slowed_R
+
+
+def rotation_at(config: DecoderConfig, positions_BQ: jax.Array) -> Rotation:
+    """Rotary positions (Su et al., 2021), where R is half of a head's size.
+
+    They are in float32, whatever the model's dtype: bfloat16 can't tell positions beyond 256 apart.
+    """
+    angles_BQ1R = positions_BQ[:, :, None, None].astype(jnp.float32) * _frequencies(config).astype(np.float32)
+    return jnp.cos(angles_BQ1R), jnp.sin(angles_BQ1R)
 
 
 class Cache(NamedTuple):

@@ -10,14 +10,13 @@ import numpy as np
 from flax import linen as nn
 
 from coat_jax.devices.layout import Params
-from coat_jax.models.cloze import CLASS_HEAD, ClozeFamily, is_classifier
-from coat_jax.models.encoder import hf_config, hf_names
+from coat_jax.models.cloze import CLASS_HEAD, Arrays, ClozeFamily, Query, SlotBatch, is_classifier, packed_batches
+from coat_jax.models.encoder import hf_names
 from coat_jax.models.encoder.modern_network import ModernBertConfig, ModernBertEncoder, ModernClassHead, ModernWordHead
 from coat_jax.models.encoder.network import EncoderConfig, RobertaConfig, RobertaEncoder, WordHead, sequence_means
 from coat_jax.models.encoder.tokenizer import BertTokenizer, RobertaTokenizer
 from coat_jax.models.execution import device_dtype
 from coat_jax.models.layers import ClassHead, Key, dropout_rngs
-from coat_jax.models.slots import Arrays, Query, SlotBatch, packed_batches
 from coat_jax.models.tensors import Tensors
 from coat_jax.storage.formats import Json
 from coat_jax.text.tokenizer import ClozeTokenizer, Ids, Tokenizer
@@ -46,7 +45,7 @@ class EncoderFamily(ClozeFamily):
 
     def to_hugging_face(self, params: Params) -> tuple[Tensors, Json]:
         head = "SequenceClassification" if CLASS_HEAD in params else "MaskedLM"
-        return hf_names.params_to_hugging_face(self.config, params), hf_config.to_hugging_face(self.config, head)
+        return hf_names.params_to_hugging_face(self.config, params), hf_names.to_hugging_face(self.config, head)
 
     def init(self, key: jax.Array) -> Mapping[str, Any]:
         tokens_BL = jnp.ones((1, 2), jnp.int32)
@@ -101,7 +100,7 @@ class RobertaFamily(EncoderFamily):
 
     @classmethod
     def from_config(cls, raw: Mapping[str, Any], source: str) -> Self:
-        return cls(hf_config.roberta_config(raw, source))
+        return cls(hf_names.roberta_config(raw, source))
 
     def class_head(self, classes: int) -> nn.Module:
         cfg = self.config
@@ -125,7 +124,7 @@ class ModernBertFamily(EncoderFamily):
 
     @classmethod
     def from_config(cls, raw: Mapping[str, Any], source: str) -> Self:
-        return cls(hf_config.modernbert_config(raw, source))
+        return cls(hf_names.modernbert_config(raw, source))
 
     def as_classifier(self, params: Params, classes: int, rng: np.random.Generator) -> tuple[Self, Params]:
         """As in Transformers, the new head keeps all of the old one but its output layer."""

@@ -18,8 +18,7 @@ from flax import linen as nn
 
 from coat_jax.models.attention import MASKED, attend
 from coat_jax.models.config import Config
-from coat_jax.models.layers import INIT_SCALE, PlainDense, plain_dropout, relative_buckets
-from coat_jax.models.products import einsum
+from coat_jax.models.layers import INIT_SCALE, PlainDense, einsum, plain_dropout, relative_buckets
 from coat_jax.storage.identity import recorded
 
 _BUCKETS = 32

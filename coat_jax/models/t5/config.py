@@ -8,7 +8,7 @@ from coat_jax.errors import CoatError
 from coat_jax.models.config import Config
 from coat_jax.models.decoding_rules import DecodingRules
 from coat_jax.models.execution import Heads
-from coat_jax.models.hf_settings import GENERATION_KEY, check_sizes, read_config, unsupported
+from coat_jax.models.hf_files import GENERATION_KEY, check_sizes, read_config, unsupported
 from coat_jax.models.layers import ACTIVATIONS, SAME_ACTIVATIONS
 from coat_jax.models.t5.tokenizer import EOS, PAD
 from coat_jax.storage.identity import recorded

@@ -1,24 +1,47 @@
-"""T5 behind the `Family` interface."""
+"""T5 behind the `Family` and `ClozeFamily` interfaces, and what a T5X checkpoint's weights alone tell of it.
+
+For PET, a word is read after the decoder has written the mask.
+"""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from coat_jax.devices.layout import Params, RowLayout
+from coat_jax.errors import CoatError
+from coat_jax.models.cloze import (
+    CLASS_HEAD,
+    HEAD_LAYERS,
+    Arrays,
+    ClozeFamily,
+    Query,
+    SlotBatch,
+    is_classifier,
+    padded_batches,
+)
+from coat_jax.models.execution import device_dtype
 from coat_jax.models.family import Architecture, Batch, Family, FamilyAnswerer
-from coat_jax.models.layers import Key, log_prob_of
+from coat_jax.models.layers import Key, einsum, log_prob_of
 from coat_jax.models.lora import Place
 from coat_jax.models.t5 import hf_names
 from coat_jax.models.t5.config import T5Config, from_hugging_face, to_hugging_face
-from coat_jax.models.t5.decoding import greedy_from_states, make_answerer
+from coat_jax.models.t5.inference import T5Scorer, greedy_from_states, make_answerer
 from coat_jax.models.t5.network import T5, apply, init_variables
-from coat_jax.models.t5.scoring import T5Scorer
-from coat_jax.models.t5.tokenizer import EOS, T5Tokenizer
+from coat_jax.models.t5.tokenizer import EOS, PAD, T5ClozeTokenizer, T5Tokenizer
 from coat_jax.models.tensors import Tensors
 from coat_jax.storage.formats import Json
+from coat_jax.text.tokenizer import Ids
+
+_DROPOUT = 0.1
+# In Transformers' classifier, the names of the network's own tensors start with the first, and the head's the second.
+_BODY_SCOPE, _HEAD_SCOPE = "transformer.", "classification_head"
+MT5_ROWS = 250_112
+# By the rows of the embedding table.
+PUBLIC_TOKENIZERS = {MT5_ROWS: "google/mt5-small", 32_128: "google-t5/t5-small"}
 
 
 class T5Architecture(Architecture):
@@ -80,3 +103,132 @@ class T5Family(T5Architecture, Family):
         attended = 2 * target_tokens * inner + 2 * prompt_tokens * config.num_heads * width
         decoder = config.num_decoder_layers * (8 * width * inner + mlp + attended) + width * config.vocab_size
         return 2 * (prompt_tokens * encoder + target_tokens * decoder)
+
+
+def _take_head(tensors: Tensors, source: str) -> Params:
+    """Moves a classifier's head out of Hugging Face's tensors."""
+    try:
+        head = {
+            layer: {
+                "kernel": tensors.pop(f"{_HEAD_SCOPE}.{layer}.weight").T,
+                "bias": tensors.pop(f"{_HEAD_SCOPE}.{layer}.bias"),
+            }
+            for layer in HEAD_LAYERS
+        }
+    except KeyError as error:
+        raise CoatError(f"{source} lacks the tensor {error.args[0]}.") from error
+    return {CLASS_HEAD: jax.tree.map(lambda tensor: np.ascontiguousarray(tensor, np.float32), head)}
+
+
+def _head_tensors(params: Params) -> Tensors:
+    """The reverse of `_take_head`; none for a model that isn't a classifier."""
+    tensors = {}
+    for layer, weights in params.get(CLASS_HEAD, {}).items():
+        tensors[f"{_HEAD_SCOPE}.{layer}.weight"] = np.ascontiguousarray(weights["kernel"].T)
+        tensors[f"{_HEAD_SCOPE}.{layer}.bias"] = np.asarray(weights["bias"])
+    return tensors
+
+
+class T5ClozeFamily(T5Architecture, ClozeFamily):
+    tokenizer_class = T5ClozeTokenizer
+
+    @classmethod
+    def from_hugging_face(cls, raw: Mapping[str, Any], tensors: Tensors, source: str) -> tuple[Self, Params]:
+        if not is_classifier(raw):
+            return super().from_hugging_face(raw, tensors, source)
+        head = _take_head(tensors, source)
+        body = {name.removeprefix(_BODY_SCOPE): tensor for name, tensor in tensors.items()}
+        family, params = super().from_hugging_face({**raw, "tie_word_embeddings": True}, body, source)
+        return family, {**params, **head}
+
+    def to_hugging_face(self, params: Params) -> tuple[Tensors, Json]:
+        tensors, raw = super().to_hugging_face(params)
+        if CLASS_HEAD in params:
+            raw["architectures"] = [f"{self.config.model_type.upper()}ForSequenceClassification"]
+            tensors = {_BODY_SCOPE + name: tensor for name, tensor in tensors.items()}
+        return tensors | _head_tensors(params), raw
+
+    def for_cloze(self, platform: str, dtype: str) -> Self:
+        """On a CPU, its products aren't arranged to gain from bfloat16."""
+        dtype = device_dtype("auto" if dtype == "fastest" else dtype, platform)
+        return self.with_execution(platform=platform, dtype=dtype).with_config(dropout_rate=_DROPOUT)
+
+    def without_word_head(self, params: Params) -> tuple[Self, Params]:
+        decoder = {name: part for name, part in params["decoder"].items() if name != "logits_dense"}
+        return self.with_config(tied_output=True), {**params, "decoder": decoder}
+
+    def batches(self, queries: Sequence[Query], batch_tokens: int) -> Iterator[SlotBatch]:
+        return padded_batches(queries, batch_tokens)
+
+    def at_mask(self, cloze: Query) -> Query:
+        return Query(cloze.tokens, (1,), decoded=(cloze.tokens[cloze.slots[0]], PAD))
+
+    def at_summary(self, tokens: Ids) -> Query:
+        """As in Transformers: the decoder repeats the text, and its last state is read."""
+        return Query(tokens, (len(tokens) - 1,), decoded=tokens)
+
+    def _apply(self, params: Params, method: str, *args: object, key: Key = None, stream: int = 0) -> jax.Array:
+        key = None if key is None else jax.random.fold_in(key, stream)
+        return apply(T5(self.config), params, method, *args, dropout_key=key)
+
+    def states(self, params: Params, arrays: Arrays, key: Key) -> jax.Array:
+        encoded_BLE = self._apply(params, "encode", arrays.tokens_BL, arrays.mask_BL, key=key)
+        states_BTE = self._apply(params, "decode", encoded_BLE, arrays.mask_BL, arrays.decoded_BT, key=key, stream=1)
+        return states_BTE.reshape(-1, self.config.width)[arrays.slots_S]
+
+    def word_logits(self, params: Params, states_SE: jax.Array, words_W: jax.Array | None = None) -> jax.Array:
+        if words_W is None:
+            return self._apply(params, "logits", states_SE)
+        if self.config.tied_output:
+            table_WE = params["token_embedder"]["embedding"][words_W]
+        else:
+            table_WE = params["decoder"]["logits_dense"]["kernel"][:, words_W].T
+        scale = self.config.width**-0.5 if self.config.scale_output else 1
+        return einsum("se,we->sw", states_SE * scale, table_WE, jnp.float32)
+
+    def label_log_probs(self, params: Params, arrays: Arrays, tokens_CK: jax.Array, key: Key) -> jax.Array:
+        """Each of a label's tokens is read after the mask and those before it."""
+        encoded_BLE = self._apply(params, "encode", arrays.tokens_BL, arrays.mask_BL, key=key)
+
+        def of_label(tokens_K: jax.Array) -> jax.Array:
+            decoded_BT = jnp.hstack([arrays.decoded_BT[:, :1], jnp.tile(tokens_K, (len(encoded_BLE), 1))])
+            states_BTE = self._apply(params, "decode", encoded_BLE, arrays.mask_BL, decoded_BT, key=key, stream=1)
+            return log_prob_of(self._apply(params, "logits", states_BTE[:, 1:]), decoded_BT[:, 1:])
+
+        return jax.lax.map(of_label, tokens_CK).swapaxes(0, 1)
+
+
+def infer_config(tensors: Mapping[str, np.ndarray], source: str) -> T5Config:
+    """The architecture that the shapes imply. A gated network is taken as T5 1.1 and a plain one as T5 1.0."""
+    needed = ["token_embedder/embedding", "encoder/relpos_bias/rel_embedding"]
+    needed += ["encoder/layers_0/attention/out/kernel", "encoder/layers_0/mlp/wo/kernel"]
+    if missing := [name for name in needed if name not in tensors]:
+        raise CoatError(
+            f"{source} isn't a T5 or mT5 with one set of weights a layer: it lacks {', '.join(missing)}, and has names "
+            f"such as {min(tensors, default='none')}. Scanned (stacked) layers and umT5 aren't supported."
+        )
+    (rows, width), (heads, buckets), (inner, _), (hidden, _) = (tensors[name].shape for name in needed)
+    gated, tied = "encoder/layers_0/mlp/wi_0/kernel" in tensors, "decoder/logits_dense/kernel" not in tensors
+
+    def depth(stack: str) -> int:
+        return sum(name.startswith(f"{stack}/") and name.endswith("/mlp/wo/kernel") for name in tensors)
+
+    return T5Config(
+        vocab_size=rows,
+        d_model=width,
+        d_ff=hidden,
+        d_kv=inner // heads,
+        num_heads=heads,
+        num_layers=depth("encoder"),
+        num_decoder_layers=depth("decoder"),
+        activation="gelu_new" if gated else "relu",
+        gated=gated,
+        tied_output=tied,
+        scale_output=tied,
+        relative_buckets=buckets,
+        model_type="mt5" if rows == MT5_ROWS and not tied else "t5",
+    )
+
+
+FAMILIES = dict.fromkeys(["t5", "mt5"], T5Family)
+CLOZE_FAMILIES = dict.fromkeys(FAMILIES, T5ClozeFamily)

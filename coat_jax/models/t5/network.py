@@ -1,31 +1,199 @@
-"""The T5 encoder-decoder (Raffel et al., 2020) with T5X's parameter tree. Shape suffixes are listed in `layers`.
+"""The T5 encoder-decoder (Raffel et al., 2020), under T5X's parameter and axis names.
+
+No attention scales its logits. JAX's own random bits are slow to compile and on a CPU to draw, so a dropout mask comes
+from a hash.
+
+As in T5X, all of a head's queries share one dropout mask over the keys. That equals dropping the keys' values, which
+works with any kernel.
+
+Shape suffixes: B batch, L input length, T target length, Q queries, S keys, E embedding, H heads, K head size,
+F hidden size, V vocabulary.
 
 Prompts and targets are padded on the right, and id 0 starts the decoder. Dropout is on exactly when `apply` gets a
 `dropout_key`. The weights may also be `models.working`'s, whose stacked layers run in a loop and compile as one.
 """
 
 import functools
+import math
 import operator
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import linen as nn
 from flax.linen import partitioning
+from jax.ad_checkpoint import checkpoint_name
 
 from coat_jax.devices.layout import Params
-from coat_jax.models.attention import MASKED, OffsetBias, bias_band, offset_bias
-from coat_jax.models.layers import Dense
-from coat_jax.models.products import COSTLY, einsum
-from coat_jax.models.t5.attention import CrossAttention, DecoderAttention, EncoderAttention, LayerCache
+from coat_jax.models.attention import MASKED, OffsetBias, attend, bias_band, offset_bias
+from coat_jax.models.layers import ACTIVATIONS, COSTLY, Dense, einsum, relative_buckets
 from coat_jax.models.t5.config import T5Config
-from coat_jax.models.t5.dropout import Seed, drop, more_seeds, seed_of
-from coat_jax.models.t5.layers import Embedder, Mlp, RelativePositionBias, RMSNorm
 from coat_jax.models.working import STACKED
 
+# Two random words for a mask. Without them, nothing is dropped.
+Seed = jax.Array | None
+# The keys and values, each [B, H, S, K], of the positions decoded so far.
+LayerCache = tuple[jax.Array, jax.Array]
 # A list with each layer's cache, or for stacked weights one cache with a first axis of layers.
 Cache = Sequence[LayerCache] | LayerCache
+
+
+def _hashed(shape: tuple[int, ...], seed_2: jax.Array) -> jax.Array:
+    """A random word for each place: MurmurHash3's last steps, with a word of the seed before each product."""
+    places = sum(
+        jax.lax.broadcasted_iota(jnp.uint32, shape, axis) * np.uint32(math.prod(shape[axis + 1 :]) % 2**32)
+        for axis in range(len(shape))
+    )
+    words = places + seed_2[0]
+    words = (words ^ (words >> 16)) * np.uint32(0x85EBCA6B) + seed_2[1]
+    return (words ^ (words >> 13)) * np.uint32(0xC2B2AE35)
+
+
+def seed_of(key: jax.Array) -> jax.Array:
+    return jax.random.key_data(key)[-2:]
+
+
+def more_seeds(seed_2: Seed, count: int, *shape: int) -> list[Seed]:
+    """`count` arrays of seeds, each `[*shape, 2]`."""
+    if seed_2 is None:
+        return [None] * count
+    words = _hashed((count, *shape, 2), seed_2)
+    return list(words ^ (words >> 16))
+
+
+def drop(x: jax.Array, rate: float, seed_2: Seed, shared_axis: int | None = None) -> jax.Array:
+    """All places along the `shared_axis` have one mask."""
+    if seed_2 is None:
+        return x
+    shape = tuple(1 if axis == shared_axis else size for axis, size in enumerate(x.shape))
+    return jnp.where(_hashed(shape, seed_2) >= np.uint32(int(rate * 2**32)), x * (1 / (1 - rate)), 0)
+
+
+class _Attention(nn.Module):
+    config: T5Config
+
+    def setup(self) -> None:
+        cfg = self.config
+        dense = functools.partial(Dense, lora=cfg.lora)
+        inward = (cfg.d_model, cfg.num_heads * cfg.d_kv)
+        self.query = dense(inward, ("embed", "joined_kv"), init_scale=cfg.d_kv**-0.5)
+        self.key = dense(inward, ("embed", "joined_kv"))
+        self.value = dense(inward, ("embed", "joined_kv"))
+        self.out = dense((inward[1], inward[0]), ("joined_kv", "embed"))
+
+    def _heads(self, x: jax.Array) -> jax.Array:
+        return x.reshape(*x.shape[:-1], self.config.num_heads, self.config.d_kv)
+
+    def _project(self, x_BQE: jax.Array, seed: Seed) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """The queries, keys and values, each `[B, Q, H, K]`."""
+        q_BQHK, k_BQHK, v_BQHK = (self._heads(dense(x_BQE)) for dense in (self.query, self.key, self.value))
+        return q_BQHK, k_BQHK, drop(v_BQHK, self.config.dropout_rate, seed, shared_axis=3)
+
+
+class EncoderAttention(_Attention):
+    def __call__(self, x_BLE: jax.Array, bias: OffsetBias, mask_BL: jax.Array, seed: Seed) -> jax.Array:
+        mixed_BLHK = attend(self.config.execution, *self._project(x_BLE, seed), mask_BS=mask_BL, bias=bias)
+        return self.out(jax.lax.collapse(mixed_BLHK, 2))
+
+
+class DecoderAttention(_Attention):
+    def __call__(
+        self, x_BTE: jax.Array, bias_HTS: jax.Array, cache: LayerCache | None, position: jax.Array | int, seed: Seed
+    ) -> tuple[jax.Array, LayerCache | None]:
+        q_BTHK, k_BSHK, v_BSHK = self._project(x_BTE, seed)
+        if cache is not None:
+            write = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=position, axis=2)
+            cache = write(cache[0], k_BSHK.swapaxes(1, 2)), write(cache[1], v_BSHK.swapaxes(1, 2))
+            k_BSHK, v_BSHK = cache[0].swapaxes(1, 2), cache[1].swapaxes(1, 2)
+        mixed_BTHK = attend(self.config.execution, q_BTHK, k_BSHK, v_BSHK, bias=bias_HTS[None])
+        return self.out(jax.lax.collapse(mixed_BTHK, 2)), cache
+
+
+class CrossAttention(_Attention):
+    """Attention from a short target to a long prompt that never projects the prompt.
+
+    By associativity, the few queries go through the key matrix and the few attended states through the value matrix.
+    That is cheaper for targets up to about `d_kv` tokens, and decoding needs no cache of the prompt's keys and values.
+    The prompt's states are then the keys and the values of all heads.
+    """
+
+    def __call__(self, x_BTE: jax.Array, encoded_BLE: jax.Array, mask_BL: jax.Array, seed: Seed) -> jax.Array:
+        cfg, (batch, length, width) = self.config, x_BTE.shape
+        q_NHE = self.key.back_by_head(self._heads(self.query(x_BTE.reshape(-1, width))))
+        q_BTHE, states_BL1E = q_NHE.reshape(batch, length, -1, width), encoded_BLE[:, :, None]
+        dropped = None if seed is None else functools.partial(drop, rate=cfg.dropout_rate, seed_2=seed, shared_axis=2)
+        attended_BTHE = attend(cfg.execution, q_BTHE, states_BL1E, states_BL1E, mask_BS=mask_BL, drop=dropped)
+        mixed_NHK = self.value.by_head(attended_BTHE.reshape(q_NHE.shape))
+        return self.out(mixed_NHK.reshape(batch, length, -1))
+
+
+class Embedder(nn.Module):
+    config: T5Config
+
+    def setup(self) -> None:
+        shape = (self.config.vocab_size, self.config.d_model)
+        self.embedding = partitioning.param_with_axes(
+            "embedding", nn.initializers.normal(1.0), shape, jnp.float32, axes=("vocab", "embed"), module=self
+        )
+
+    def __call__(self, tokens_BL: jax.Array) -> jax.Array:
+        return jnp.asarray(self.embedding)[tokens_BL].astype(self.config.dtype)
+
+
+class RMSNorm(nn.Module):
+    config: T5Config
+
+    @nn.compact
+    def __call__(self, x_BLE: jax.Array) -> jax.Array:
+        scale_E = partitioning.param_with_axes(
+            "scale", nn.initializers.ones, (self.config.d_model,), jnp.float32, axes=("embed",)
+        )
+        # A CPU sums thirty times as slowly over the second axis of an array whose first has length one.
+        x_NE = x_BLE.reshape(-1, len(scale_E)).astype(jnp.float32)
+        mean_square_N1 = jnp.mean(jnp.square(x_NE), axis=-1, keepdims=True)
+        normed_NE = x_NE * jax.lax.rsqrt(mean_square_N1 + self.config.norm_epsilon) * scale_E
+        return normed_NE.astype(self.config.dtype).reshape(x_BLE.shape)
+
+
+class Mlp(nn.Module):
+    config: T5Config
+
+    @nn.compact
+    def __call__(self, x_BLE: jax.Array, seed: Seed) -> jax.Array:
+        cfg = self.config
+        widen = functools.partial(Dense, (cfg.d_model, cfg.d_ff), ("embed", "mlp"), lora=cfg.lora)
+        hidden_BLF = ACTIVATIONS[cfg.activation](widen(name="wi_0" if cfg.gated else "wi")(x_BLE))
+        if cfg.gated:
+            hidden_BLF *= widen(name="wi_1")(x_BLE)
+        # A CPU would compute it again within the backward pass's transposition, an element at a time.
+        hidden_BLF = checkpoint_name(drop(hidden_BLF, cfg.dropout_rate, seed), COSTLY)
+        return Dense((cfg.d_ff, cfg.d_model), ("mlp", "embed"), lora=cfg.lora, name="wo")(hidden_BLF)
+
+
+class RelativePositionBias(nn.Module):
+    config: T5Config
+    bidirectional: bool
+
+    @nn.compact
+    def __call__(self, length: int) -> jax.Array:
+        """The bias that every layer of a stack adds to its attention logits, by offset: `[H, 2 * length]`."""
+        cfg = self.config
+        table_HN = partitioning.param_with_axes(
+            "rel_embedding",
+            nn.initializers.normal(cfg.d_model**-0.5),
+            (cfg.num_heads, cfg.relative_buckets),
+            jnp.float32,
+            axes=("heads", "relpos_buckets"),
+        )
+        buckets = relative_buckets(
+            np.arange(1 - length, length + 1),
+            bidirectional=self.bidirectional,
+            buckets=cfg.relative_buckets,
+            max_distance=cfg.relative_max_distance,
+        )
+        return jnp.asarray(table_HN)[:, buckets]
 
 
 def _residual(x_BLE: jax.Array, update_BLE: jax.Array, rate: float, seed: Seed) -> jax.Array:

@@ -10,19 +10,59 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from coat_jax.models.cloze import Query
 from coat_jax.pet.learning.updates import UNWATCHED, Term, Watch, run_updates
-from coat_jax.pet.modelling import heads, losses
+from coat_jax.pet.modelling import heads
 from coat_jax.pet.modelling.cloze import Cloze, encode_plain
 from coat_jax.pet.modelling.language_models import LanguageModel
-from coat_jax.pet.modelling.masking import hide_tokens
 from coat_jax.pet.modelling.scoring import classifier_queries, pattern_head
 from coat_jax.pet.rows import Row
 from coat_jax.pet.settings import UNLABELED_PER_LABELED, PetSettings
 from coat_jax.storage.identity import recorded
-from coat_jax.text.tokenizer import Ids
+from coat_jax.text.tokenizer import ClozeTokenizer, Ids
 from coat_jax.training.workload import OptimizerSettings
 
+HIDDEN_SHARE = 0.15
 Trained = tuple[LanguageModel, np.ndarray]
+
+
+def _with_masks(tokens: Ids, picked: list[int], tokenizer: ClozeTokenizer, rng: np.random.Generator) -> Query:
+    """An encoder's objective: of the picked tokens 80% become the mask, 10% a random token, and 10% stay."""
+    shown = list(tokens)
+    for position, draw in zip(picked, rng.random(len(picked)), strict=True):
+        if draw < 0.9:
+            shown[position] = tokenizer.mask if draw < 0.8 else int(rng.integers(tokenizer.size))
+    return Query(tuple(shown), tuple(picked), tuple(tokens[position] for position in picked))
+
+
+def _with_sentinels(tokens: Ids, picked: list[int], tokenizer: ClozeTokenizer) -> Query:
+    """T5's objective: each run of picked tokens becomes a sentinel, and the decoder writes it after that sentinel."""
+    unused = [i for i in reversed(tokenizer.sentinels) if i not in tokens]
+    shown: list[int] = []
+    decoded: list[int] = []
+    slots: list[int] = []
+    in_run = False
+    for position, token in enumerate(tokens):
+        if position not in picked or not (in_run or unused):
+            shown.append(token)
+            in_run = False
+            continue
+        if not in_run:
+            shown.append(unused.pop())
+            decoded.append(shown[-1])
+        slots.append(len(decoded))
+        decoded.append(token)
+        in_run = True
+    return Query(tuple(shown), tuple(slots), tuple(decoded[slot] for slot in slots), tuple(decoded))
+
+
+def hide_tokens(tokens: Ids, tokenizer: ClozeTokenizer, rng: np.random.Generator) -> Query:
+    """A query for the hidden tokens. It has no slots if none was picked. No special token is ever hidden."""
+    draws = zip(tokens, rng.random(len(tokens)), strict=True)
+    picked = [i for i, (token, draw) in enumerate(draws) if draw < HIDDEN_SHARE and token not in tokenizer.special]
+    if tokenizer.sentinels:
+        return _with_sentinels(tokens, picked, tokenizer)
+    return _with_masks(tokens, picked, tokenizer, rng)
 
 
 @recorded("Plan", "schedule labeled unlabeled alpha")
@@ -97,7 +137,7 @@ def draws(total: int, size: int, steps: int, rng: np.random.Generator) -> Iterat
 def _language_term(model: LanguageModel, sequences: Sequence[Ids], weight: float, rng: np.random.Generator) -> Term:
     queries = [query for tokens in sequences if (query := hide_tokens(tokens, model.tokenizer, rng)).slots]
     hidden = sum(len(query.slots) for query in queries)
-    return Term(heads.target_log_probs, losses.language_modelling, queries, weight / max(hidden, 1))
+    return Term(heads.target_log_probs, heads.language_modelling, queries, weight / max(hidden, 1))
 
 
 def one_hot(rows: Sequence[Row], labels: int) -> np.ndarray:
@@ -115,7 +155,7 @@ def train_pattern_model(
 ) -> Trained:
     queries = [model.family.at_mask(cloze.encode(row)) for row in labeled]
     targets_NC = one_hot(labeled, len(cloze.word_ids))
-    head, loss = pattern_head(cloze), losses.hinge if cloze.several_tokens else losses.cross_entropy
+    head, loss = pattern_head(cloze), heads.hinge if cloze.several_tokens else heads.cross_entropy
 
     def terms(chosen: list[int], others: list[int]) -> list[Term]:
         weight = (1 - plan.alpha) / len(chosen)
@@ -133,7 +173,7 @@ def train_classifier(
     model: LanguageModel,
     rows: Sequence[Row],
     targets_NC: np.ndarray,
-    loss: losses.Loss,
+    loss: heads.Loss,
     max_length: int,
     plan: UpdatePlan,
     rng: np.random.Generator,

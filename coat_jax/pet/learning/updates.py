@@ -1,8 +1,10 @@
-"""The training loop that all of PET's models share."""
+"""The training loop that all of PET's models share. It saves now and then, so that a stopped run loses only minutes."""
 
 import dataclasses
 import logging
+import time
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -10,18 +12,47 @@ import numpy as np
 
 from coat_jax.devices.layout import Params
 from coat_jax.errors import TrainingDiverged
-from coat_jax.models.cloze import ClozeFamily
-from coat_jax.models.slots import Arrays, Query
-from coat_jax.pet.learning.snapshots import Snapshot
-from coat_jax.pet.modelling.heads import Head
+from coat_jax.models.cloze import Arrays, ClozeFamily, Query
+from coat_jax.pet.modelling.heads import Head, Loss
 from coat_jax.pet.modelling.language_models import LanguageModel
-from coat_jax.pet.modelling.losses import Loss
 from coat_jax.pet.modelling.scoring import Tick, no_tick
+from coat_jax.storage.arrays import read_arrays, write_arrays
+from coat_jax.storage.files import DRAFT
+from coat_jax.storage.identity import Identity
 from coat_jax.training.optimizer import OptaxLearner
 from coat_jax.training.step import Microbatch, stop_requests, take_step
 from coat_jax.training.workload import OptimizerSettings
 
 logger = logging.getLogger(__name__)
+
+PERIOD_SECONDS = 600.0
+
+
+class Snapshot:
+    """The state of the model that `identity` describes, in a file that all of a run's models take turns in."""
+
+    def __init__(self, path: Path, identity: Identity) -> None:
+        self._path, self._identity, self._saved_at = path, identity, time.monotonic()
+
+    def is_due(self, *, last_update: bool) -> bool:
+        """Scoring follows the last update, and can take long, so less work is put at risk there."""
+        return time.monotonic() - self._saved_at >= PERIOD_SECONDS / (5 if last_update else 1)
+
+    def save(self, state: Any, losses: list[float]) -> None:
+        arrays = {f"arr_{i}": leaf for i, leaf in enumerate(jax.tree.leaves(state))}
+        write_arrays(self._path, self._identity, arrays | {"losses": np.array(losses)})
+        self._saved_at = time.monotonic()
+
+    def load(self, like: Any) -> tuple[Any, list[float]] | None:
+        """The saved state, shaped `like` this one, and the losses of the updates made."""
+        if (saved := read_arrays(self._path, self._identity)) is None:
+            return None
+        fresh, structure = jax.tree.flatten(like)
+        return jax.tree.unflatten(structure, [saved[f"arr_{i}"] for i in range(len(fresh))]), saved["losses"].tolist()
+
+    def remove(self) -> None:
+        for path in (self._path, self._path.with_name(self._path.name + DRAFT)):
+            path.unlink(missing_ok=True)
 
 
 @dataclasses.dataclass(frozen=True)

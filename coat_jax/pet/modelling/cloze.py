@@ -7,10 +7,9 @@ import string
 import numpy as np
 
 from coat_jax.errors import CoatError
-from coat_jax.models.slots import Query
-from coat_jax.pet.patterns import Piece, parse_pattern
+from coat_jax.models.cloze import Query
 from coat_jax.pet.rows import Row
-from coat_jax.pet.task import Pair, Task
+from coat_jax.pet.task import Pair, Piece, Task, parse_pattern
 from coat_jax.text.tokenizer import NO_TOKEN, ClozeTokenizer, Ids
 
 

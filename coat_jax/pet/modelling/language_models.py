@@ -10,11 +10,10 @@ import numpy as np
 
 from coat_jax.devices.layout import MeshLayout
 from coat_jax.errors import CoatError
-from coat_jax.models.cloze import CLASS_HEAD, ClozeFamily
+from coat_jax.models.cloze import CLASS_HEAD, ClozeFamily, Query, SlotBatch
 from coat_jax.models.export import write_model
 from coat_jax.models.families import CLOZE_FAMILIES
 from coat_jax.models.loading import Model, ModelFiles, find_model
-from coat_jax.models.slots import Query, SlotBatch
 from coat_jax.storage.files import DRAFT, StrPath
 from coat_jax.text.tokenizer import ClozeTokenizer
 

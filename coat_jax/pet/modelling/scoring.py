@@ -10,8 +10,7 @@ from jax.sharding import PartitionSpec
 
 from coat_jax.devices.layout import MeshLayout, Params, one_ahead
 from coat_jax.errors import TrainingDiverged
-from coat_jax.models.cloze import CLASS_HEAD, ClozeFamily
-from coat_jax.models.slots import Arrays, Query, SlotBatch
+from coat_jax.models.cloze import CLASS_HEAD, Arrays, ClozeFamily, Query, SlotBatch
 from coat_jax.pet.modelling import heads
 from coat_jax.pet.modelling.cloze import Cloze, encode_plain
 from coat_jax.pet.modelling.language_models import LanguageModel

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from coat_jax.evaluation.report import page, plots, text
-from coat_jax.evaluation.report.cells import Cell, Table, count_cell, interval_cell, share_cell
 from coat_jax.evaluation.report.comparison import Comparison
+from coat_jax.evaluation.report.tables import Cell, Table, count_cell, interval_cell, share_cell
 from coat_jax.evaluation.statistics import Interval
 
 _Results = Mapping[str, Any]

@@ -1,16 +1,132 @@
-"""The sentence embedder as a teacher and as a student. Shape suffixes: N rows, F features, C labels."""
+"""The sentence embedder as a teacher and as a student: its tuning, its linear classifier, and its stage of a run.
 
+SetFit (Tunstall et al., 2022) reaches that through all pairs of rows. Here each row is drawn to one fixed vector for
+its label, so the work grows with the rows and not with their square.
+
+Shape suffixes: N rows, E width, F features, C labels.
+"""
+
+import dataclasses
 from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple, Self
 
+import jax
 import numpy as np
+from flax import serialization
+from scipy.optimize import minimize
+from scipy.special import log_softmax
 
-from coat_jax.pet.modelling.probe import Probe
+from coat_jax.errors import CoatError
+from coat_jax.inference.sentences import SentenceEmbedder, unit_length
+from coat_jax.pet.learning.training import Trained, UpdatePlan, draws
+from coat_jax.pet.learning.updates import UNWATCHED, Term, Watch, run_updates
+from coat_jax.pet.modelling import heads
+from coat_jax.pet.modelling.language_models import LanguageModel
+from coat_jax.pet.modelling.scoring import Tick, no_tick
+from coat_jax.pet.rows import Row
+from coat_jax.pet.settings import PetSettings
 from coat_jax.pet.splits import Data
 from coat_jax.pet.stages.ensemble import EMBEDDER, Member, probabilities, unlabeled_scores
+from coat_jax.pet.stages.folder import Scores
+from coat_jax.pet.stages.runner import PetStage, StageRunner
 from coat_jax.pet.task import Task
+from coat_jax.storage.files import write_whole
 
+# `docs/results.md` says how they were chosen. So strong a decay leaves the logits too timid, which the scale mends.
+_DECAY, _SCALE = 0.1, 3.0
+_EMBEDDED_AT_ONCE = 1024
+_WEIGHTS = "weights.msgpack"
 # How many labelled rows a label's own words count for.
 _WORDS_COUNT = 4.0
+
+
+def features(embedders: Sequence[SentenceEmbedder], rows: Sequence[Sequence[str]], tick: Tick = no_tick) -> np.ndarray:
+    """`[N, F]`, of each row's texts. Two texts give their vectors and how they differ (Reimers and Gurevych, 2019)."""
+
+    def vectors(texts: Sequence[str]) -> np.ndarray:
+        return unit_length(np.hstack([unit_length(embedder.embed(texts)) for embedder in embedders]))
+
+    parts = []
+    for start in range(0, len(rows), _EMBEDDED_AT_ONCE):
+        some = rows[start : start + _EMBEDDED_AT_ONCE]
+        found_NF = vectors([texts[0] for texts in some])
+        if len(some[0]) > 1:
+            second_NF = vectors([" ".join(texts[1:]) for texts in some])
+            found_NF = unit_length(np.hstack([found_NF, second_NF, np.abs(found_NF - second_NF)]))
+        parts.append(found_NF)
+        tick(len(some))
+    return np.concatenate(parts)
+
+
+class Probe(NamedTuple):
+    weights_FC: np.ndarray
+    bias_C: np.ndarray
+
+    @classmethod
+    def fit(cls, features_NF: np.ndarray, targets_NC: np.ndarray, importance_N: np.ndarray) -> Self:
+        """Logistic regression on the labels' probabilities."""
+        mean_F = np.average(features_NF, axis=0, weights=importance_N)
+        centred_NF, shape = features_NF - mean_F, (len(mean_F) + 1, targets_NC.shape[1])
+
+        def loss_and_gradient(flat: np.ndarray) -> tuple[float, np.ndarray]:
+            weights_FC, (bias_C,) = np.split(flat.reshape(shape), [-1])
+            log_probs_NC = log_softmax(centred_NF @ weights_FC + bias_C, axis=1)
+            loss = -importance_N @ (targets_NC * log_probs_NC).sum(axis=1) + _DECAY / 2 * np.square(weights_FC).sum()
+            errors_NC = importance_N[:, None] * (np.exp(log_probs_NC) - targets_NC)
+            return loss, np.vstack([centred_NF.T @ errors_NC + _DECAY * weights_FC, errors_NC.sum(axis=0)]).ravel()
+
+        best = minimize(loss_and_gradient, np.zeros(shape).ravel(), jac=True, method="L-BFGS-B").x.reshape(shape)
+        return cls(_SCALE * best[:-1], _SCALE * (best[-1] - mean_F @ best[:-1]))
+
+    def scores(self, features_NF: np.ndarray) -> np.ndarray:
+        """The labels' logits, `[N, C]`."""
+        return np.asarray(features_NF @ self.weights_FC + self.bias_C, np.float32)
+
+
+def label_vectors(vectors_NE: np.ndarray, labels_N: np.ndarray) -> np.ndarray:
+    """`[N, E]`: each row's target. The labels' are the orthonormal vectors nearest to their rows' means.
+
+    >>> label_vectors(np.array([[0.8, 0.6], [0.6, 0.8]]), np.array([5, 2])).round(6) + 0
+    array([[1., 0.],
+           [0., 1.]])
+    """
+    labels_C, numbers_N = np.unique(labels_N, return_inverse=True)
+    means_CE = np.stack([vectors_NE[labels_N == label].mean(axis=0) for label in labels_C])
+    left_CC, _, right_CE = np.linalg.svd(means_CE, full_matrices=False)
+    return np.asarray((left_CC @ right_CE)[numbers_N])
+
+
+def tune_embedder(
+    embedder: SentenceEmbedder,
+    like: LanguageModel,
+    rows: Sequence[Row],
+    plan: UpdatePlan,
+    rng: np.random.Generator,
+    watch: Watch = UNWATCHED,
+) -> Trained:
+    """The tuned network, with the devices and the size of batches of `like`, and its losses."""
+    texts, head = [row.texts[0] for row in rows], embedder.model.head
+    targets_NE = label_vectors(unit_length(embedder.embed(texts)), np.array([row.label for row in rows]))
+    model = dataclasses.replace(like, family=embedder.model.family, params=embedder.model.params).on_device()
+    queries = embedder.queries(texts)
+    updates = (
+        [Term(head, heads.cosine_distance, [queries[i] for i in chosen], 1 / len(chosen), targets_NE[chosen])]
+        for chosen in draws(len(rows), plan.labeled, plan.steps, rng)
+    )
+    return run_updates(model, plan.schedule, updates, rng, watch)
+
+
+def save_tuned(model: LanguageModel, folder: Path) -> None:
+    folder.mkdir(parents=True)
+    write_whole(folder / _WEIGHTS, serialization.to_bytes(jax.device_get(model.params)))
+
+
+def with_tuned_weights(embedder: SentenceEmbedder, folder: Path) -> SentenceEmbedder:
+    try:
+        return embedder.with_params(serialization.from_bytes(embedder.model.params, (folder / _WEIGHTS).read_bytes()))
+    except ValueError as error:
+        raise CoatError(f"{folder / _WEIGHTS} is damaged. Remove its folder, and repeat the run's command.") from error
 
 
 def texts_to_embed(task: Task, data: Data) -> list[tuple[str, ...]]:
@@ -40,3 +156,26 @@ class Embedded:
 
     def member(self, probe: Probe, weight: float, test_indices: np.ndarray) -> Member:
         return Member(EMBEDDER, None, weight, probe.scores(self.unlabeled_NF), probe.scores(self.test_NF[test_indices]))
+
+
+def embed(
+    stage: PetStage,
+    runner: StageRunner,
+    model: LanguageModel,
+    task: Task,
+    data: Data,
+    settings: PetSettings,
+    examples: Sequence[Row],
+) -> Embedded:
+    """All rows of the data, after learning from the `examples`."""
+    names, texts = settings.embedder, texts_to_embed(task, data)
+
+    def work(watch: Watch, on_rows: Tick) -> tuple[LanguageModel, Scores]:
+        (first, *others), tuned, scores = map(SentenceEmbedder, names), model, {}
+        if stage.plan:
+            tuned, scores["losses"] = tune_embedder(first, model, examples, stage.plan, runner.rng(stage.name), watch)
+            first = first.with_params(tuned.params)
+        return tuned, scores | {"features": features([first, *others], texts, on_rows)}
+
+    depends_on = {"embedders": names, "texts": texts, "examples": examples if stage.plan else ()}
+    return Embedded(task, data, runner.run(stage, depends_on, work, save_tuned)["features"])

@@ -11,11 +11,10 @@ import numpy as np
 from coat_jax.errors import CoatError
 from coat_jax.pet.settings import make_settings
 from coat_jax.storage.arrays import read_arrays, write_arrays
-from coat_jax.storage.folder import Folder
-from coat_jax.storage.formats import Format, changed_settings
+from coat_jax.storage.formats import Format, Journal, changed_settings
 from coat_jax.storage.identity import Identity, record
-from coat_jax.storage.journal import Journal
 from coat_jax.storage.migrations import matches
+from coat_jax.storage.outputs import Folder
 
 # That of every JSON file but the manifest, and of the notes in a saved model's config.
 OUTPUT_FORMAT = Format()

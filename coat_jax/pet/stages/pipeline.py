@@ -9,22 +9,19 @@ import numpy as np
 
 from coat_jax.pet.learning import training
 from coat_jax.pet.learning.updates import Watch
-from coat_jax.pet.modelling import losses
+from coat_jax.pet.modelling import heads
 from coat_jax.pet.modelling.cloze import Cloze
 from coat_jax.pet.modelling.language_models import LanguageModel, open_language_model
-from coat_jax.pet.modelling.probe import Probe
 from coat_jax.pet.modelling.scoring import Tick, classifier_scores, pattern_scores
 from coat_jax.pet.modelling.verbalizers import centred_accuracy, with_words_from
 from coat_jax.pet.rows import Row
 from coat_jax.pet.splits import Data
 from coat_jax.pet.stages import ipet
-from coat_jax.pet.stages.embedder_stage import embed
-from coat_jax.pet.stages.embedding import Embedded
-from coat_jax.pet.stages.ensemble import Member, probabilities, unlabeled_scores
+from coat_jax.pet.stages.embedding import Embedded, Probe, embed
+from coat_jax.pet.stages.ensemble import Member, patterns_share, probabilities, unlabeled_scores
 from coat_jax.pet.stages.folder import PRETRAINED, Scores
 from coat_jax.pet.stages.plan import RunPlan
 from coat_jax.pet.stages.runner import PetStage, StageRunner
-from coat_jax.pet.stages.weighing import patterns_share
 from coat_jax.storage.identity import Identity
 
 logger = logging.getLogger(__name__)
@@ -96,11 +93,11 @@ class Pipeline(RunPlan):
             outcome.classifiers.append(probe.scores(embedded.test_NF))
         for stage in self.students:
             soft_NC = probabilities(unlabeled_scores(outcome.generations[-1].members), settings.temperature)
-            loss = losses.Distillation(settings.temperature)
+            loss = heads.Distillation(settings.temperature)
             outcome.classifiers.append(self._classifier(model, runner, stage, self.data.unlabeled, soft_NC, loss))
         for stage in self.baselines:
             targets_NC = training.one_hot(labeled, len(self.label_names))
-            outcome.baselines.append(self._classifier(model, runner, stage, labeled, targets_NC, losses.cross_entropy))
+            outcome.baselines.append(self._classifier(model, runner, stage, labeled, targets_NC, heads.cross_entropy))
         return outcome
 
     @contextlib.contextmanager
@@ -240,7 +237,7 @@ class Pipeline(RunPlan):
         stage: PetStage,
         rows: Sequence[Row],
         targets_NC: np.ndarray,
-        loss: losses.Loss,
+        loss: heads.Loss,
     ) -> np.ndarray:
         max_length, targets_NC = self.settings.max_length, targets_NC.astype(np.float32)
 

@@ -9,9 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from coat_jax.pet.learning.snapshots import Snapshot
 from coat_jax.pet.learning.training import UpdatePlan
-from coat_jax.pet.learning.updates import Watch
+from coat_jax.pet.learning.updates import Snapshot, Watch
 from coat_jax.pet.modelling.language_models import LanguageModel
 from coat_jax.pet.modelling.scoring import Tick
 from coat_jax.pet.stages.folder import SNAPSHOT, PetFolder, Scores

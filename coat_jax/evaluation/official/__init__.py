@@ -1,1 +1,0 @@
-"""The benchmarks' own metrics, with the quirks of their scripts, so that figures compare with published ones."""
