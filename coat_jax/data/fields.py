@@ -203,4 +203,6 @@ def columns_read(records: Iterable[Record], spec: TaskSpec, roles: tuple[str, ..
     # A label's name is read only beside its number, and Alpaca's first row may lack its `input`.
     columns |= {name.removesuffix("_text").removesuffix("_name") for name in names}
     columns |= {"input"} if "instruction" in names else set()
-    return columns | {Origin.PASSAGE: {*layouts.FIELDS}, Origin.CHAT: {*layouts.FIELDS}}.get(row.origin, set())
+    return columns | {Origin.PASSAGE: {*layouts.PASSAGE_FIELDS}, Origin.CHAT: {*layouts.CHAT_FIELDS}}.get(
+        row.origin, set()
+    )

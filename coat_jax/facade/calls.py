@@ -91,7 +91,7 @@ def train(
     """
     from coat_jax.training import embedded
 
-    given = {"pretrained_model": model, "model_dir": out} | _with_template(settings, template)
+    given: dict[str, Any] = {"pretrained_model": model, "model_dir": out} | _with_template(settings, template)
     if isinstance(recipe, Recipe):
         if any(one is not None for one in (data, validation, *given.values())):
             raise CoatError("A Recipe holds all the settings. With one, leave out model, out and the others.")

@@ -7,15 +7,17 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from etils import epath
 from flax import serialization, traverse_util
 
 from coat_jax.errors import CoatError
 from coat_jax.models.hf_files import Repository, read_json
 from coat_jax.models.tensors import Tensors
 from coat_jax.storage.files import is_local
+
+if TYPE_CHECKING:  # The families import this module, and the self-test runs without etils.
+    from etils import epath
 
 logger = logging.getLogger(__name__)
 
@@ -69,7 +71,7 @@ def _usual_file(repository: Repository) -> str:
     raise CoatError(f"{repository.name} has no weights: none of {_SAFETENSORS}, {_PYTORCH}, {_FLAX}, whole or sharded.")
 
 
-def _shards(index: epath.Path) -> list[str]:
+def _shards(index: "epath.Path") -> list[str]:
     files = read_json(index).get("weight_map")
     if not isinstance(files, dict):
         raise CoatError(f"{index} is damaged: it has no weight_map.")
@@ -120,7 +122,7 @@ def read_file(repository: Repository, filename: str) -> Tensors:
 
 
 @contextlib.contextmanager
-def _on_this_machine(path: epath.Path) -> Iterator[Path]:
+def _on_this_machine(path: "epath.Path") -> Iterator[Path]:
     if is_local(path):
         yield Path(path)
         return

@@ -180,7 +180,7 @@ def test_doctor_names_what_is_there_and_what_isn_t(coat, tmp_path):
     ("modules", "unwanted"),
     [
         ("cli.main", "jax numpy tensorflow gin"),
-        ("data.store_builder data.task_source", "jax tensorflow seqio gin"),
+        ("data.store data.task_source", "jax tensorflow seqio gin"),
         ("selection.construct models.export inference.prediction", "tensorflow seqio gin torch transformers"),
         ("training.embedded", "tensorflow t5x torch"),
     ],

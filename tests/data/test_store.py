@@ -7,6 +7,7 @@ import support
 
 from coat_jax.data import field_names
 from coat_jax.data.prompt import FORMATS
+from coat_jax.data.store import open_store, write_store
 from coat_jax.errors import CoatError
 from coat_jax.models.t5.tokenizer import T5Tokenizer
 from coat_jax.sources import open_source
@@ -18,13 +19,13 @@ def store_of(tiny, tmp_path, monkeypatch):
 
     def build(rows, prompt_format="paper", **settings):
         source = open_source(support.write_jsonl(tmp_path / "rows.jsonl", rows))
-        return store_builder.open_store(source, "train", tiny.tokenizer, FORMATS[prompt_format], **settings)
+        return open_store(source, "train", tiny.tokenizer, FORMATS[prompt_format], **settings)
 
     return build
 
 
 def test_a_split_is_tokenised_once_until_something_changes(store_of, monkeypatch):
-    writes, write, rows = [], store_builder.write_store, support.qa_rows(9)
+    writes, write, rows = [], write_store, support.qa_rows(9)
     monkeypatch.setattr("coat_jax.data.store.write_store", lambda *arguments: writes.append(write(*arguments)))
     first, second = store_of(rows), store_of(rows)
     assert (len(writes), first.digest) == (1, second.digest)
@@ -35,7 +36,7 @@ def test_a_split_is_tokenised_once_until_something_changes(store_of, monkeypatch
 def test_another_tokenizer_gets_a_store_of_its_own(tiny, qa_file):
     other = T5Tokenizer({"spiece.model": pet_support.mt5_spiece()})
     for tokenizer in (tiny.tokenizer, other):
-        store = store_builder.open_store(open_source(qa_file), "train", tokenizer, FORMATS["paper"], allow_unknown=True)
+        store = open_store(open_source(qa_file), "train", tokenizer, FORMATS["paper"], allow_unknown=True)
         assert store.target(0).tolist() == [*tokenizer.encode(store.example(0).targets[0]), 1]
     assert other.encode(store.example(0).targets[0]) != tiny.tokenizer.encode(store.example(0).targets[0])
 

@@ -51,7 +51,7 @@ def start(arguments, file_bytes=None):
     code = "from coat_jax.cli.main import run_and_exit; from coat_jax import runtime; runtime.configure()"
     # A shell's background jobs inherit an ignored Ctrl-C.
     code += "; import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
-    code += "; from coat_jax.pet.learning import snapshots; snapshots.PERIOD_SECONDS = 0.1" * (arguments[0] == "pet")
+    code += "; from coat_jax.pet.learning import updates; updates.PERIOD_SECONDS = 0.1" * (arguments[0] == "pet")
     if file_bytes:
         code += f"; import resource; resource.setrlimit(resource.RLIMIT_FSIZE, ({file_bytes}, {file_bytes}))"
     command = [sys.executable, "-c", f"{code}; run_and_exit()", *arguments]

@@ -7,7 +7,7 @@ import pytest
 from data_files import TEXT, classes, exported, workbook, written
 
 from coat_jax.errors import CoatError
-from coat_jax.pet.predict import read_inputs
+from coat_jax.pet.predict import rows_to_label
 from coat_jax.pet.rows import Row, read_rows
 from coat_jax.pet.splits import Files
 from coat_jax.pet.task import load_task, make_task
@@ -41,7 +41,7 @@ def test_every_form_gives_the_same_rows_from_a_file_or_standard_input(tmp_path, 
 
 def test_lines_from_standard_input_are_texts_to_label(monkeypatch):
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"Fine soup\nCold soup\n")))
-    assert [row.texts for row in read_inputs(MOODS, ["-"], Files())] == [row.texts for row in EXPECTED]
+    assert [row.texts for row in rows_to_label(MOODS, ["-"], Files())] == [row.texts for row in EXPECTED]
 
 
 @pytest.mark.parametrize("task", [task_of("0", "1"), task_of("bad", "fine", labels={"0": "bad", "1": "fine"})])

@@ -11,6 +11,7 @@ import pytest
 import support
 from sklearn.base import clone
 
+import coat_jax
 from coat_jax.cli.main import main
 from coat_jax.errors import CoatError
 from coat_jax.pet.estimator import PetClassifier
@@ -151,6 +152,26 @@ def test_only_the_best_patterns_are_trained(coat, home, run, tmp_path, trained_o
     assert [(p["weight"], p["scored_on"], p["accuracy"]) for p in patterns if not p["used"]] == [
         (0, "train", min(before))
     ]
+
+
+def test_coat_predict_takes_a_run_and_its_classifier(coat, home, run):
+    expected = support.read_jsonl(run / "predictions.jsonl")
+    for model in (run, run / "classifier"):
+        records = [json.loads(line) for line in coat("predict", "--model", model, home / "test.jsonl")[1].splitlines()]
+        assert list(records[0]) == ["id", "input", "prediction", "confidence", "probabilities"]
+        assert [one["prediction"] for one in records] == [one["prediction"] for one in expected]
+    assert "Leave out k" in coat("predict", "--model", run, "--k", 2, "soup")[2]
+
+
+def test_a_run_is_compared_with_an_evaluation_of_its_test_file(coat, home, run, tiny_dir, tmp_path):
+    table = {"demonstrations": home / "train.jsonl", "allow_unknown": True, "embedder": "bm25", "name": "few-shot"}
+    results = coat_jax.evaluate(tiny_dir, home / "test.jsonl", out=tmp_path / "eval", **table)
+    comparison = coat_jax.Comparison([run, tmp_path / "eval"])
+    scores = [comparison.score(model, "test").value for model in comparison.models]
+    assert scores == pytest.approx([results_in(run)["systems"]["classifier"]["accuracies"][0], results["accuracy"]])
+    assert coat("compare", run, tmp_path / "eval", "--out", tmp_path / "both.html")[0] == 0
+    coat_jax.evaluate(tiny_dir, home / "unlabeled.jsonl", out=tmp_path / "other", limit=5, **table)
+    assert "can't be compared" in coat("compare", run, tmp_path / "other")[2]
 
 
 def test_predict_repeats_the_runs_predictions(coat, home, run, tmp_path):

@@ -74,8 +74,8 @@ def test_a_table_alone_gives_a_classifier_and_its_task_file(coat, train, tmp_pat
     assert task.found_words > 0
     assert_predict_repeats_the_run(coat, run, test)
     last = json.loads(coat("pet", "predict", "--model", run, test, "a goal")[1].splitlines()[-1])
-    assert (last["id"], last["texts"]) == ("31", ["a goal"])
-    assert "is a PET run" in coat("compare", run)[2]
+    assert (last["id"], last["input"]) == ("31", "a goal")
+    assert "Classification" in coat("compare", run)[1]
 
     again = train(rows(12, 0), "--test", test, "--task", run / "task.yaml", "--reuse", run, out="again")
     assert again[2].count("is already finished") == len(list((run / "scores").iterdir()))

@@ -39,7 +39,7 @@ def embedded(settings, tmp_path_factory):
     return folder
 
 
-def t5x_train(settings, folder, *, processes=1, devices=1, fault=None, expect=0):
+def t5x_train(settings, folder, *, processes=1, devices=1, fault=None, expect=0, flags=()):
     """Trains, and returns the first process's output."""
     module = "fault_injection" if fault else None
     command = [
@@ -47,6 +47,7 @@ def t5x_train(settings, folder, *, processes=1, devices=1, fault=None, expect=0)
         "-m",
         "t5x.train",
         STAGE_1,
+        *flags,
         *support.gin_flags(settings, model_dir=str(folder), mixture_or_task_module=module),
     ]
     if processes > 1:
@@ -89,6 +90,17 @@ def single(settings, tmp_path_factory):
 def test_both_engines_make_the_same_picks_and_losses(single, embedded):
     assert len(support.read_jsonl(single / "prompts.jsonl")) == 50
     assert_same_training(single, embedded)
+
+
+def test_the_manual_s_rule_trains_as_on_the_embedded_engine(settings, embedded, tmp_path, monkeypatch):
+    (tmp_path / "unsure.py").write_text(support.doc_blocks("how-to/rule", "python")[0])
+    (tmp_path / "rule.gin").write_text("import unsure\nSTRATEGY = @unsure.unsure\n")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
+    t5x_train(settings, tmp_path / "t5x", flags=[f"--gin_file={tmp_path / 'rule.gin'}"])
+    train(Recipe(**settings, model_dir=tmp_path / "own", strategy=f"python:{tmp_path / 'unsure.py'}:unsure"))
+    assert_same_training(tmp_path / "t5x", tmp_path / "own")
+    with pytest.raises(AssertionError, match="the picks differ"):
+        assert_same_training(tmp_path / "t5x", embedded)
 
 
 def test_that_comparison_fails_with_the_scorer_s_weights_frozen(settings, embedded, tmp_path):

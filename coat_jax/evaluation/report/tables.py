@@ -167,7 +167,7 @@ def _super_glue(of: Comparison) -> Iterator[Table]:
     header = ["Task", "Model", "Template", "Samples", "ROUGE-L", "% no label"]
     yield Table("templates", "SuperGLUE under every template", "", header, every, keys=3, detail=True)
     if summary:
-        rows = [[Cell(model), *map(Cell, cells)] for model, cells in super_glue.super_glue().items()]
+        rows = [[Cell(model), *map(Cell, cells)] for model, cells in super_glue.published_scores().items()]
         header = ["Model", *(dataset.folder for dataset in DATASETS.values())]
         title = "Published SuperGLUE scores of other models"
         yield Table("paper", title, super_glue.PROTOCOL_NOTE, header, rows, 1, detail=True)

@@ -57,6 +57,9 @@ def _tables(results: _Results) -> list[Table]:
     ]
     weight = results["embedder_weight"]
     embedder = f"The sentence embedder votes too, with the weight {weight:.2f}." if weight else ""
+    if not all(one["used"] for one in results["patterns"]):
+        why = "outweighed by the embedder" if weight == 1 else "not among the best before training"
+        embedder = f"{embedder} A pattern without a weight was {why}.".strip()
     settings = [[Cell(name), Cell(str(value))] for name, value in results.get("settings", {}).items()]
     every = [
         Table("systems", "Comparison", note, ["System", *_FIGURES], by_system, 1),
