@@ -4,13 +4,15 @@ import dataclasses
 import importlib
 import logging
 import os
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from coat_jax.data import concepts
-from coat_jax.data.concept_functions import FunctionConcepts, import_function
+from coat_jax.data.concept_functions import FunctionConcepts
 from coat_jax.data.example import Example, Source, has_labels
+from coat_jax.data.functions import import_function
 from coat_jax.data.holdout import View
 from coat_jax.data.in_memory import as_file
 from coat_jax.data.readers.files import STANDARD_INPUT_NAMES, named_file, read_lines
@@ -74,6 +76,15 @@ def _is_data_file(name: str) -> bool:
     return os.path.exists(os.path.expanduser(name)) or name in STANDARD_INPUT_NAMES
 
 
+def _is_replaced(name: str) -> bool:
+    """Whether a user has registered a SeqIO Task of their own under a built-in task's name."""
+    if "seqio" not in sys.modules:  # Then there is none, and TensorFlow needn't be imported.
+        return False
+    from coat_jax.tf_data.seqio_source import is_replaced
+
+    return is_replaced(name)
+
+
 def _with_options(source: TaskSource, options: DataOptions, model: str | None) -> Source:
     rule = concepts.parse(options.concept or concepts.FIRST_WORD)
     if rule.kind not in concepts.COMPUTED:
@@ -82,7 +93,7 @@ def _with_options(source: TaskSource, options: DataOptions, model: str | None) -
         source.with_options(dataclasses.replace(options, concept=None)), roles=("input", "target"), finds_labels=False
     )
     if rule.kind == concepts.PYTHON:
-        return FunctionConcepts(rows, import_function(rule.argument))
+        return FunctionConcepts(rows, options.concept if callable(options.concept) else import_function(rule.argument))
     if not (model := rule.model or model):
         raise CoatError(
             f"Clusters need a model's encoder. Name one, as in {concepts.CLUSTERS}:20:google/flan-t5-small."
@@ -99,25 +110,29 @@ def open_source(
     module: str | None = None,
     model: str | None = None,
 ) -> Source:
-    """The source of a name, a path, or rows in memory.
+    """The source of a name, a path, or rows in memory. A source stays as it is.
 
     `module` is imported first, to register a SeqIO Task of the user's. `model` makes the embeddings for
     a `clusters` concept that names no model of its own.
 
-    A task file is read directly, by the reader that its SeqIO Task wraps, which spares importing TensorFlow.
+    A name is looked up among SeqIO's Tasks first. Where that is one of ours unchanged, its files are read directly.
     """
+    if isinstance(name, Source):
+        return name
     name, options = as_file(name, "data"), options or DataOptions()
     if module:
         import_task_module(module)
     if name.lower().endswith(TASK_SUFFIXES):
         return _with_options(task_file_source(name, data_dir), options, model)
-    if spec := builtin_tasks().get(name):
+    if (spec := builtin_tasks().get(name)) and not _is_replaced(name):
         return _with_options(builtin_source(spec, data_dir), options, model)
-    if _is_data_file(name):
+    if not spec and _is_data_file(name):
         return _with_options(file_source(name), options, model)
+    if spec and spec.concept == concepts.LABEL_MAPPING:
+        options = dataclasses.replace(options, concept=options.concept or spec.concept)
     from coat_jax.tf_data.seqio_source import SeqioSource
 
-    return SeqioSource.named(name, options)
+    return SeqioSource.named(name, options, data_dir, model)
 
 
 def under_first_defaults(source: Source) -> Source:
@@ -129,20 +144,23 @@ def under_first_defaults(source: Source) -> Source:
     return source
 
 
-def columns_read(file: str, options: DataOptions) -> set[str]:
-    """The fields of a data file that training reads."""
+def columns_read(file: str, options: DataOptions) -> set[str] | None:
+    """The fields of a data file that training reads. None is all, which a concept function sees."""
+    if (kind := concepts.parse(options.concept or concepts.FIRST_WORD).kind) == concepts.PYTHON:
+        return None
     source = file_source(file).with_options(options)
-    if concepts.parse(options.concept or concepts.FIRST_WORD).kind in concepts.COMPUTED:
+    if kind in concepts.COMPUTED:
         source = dataclasses.replace(source, roles=("input", "target"))
     return source.columns_read("train")
 
 
 def members_of(name: str, module: str | None = None) -> dict[str, float]:
     """The Tasks of a SeqIO Mixture, with their shares. Any other name is its own only member."""
-    if name.lower().endswith(TASK_SUFFIXES) or name in builtin_tasks() or _is_data_file(name):
-        return {name: 1.0}
     if module:
         import_task_module(module)
+    is_file = _is_data_file(name) or name.lower().endswith(TASK_SUFFIXES)
+    if is_file or (name in builtin_tasks() and not _is_replaced(name)):
+        return {name: 1.0}
     from coat_jax.tf_data.seqio_source import mixture_shares
 
     return mixture_shares(name) or {name: 1.0}

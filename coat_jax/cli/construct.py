@@ -5,7 +5,7 @@ import argparse
 from coat_jax.cli import flags
 from coat_jax.facade import calls
 from coat_jax.storage.paths import local_output
-from coat_jax.training.recipe import DATA_HELP, MODEL_HELP
+from coat_jax.training.recipe import CONSTRUCTING, DATA_HELP, MODEL_HELP
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -17,15 +17,19 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--split", default="train", help="of a task (default: train)")
     parser.add_argument("--limit", type=flags.positive, metavar="N", help="stop after N prompts")
     parser.add_argument("--scores", action="store_true", help="score the picks of any rule")
-    flags.add_settings(parser, calls.CONSTRUCTING)
+    meaning = "rows as TRL reads them (default: inputs and targets)"
+    parser.add_argument("--format", choices=("prompt-completion", "messages"), help=meaning)
+    flags.add_settings(parser, CONSTRUCTING)
 
 
 def run(args: argparse.Namespace) -> None:
     from coat_jax.cli.display import Progress, say
 
     local_output(args.out)
-    settings = flags.settings_of(args, calls.CONSTRUCTING)
-    construction = calls.construction(args.data, args.model, settings, args.split, args.limit, args.scores)
+    settings = flags.settings_of(args, CONSTRUCTING)
+    construction = calls.construction(
+        args.data, args.model, settings, **flags.given(args, ["split", "limit", "scores", "format"])
+    )
     with Progress("Constructing") as bar:
         path = construction.write(args.out, bar, overwrite=args.overwrite)
     say(f"Wrote {len(construction)} prompts to {path}.")

@@ -1,37 +1,42 @@
-"""Concepts from a user's Python function. Only Python, a flag or a gin file can name one; no data file can."""
+"""Concepts from a user's Python function, which sees all of a row."""
 
 import dataclasses
 import hashlib
-import importlib
-import runpy
-from collections.abc import Callable, Iterator
-from pathlib import Path
+import json
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from coat_jax.data.example import Example
 from coat_jax.data.holdout import View
-from coat_jax.data.readers.files import require_file
-from coat_jax.errors import CoatError, did_you_mean
+from coat_jax.data.readers.records import Number, field_key
+from coat_jax.data.task_source import TaskSource
+from coat_jax.errors import CoatError
 from coat_jax.storage.identity import json_key
 
-ConceptFunction = Callable[[Example], Any]
-"""Gives an example's concept, as text or a whole number, or a list of concepts."""
+
+def _as_python(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _as_python(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_as_python, value))
+    return json.loads(value) if isinstance(value, Number) else value
 
 
-def import_function(name: str) -> Callable[..., Any]:
-    """`name` is `file.py:function` or `package.module:function`."""
-    place, _, function = name.rpartition(":")
-    if not (place and function):
-        raise CoatError(f"python:{name} must name a file or module and a function, as in python:mine.py:f.")
-    if is_file := place.endswith(".py"):
-        require_file(Path(place).expanduser())
-    try:
-        names = runpy.run_path(str(Path(place).expanduser())) if is_file else vars(importlib.import_module(place))
-    except Exception as error:
-        raise CoatError(f"{place} can't be imported: {type(error).__name__}: {error}") from error
-    if not callable(found := names.get(function)):
-        raise CoatError(f"{place} has no function {function!r}.{did_you_mean(function, names.keys() - {function})}")
-    return found
+class WholeRow(Example, Mapping[str, Any]):
+    """An example that is also its row, as in `row["topic"]`. Names match whatever their case and spacing."""
+
+    def __getitem__(self, name: str) -> Any:
+        return _as_python((self.fields or {})[field_key(name)])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.fields or {})
+
+    def __len__(self) -> int:
+        return len(self.fields or {})
+
+
+ConceptFunction = Callable[[WholeRow], Any]
+"""Gives a row's concept, as text or a whole number, or a list of concepts."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,12 +44,14 @@ class FunctionConcepts(View):
     """The function must give the same result whenever it is given the same example."""
 
     function: ConceptFunction
+    labelled = False
 
     def _concepts(self, example: Example, split: str) -> tuple[str, ...]:
         try:
-            result = self.function(example)
+            result = self.function(WholeRow(*(getattr(example, one.name) for one in dataclasses.fields(Example))))
         except Exception as error:
             problem = f"raised {type(error).__name__}: {error}"
+            problem += f". The row has {', '.join(example.fields or ())}." * isinstance(error, KeyError)
             raise CoatError(f"{self.describe(split)}, id {example.id}: the concept function {problem}") from error
         items = list(result) if isinstance(result, list | tuple | set | frozenset) else [result]
         if not items or not all(isinstance(item, str | int) and str(item).strip() for item in items):
@@ -55,7 +62,11 @@ class FunctionConcepts(View):
         return tuple(sorted({str(item).strip() for item in items}))
 
     def examples(self, split: str) -> Iterator[Example]:
-        return (dataclasses.replace(one, concepts=self._concepts(one, split)) for one in self.source.examples(split))
+        source = self.source
+        if isinstance(source, TaskSource):
+            source = dataclasses.replace(source, roles=("input", "target", "fields"))
+        for one in source.examples(split):
+            yield dataclasses.replace(one, concepts=self._concepts(one, split), fields=None)
 
     def fingerprint(self, split: str) -> Any:
         """Code can change under one name, so only its results can key a cache."""

@@ -6,7 +6,8 @@ The words that tell an answer's type are English, German, Dutch, French, Spanish
 import dataclasses
 import functools
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import regex
 
@@ -98,13 +99,17 @@ class Rule:
         return self.argument if self.kind in (FIELD, TAGS) else None
 
 
-@functools.cache
-def parse(setting: str) -> Rule:
+def parse(setting: str | Callable[..., Any]) -> Rule:
     """Anything that isn't a rule is a field's name.
 
     >>> parse("topic").field, parse("clusters:12").count, parse("field:clusters").field
     ('topic', 12, 'clusters')
     """
+    return Rule(PYTHON) if callable(setting) else _parsed(setting)
+
+
+@functools.cache
+def _parsed(setting: str) -> Rule:
     kind, colon, argument = setting.partition(":")
     if setting in (FIRST_WORD, ANSWER_TYPE, LABEL_MAPPING):
         return Rule(setting)

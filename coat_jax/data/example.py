@@ -1,8 +1,8 @@
 """The unit of data, and the interface of anything that yields it."""
 
 import dataclasses
-from collections.abc import Iterator
-from typing import Any, Protocol
+from collections.abc import Iterator, Mapping
+from typing import Any, Protocol, runtime_checkable
 
 from coat_jax.errors import check_text
 from coat_jax.storage.identity import recorded
@@ -19,6 +19,8 @@ class Example:
         targets: One answer, or several. The first is the one trained on.
         concepts: One, or several. Two examples match when they share one.
         context: The passage inside `input`, if any.
+        instruction: That of its own task, in a collection of many.
+        fields: All of its row, which is kept only for a concept function.
 
     >>> Example("1", "Who won?", "Red", concepts="highest").targets
     ('Red',)
@@ -29,6 +31,8 @@ class Example:
     targets: tuple[str, ...] = ()
     concepts: tuple[str, ...] = ()
     context: str = ""
+    instruction: str = dataclasses.field(default="", repr=False)
+    fields: Mapping[str, Any] | None = dataclasses.field(default=None, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         for name in ("targets", "concepts"):
@@ -43,6 +47,7 @@ class Example:
         return self.context or self.input
 
 
+@runtime_checkable
 class Source(Protocol):
     """A named set of examples in splits."""
 
@@ -73,6 +78,11 @@ def is_labelled(source: Source) -> bool:
 def has_labels(source: Source) -> bool:
     """Whether its targets are classes, which the source says by `has_labels` where they aren't its concepts."""
     return bool(getattr(source, "has_labels", False)) or is_labelled(source)
+
+
+def is_collection(source: Source) -> bool:
+    """Whether the source says, by `of_tasks`, that its concepts are whole tasks."""
+    return bool(getattr(source, "of_tasks", False))
 
 
 def is_fleeting(source: Source) -> bool:

@@ -207,7 +207,7 @@ def _warn_of_unused(first: Record, names: Mapping[str, str], spec: TaskSpec, rol
                 _warn_of_rivals(first.where, role, names, rivals)
             unused = [name for name in unused if name not in rivals]
     asks = names["input"] in _QUESTIONS
-    if unused and "context" not in names and (asks or "input" not in given):
+    if unused and "context" not in names and "fields" not in roles and (asks or "input" not in given):
         logger.warning(
             "%s: the %s are read without a context. If one of %s holds it, name it with --context-field.",
             *(first.where, "questions" if asks else "inputs", ", ".join(unused)),

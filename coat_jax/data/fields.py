@@ -62,10 +62,12 @@ class _ExampleMaker:
         self, first: Record, spec: TaskSpec, roles: tuple[str, ...], max_context_chars: int | None, published: bool
     ) -> None:
         chosen = field_names.choose_names(first, spec, roles)
-        self._names = {role: name for role, name in chosen.items() if role in ("id", "context", "system", *roles)}
+        self._names = {
+            role: name for role, name in chosen.items() if role in ("id", "context", "system", "instruction", *roles)
+        }
         self._spec, self._max_context_chars, self._published = spec, max_context_chars, published
         self._labeller = concepts.Labeller(spec.concept if "concept" in roles else None)
-        self._wants_concepts = "concept" in roles
+        self._wants_concepts, self._wants_fields = "concept" in roles, "fields" in roles
         self._late = set() if "context" in chosen else set(field_names.USUAL_NAMES["context"]) - set(chosen.values())
         # Many a request is complete without a context, and a chat has one only after its first answer.
         self._context_is_optional = first.origin == Origin.CHAT or chosen["input"] == "instruction"
@@ -150,6 +152,8 @@ class _ExampleMaker:
             targets=tuple(dict.fromkeys(found.get("target", ()))),
             concepts=tuple(dict.fromkeys(labels)),
             context=context,
+            instruction=self._text(record, values, "instruction"),
+            fields=record.fields if self._wants_fields else None,
         )
 
     def report(self, rows: int) -> None:

@@ -1,4 +1,4 @@
-"""Sources that keep part of another source out of training."""
+"""Sources that are made from another, most of them to keep a part of it out of training."""
 
 import collections
 import dataclasses
@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from coat_jax.data.copies import copy_key, text_hash
-from coat_jax.data.example import Example, Source, has_labels, is_fleeting, is_labelled
+from coat_jax.data.example import Example, Source, has_labels, is_collection, is_fleeting, is_labelled
+from coat_jax.data.prompt import Template
 from coat_jax.errors import CoatError
 
-_VALIDATION_SHARE = 0.1
+VALIDATION_SHARE = 0.1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,11 +42,36 @@ class View:
         return has_labels(self.source)
 
     @property
+    def of_tasks(self) -> bool:
+        return is_collection(self.source)
+
+    @property
     def fleeting(self) -> bool:
         return is_fleeting(self.source)
 
     def describe(self, split: str) -> str:
         return self.source.describe(split)
+
+
+@dataclasses.dataclass(frozen=True)
+class Instructed(View):
+    """Gives all rows one instruction, in place of the source's or their tasks'."""
+
+    line: str
+
+    @property
+    def instruction(self) -> str:
+        return self.line
+
+    def examples(self, split: str) -> Iterator[Example]:
+        return (dataclasses.replace(one, instruction="") for one in self.source.examples(split))
+
+    def fingerprint(self, split: str) -> Any:
+        return [self.source.fingerprint(split), "one instruction"]
+
+
+def with_template(source: Source, template: Template | None) -> Source:
+    return Instructed(source, template.instruction) if template and template.instruction else source
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,7 +102,7 @@ class PassageHoldout(View):
                 f"{self.source.describe('train')} needs two classes with three different inputs each, so that one can "
                 "be held out. Add rows, give a validation file, or name a --concept if the targets aren't classes."
             )
-        return {one for passages in large for one in passages[: math.ceil(_VALIDATION_SHARE * len(passages))]}
+        return {one for passages in large for one in passages[: math.ceil(VALIDATION_SHARE * len(passages))]}
 
     @functools.cached_property
     def _held_out(self) -> set[int]:
@@ -88,7 +114,7 @@ class PassageHoldout(View):
                 f"All rows of {self.source.describe('train')} are about one passage, so none can be held out. "
                 "Give a validation file."
             )
-        chosen, wanted = set(), _VALIDATION_SHARE * sizes.total()
+        chosen, wanted = set(), VALIDATION_SHARE * sizes.total()
         largest = max(sizes, key=sizes.__getitem__)
         for passage in sorted(sizes.keys() - {largest}):
             if wanted > 0:
@@ -149,7 +175,7 @@ class ConceptHoldout(View):
 
 @dataclasses.dataclass(frozen=True)
 class ClassHoldout(View):
-    """Makes a validation split of a seeded share of the classes, so that it shows how well new ones are learnt."""
+    """Makes a validation split of a seeded share of the classes or tasks, to show how well new ones are learnt."""
 
     share: float
     seed: int
@@ -163,7 +189,8 @@ class ClassHoldout(View):
         return frozenset(ranked[:count] if count >= 2 else ())
 
     def describe(self, split: str) -> str:
-        return f"{self.source.describe('train')} ({'trained' if split == 'train' else 'held-out'} classes)"
+        kind = "tasks" if self.of_tasks else "classes"
+        return f"{self.source.describe('train')} ({'trained' if split == 'train' else 'held-out'} {kind})"
 
     def examples(self, split: str) -> Iterator[Example]:
         trained = split == "train"

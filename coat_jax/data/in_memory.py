@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from coat_jax.data.example import Example
+from coat_jax.data.example import Example, Source, is_collection, is_labelled
 from coat_jax.data.readers.records import field_key
 from coat_jax.errors import CoatError
 from coat_jax.storage.cache import fleeting_dir, make_private
@@ -61,8 +61,9 @@ def _row(item: Any, where: str, pair: tuple[str, str]) -> dict[str, Any]:
     if isinstance(item, str):
         return {"text": item}
     if isinstance(item, Example):
-        concepts = {"concepts": item.concepts} if item.concepts else {}
-        return {"id": item.id, "text": item.input, "targets": item.targets, **concepts}
+        text = item.input.removesuffix(f" Context: {item.context}")
+        more = {"context": item.context if text != item.input else "", "concepts": item.concepts}
+        return {"id": item.id, "text": text, "targets": item.targets} | {name: one for name, one in more.items() if one}
     if _is_pair(item):
         two_texts = dict(zip(TWO_TEXTS, item[0], strict=True)) if _is_pair(item[0]) else {}
         item = (dict(zip(WITH_ANSWER if two_texts else pair, item, strict=True))) | two_texts
@@ -99,7 +100,23 @@ class _Rows(NamedTuple):
         return out.getvalue()
 
 
+def split_rows(source: Source, split: str) -> list[dict[str, Any]]:
+    """A source's examples as rows that are read back as those examples."""
+    examples = list(source.examples(split))
+    rows = [_row(one, source.describe(split), WITH_ANSWER) for one in examples]
+    has_context = any("context" in row for row in rows)
+    for row, one in zip(rows, examples, strict=True):
+        row |= {"context": row.get("context", "")} if has_context else {}
+        if is_collection(source):
+            row |= {"task": row.pop("concepts")[0], "definition": one.instruction}
+        elif is_labelled(source):
+            row |= {"label": row.pop("targets")[0]}
+            del row["concepts"]
+    return rows
+
+
 def _rows(data: Any, argument: str, pair: tuple[str, str]) -> _Rows:
+    data = split_rows(data, "train") if isinstance(data, Source) else data
     if hasattr(data, "features") and hasattr(data, "num_rows"):
         import pyarrow.parquet
 
@@ -141,7 +158,7 @@ def as_file_for_now(data: Any, argument: str, pair: tuple[str, str] = WITH_ANSWE
             shutil.rmtree(Path(name).parent)
 
 
-def as_lasting_file(data: Any, argument: str, columns_read: Callable[[str], Collection[str]]) -> str:
+def as_lasting_file(data: Any, argument: str, columns_read: Callable[[str], Collection[str] | None]) -> str:
     """For a run, which any command may resume. The cache keeps the `columns_read`, for their owner alone."""
     if isinstance(data, str | os.PathLike):
         return os.fspath(data)

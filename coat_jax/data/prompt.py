@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import heapq
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -12,10 +12,12 @@ import numpy as np
 from coat_jax.errors import CoatError, check_text
 from coat_jax.storage.identity import recorded
 from coat_jax.text.tokenizer import Tokenizer
+from coat_jax.text.turns import Turns
 
 _Shown = TypeVar("_Shown")
 # Where some tokens of a prompt start and stop.
 Span = tuple[int, int]
+CHAT = "chat"
 
 
 @recorded("PromptFormat", "input_prefix target_prefix")
@@ -32,17 +34,23 @@ class PromptFormat:
 
     @classmethod
     def named(cls, name: "str | PromptFormat") -> "PromptFormat":
-        """`name` is "paper", "authors", or a pattern such as "Q: {input} A: {target}"."""
+        """`name` is "paper", "authors", "chat", or a pattern such as "Q: {input} A: {target}"."""
         if isinstance(name, PromptFormat):
             return name
         if words := re.fullmatch(r"(\S.*) \{input\} (\S.*) \{target\}", str(name), re.DOTALL):
             return cls(*words.groups())
+        if name == CHAT:
+            return ChatFormat()
         if name not in FORMATS:
             raise CoatError(
-                f"The prompt format must be {' or '.join(FORMATS)}, or a pattern such as "
+                f"The prompt format must be {', '.join([*FORMATS, CHAT])}, or a pattern such as "
                 f"'Q: {{input}} A: {{target}}', not {name!r}."
             )
         return FORMATS[name]
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "PromptFormat":
+        return ChatFormat(turns=Turns(**stored["turns"])) if stored.get("turns") else cls(**stored)
 
     @property
     def name(self) -> str:
@@ -55,6 +63,38 @@ class PromptFormat:
         lines = [instruction] if instruction else []
         lines += [f"{self.query(shown)} {answer}" for shown, answer in demonstrations]
         return "\n".join([*lines, self.query(text)])
+
+
+@dataclasses.dataclass(frozen=True)
+class ChatFormat(PromptFormat):
+    """A user's and an assistant's turn for each example. `in_format` fills in the `turns` of a model's template."""
+
+    turns: Turns | None = None
+
+    @property
+    def name(self) -> str:
+        return CHAT
+
+    @property
+    def _turns(self) -> Turns:
+        if self.turns is None:
+            raise CoatError("The chat format is a model's own, so it needs a model. Name one.")
+        return self.turns
+
+    def query(self, text: str) -> str:
+        return self._turns.query(text)
+
+    def prompt(self, demonstrations: Iterable[tuple[str, str]], text: str, instruction: str = "") -> str:
+        return self._turns.prompt(demonstrations, text, instruction)
+
+
+def in_format(prompt_format: PromptFormat | str, tokenizer: Tokenizer) -> tuple[PromptFormat, Tokenizer]:
+    """The format as this tokenizer's model has it, and the tokenizer as it reads that format."""
+    words = PromptFormat.named(prompt_format)
+    if not isinstance(words, ChatFormat):
+        return words, tokenizer.in_turns(None)
+    turns = words.turns or tokenizer.chat_turns()
+    return ChatFormat(turns=turns), tokenizer.in_turns(turns)
 
 
 FORMATS = {"paper": PromptFormat(), "authors": PromptFormat("Question:", "Answer:")}
@@ -70,8 +110,8 @@ class Template:
     """How examples become a prompt. Training, prediction and evaluation all render, measure and fit through one.
 
     Args:
-        prompt_format: "paper", "authors", a pattern such as "Q: {input} A: {target}", or a `PromptFormat`.
-        instruction: A line to put first.
+        prompt_format: "paper", "authors", "chat", a pattern such as "Q: {input} A: {target}", or a `PromptFormat`.
+        instruction: A line to put first, which in the chat format is the system message.
         tokenizer: The one that lengths are counted in, which each call sets to its model's. Without one they count
             characters, so that every model gets the same prompts.
 
@@ -94,7 +134,8 @@ class Template:
         return PromptFormat.named(self.prompt_format)
 
     def counted_in(self, tokenizer: Tokenizer) -> Self:
-        return dataclasses.replace(self, tokenizer=tokenizer)
+        words, tokenizer = in_format(self.words, tokenizer)
+        return dataclasses.replace(self, prompt_format=words, tokenizer=tokenizer)
 
     def text(self, demonstrations: Iterable[tuple[str, str]], text: str) -> str:
         """The prompt that shows these inputs with their answers, and asks about the `text`."""

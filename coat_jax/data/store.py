@@ -1,5 +1,6 @@
 """A split, tokenised once into the cache, and memory-mapped for random access."""
 
+import dataclasses
 import hashlib
 import json
 import logging.handlers
@@ -12,7 +13,7 @@ import numpy as np
 
 from coat_jax.data.copies import copy_key, text_hash
 from coat_jax.data.example import Example, Source, is_fleeting
-from coat_jax.data.prompt import PromptFormat, Template
+from coat_jax.data.prompt import PromptFormat, Template, in_format
 from coat_jax.data.unknown_tokens import UnknownShares, UnknownTally
 from coat_jax.errors import CoatError
 from coat_jax.storage.cache import cached
@@ -31,6 +32,7 @@ ARRAYS = {
     "token_offsets": np.int64,
     "query_lengths": np.int32,
     "input_hashes": np.uint64,
+    "instruction_ids": np.int32,
     "texts": np.uint8,
     "text_offsets": np.int64,
     "concept_ids": np.int32,
@@ -53,6 +55,8 @@ class TokenStore:
         meta = FORMAT.read(folder / "store.json")
         self.description, self.template = description, template
         self.concept_names: list[str] = meta["concepts"]
+        instructions = meta.get("instructions", [""])
+        self._templates = [dataclasses.replace(template, instruction=one) if one else template for one in instructions]
         self._target_end = np.array(template.encoder.target_end, np.int32)
         self._reworded = {int(row): np.array(ids, np.int32) for row, ids in meta.get("reworded_targets", {}).items()}
         self.unknown = UnknownShares(meta["unknown_share"], meta["unknown_target_share"], meta["unknown_words"])
@@ -60,6 +64,7 @@ class TokenStore:
         self._arrays = arrays = {
             name: np.asarray(np.memmap(folder / name, dtype, "r", shape=(meta["sizes"][name],)))
             for name, dtype in ARRAYS.items()
+            if name in meta["sizes"]
         }
         self.query_lengths = arrays["query_lengths"]
         self.input_hashes = arrays["input_hashes"]
@@ -68,6 +73,15 @@ class TokenStore:
 
     def __len__(self) -> int:
         return len(self.query_lengths)
+
+    def template_of(self, index: int) -> Template:
+        """With the instruction of the example's own task, if it has one."""
+        return self._templates[self._arrays["instruction_ids"].item(index)]
+
+    @property
+    def frame_lengths(self) -> np.ndarray:
+        """For each example, the tokens of its prompt beside the lines."""
+        return np.array([one.frame_length for one in self._templates])[self._arrays["instruction_ids"]]
 
     @property
     def target_lengths(self) -> np.ndarray:
@@ -129,6 +143,7 @@ def open_store(
 
     With `first_defaults`, a copy of an input must be spelt as it is.
     """
+    prompt_format, tokenizer = in_format(prompt_format, tokenizer)
     tokenizer.check_pieces(prompt_format.query("a"))
     template, description = Template(prompt_format, source.instruction, tokenizer), source.describe(split)
     # Warnings name their file, so the description counts too.
@@ -184,6 +199,7 @@ def write_store(
     token_offsets, text_offsets, concept_offsets = array("q", [0]), array("q", [0]), array("q", [0])
     query_lengths, concept_ids, input_hashes, id_hashes = array("i"), array("i"), array("Q"), array("Q")
     concepts: dict[str, int] = {}
+    instructions, instruction_ids = {"": 0}, array("i")
     reworded: dict[str, list[int]] = {}
     tokenizer = template.encoder
     unknown = UnknownTally(tokenizer, template.query_ids(""))
@@ -205,10 +221,11 @@ def write_store(
             text = json.dumps([example.id, example.input, example.targets], ensure_ascii=False).encode()
             tokens.write(row)
             texts.write(text)
-            digest.update(row.tobytes() + json.dumps(example.concepts).encode())
+            digest.update(row.tobytes() + json.dumps(example.concepts).encode() + example.instruction.encode())
             token_offsets.append(token_offsets[-1] + len(row))
             text_offsets.append(text_offsets[-1] + len(text))
             query_lengths.append(len(query_ids))
+            instruction_ids.append(instructions.setdefault(example.instruction, len(instructions)))
             input_hashes.append(key(example.input))
             id_hashes.append(text_hash(example.id))
             concept_ids.extend(concepts.setdefault(name, len(concepts)) for name in example.concepts)
@@ -222,6 +239,7 @@ def write_store(
         "token_offsets": token_offsets,
         "query_lengths": query_lengths,
         "input_hashes": input_hashes,
+        "instruction_ids": instruction_ids,
         "text_offsets": text_offsets,
         "concept_ids": concept_ids,
         "concept_offsets": concept_offsets,
@@ -234,6 +252,7 @@ def write_store(
     meta = {
         "sizes": {name: (folder / name).stat().st_size // np.dtype(dtype).itemsize for name, dtype in ARRAYS.items()},
         "concepts": list(concepts),
+        "instructions": list(instructions),
         "reworded_targets": reworded,
         **dict(zip(("unknown_share", "unknown_target_share", "unknown_words"), unknown.shares(), strict=True)),
         "digest": digest.hexdigest(),

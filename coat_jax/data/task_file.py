@@ -58,6 +58,7 @@ class Fields(Section):
     input: str | None = None
     context: str | None = None
     target: str | None = None
+    instruction: str | None = None
 
 
 @recorded(

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from coat_jax.data import concepts, field_names, fields, generator, label_tables, layouts
+from coat_jax.data import collections, concepts, field_names, fields, generator, label_tables, layouts
 from coat_jax.data.example import Example
 from coat_jax.data.label_tables import TableKind, kind_of_table
 from coat_jax.data.readers.class_labels import descriptions_beside
@@ -43,11 +43,11 @@ class DataOptions(SettingsGroup):
     validation_file: str | None = setting(
         None, "(default: a tenth of the data, by passage)", short="validation", common=True, metavar="FILE"
     )
-    concept: str | None = setting(
+    concept: str | Callable[..., Any] | None = setting(
         None,
         "a field, tags:FIELD, first-word, regex:PATTERN, answer-type, python:FILE_OR_MODULE:FUNCTION, "
-        "clusters[:N[:MODEL]] or label-mapping (default: the field `concept`; else label-mapping for a table of "
-        "labels, and a question's first word)",
+        "clusters[:N[:MODEL]] or label-mapping (default: the field `concept` or `task`; else label-mapping for a "
+        "table of labels, and a question's first word)",
         common=True,
         metavar="FIELD",
     )
@@ -56,7 +56,7 @@ class DataOptions(SettingsGroup):
         None, "a passage, or a pair's second text (default: a usual name)", metavar="FIELD"
     )
     target_field: str | None = setting(None, "(default: a usual name, such as label or answer)", metavar="FIELD")
-    instruction: str | None = setting(None, "a line to put before each prompt")
+    instruction: str | None = setting(None, "a line to put before each prompt, or '' for none")
     encoding: str | None = setting(None, "of the text files, such as windows-1250 (default: guessed, with a warning)")
     max_context_chars: int | None = setting(None, "use only rows whose context is shorter", least=1)
     unanswerable: str | None = setting(None, "the target where there is no answer (default: the row is left out)")
@@ -74,7 +74,8 @@ class TaskSource:
     `read_tfds` is passed in because reading TFDS needs TensorFlow. `published` says that the files are a public
     dataset's, and so not the user's to mend. `likely_fields` are read where the first row has them and the task names
     no others. With `finds_labels`, a user's table of labels that names no concept has the concept `label-mapping`.
-    With `whole_inputs`, a user's question isn't read without its dialogue or its choices.
+    With `whole_inputs`, a user's question isn't read without its dialogue or its choices, and rows of several
+    tasks are a collection. Those have their tasks' instructions unless `own_instructions` is off.
     """
 
     spec: TaskSpec
@@ -85,6 +86,7 @@ class TaskSource:
     likely_fields: Mapping[str, str] = dataclasses.field(default_factory=dict)
     finds_labels: bool = True
     whole_inputs: bool = True
+    own_instructions: bool = True
 
     @property
     def name(self) -> str:
@@ -98,9 +100,29 @@ class TaskSource:
     def splits(self) -> tuple[str, ...]:
         return tuple(self.spec.splits)
 
+    @property
+    def _first_split(self) -> str:
+        return "train" if "train" in self.splits else self.splits[0]
+
+    @functools.cached_property
+    def _collection(self) -> dict[str, str]:
+        split = self._first_split
+        if self.published or not self.whole_inputs or self._split(split).generated:
+            return {}
+        path = self.path(split)
+        if path and path.is_dir():
+            return {"task": "task", "instruction": "definition"}
+        return collections.as_collection(self._records(split), self.spec) if "concept" in self.roles else {}
+
+    @property
+    def of_tasks(self) -> bool:
+        return (
+            "concept" in self.roles and bool(self._collection) and self.spec.concept in (None, self._collection["task"])
+        )
+
     @functools.cached_property
     def _kind(self) -> TableKind:
-        split = "train" if "train" in self.splits else self.splits[0]
+        split = self._first_split
         if self.published or not self.finds_labels or self._split(split).generated:
             return TableKind()
         return kind_of_table(*self._records_and_spec(split))
@@ -151,9 +173,11 @@ class TaskSource:
             splits = {name: split.model_copy(update={"max_context_chars": limit}) for name, split in splits.items()}
         named = {role: name for role in NAMED_ROLES if (name := getattr(options, f"{role}_field"))}
         changes = {"splits": splits, "fields": self.spec.fields.model_copy(update=named)}
-        same_names = ("concept", "encoding", "instruction", "unanswerable")
+        same_names = ("concept", "encoding", "unanswerable")
         changes |= {key: value for key in same_names if (value := getattr(options, key))}
-        return dataclasses.replace(self, spec=self.spec.model_copy(update=changes))
+        changes |= {} if options.instruction is None else {"instruction": options.instruction}
+        spec = self.spec.model_copy(update=changes)
+        return dataclasses.replace(self, spec=spec, own_instructions=options.instruction is None)
 
     def _split(self, split: str) -> SplitSpec:
         if split not in self.spec.splits:
@@ -164,7 +188,7 @@ class TaskSource:
         """The split's file; None when its rows come from elsewhere."""
         files = [named_file(name) for name in self._split(split).file]
         tried = [file if is_stream(file) else folder / file for folder in self.folders for file in files]
-        found = next((path for path in tried if path.is_file() or is_stream(path)), None)
+        found = next((one for one in tried if one.is_file() or is_stream(one) or collections.task_files(one)), None)
         if tried and found is None:
             if len(set(tried)) == 1 and not self.spec.obtain:
                 require_file(tried[0])
@@ -190,6 +214,8 @@ class TaskSource:
     def _records(self, split: str) -> Iterator[Record]:
         origin = self._split(split)
         if path := self.path(split):
+            if path.is_dir():
+                return collections.read_tasks(path, self.spec.encoding)
             if origin.format in LAYOUTS:
                 return read_label_set(path, origin.format, split)
             return read_records(
@@ -212,6 +238,9 @@ class TaskSource:
         if (first := next(records, None)) is None:
             return records, self.spec
         spec = self._spec_for(first)
+        if found := self._collection:
+            named = spec.fields.model_copy(update={"instruction": spec.fields.instruction or found.get("instruction")})
+            spec = spec.model_copy(update={"fields": named, "concept": spec.concept or found["task"]})
         if self.whole_inputs and not self.published:
             targets = field_names.target_names(spec) if "target" in self.roles else ()
             row = next(layouts.flattened([first], field_names.input_names(spec), targets), first)
@@ -226,12 +255,12 @@ class TaskSource:
         limit = self._split(split).max_context_chars
         kept = total = 0
         records, spec = self._records_and_spec(split)
-        spec = self._with_concept(spec)
+        spec, without_instructions = self._with_concept(spec), spec.fields.instruction and not self.own_instructions
         for example in fields.to_examples(records, spec, self.roles, max_context_chars=limit, published=self.published):
             total += 1
             if limit is None or len(example.context) < limit:
                 kept += 1
-                yield example
+                yield dataclasses.replace(example, instruction="") if without_instructions else example
         if total == 0:
             raise CoatError(f"{self.describe(split)} has no rows.")
         if kept == 0:
@@ -243,7 +272,10 @@ class TaskSource:
 
     def fingerprint(self, split: str) -> Any:
         origin = record(self._split(split), without={"file"})
-        if path := self.path(split):
+        origin |= {} if self.own_instructions else {"instructions": False}
+        if (path := self.path(split)) and path.is_dir():
+            origin["content"] = [[file.name, _sha256(file, version_of(file))] for file in collections.task_files(path)]
+        elif path:
             origin["content"] = [_sha256(path, version_of(path)), path.suffixes]
             if (layout := origin["format"]) in LAYOUTS:
                 origin["beside"] = [split, *(_sha256(one, version_of(one)) for one in files_beside(path, layout))]

@@ -3,7 +3,7 @@
 import regex
 
 from coat_jax.data.concepts import UNSPACED
-from coat_jax.text.tokenizer import Tokenizer
+from coat_jax.text.tokenizer import Tokenizer, on_one_line
 
 _PIECE = regex.compile(rf"{UNSPACED}|(?:(?!{UNSPACED})\w)+|\S")
 
@@ -22,3 +22,7 @@ class WordCounter(Tokenizer):
 
     def encode(self, text: str) -> list[int]:
         return [0] * len(_PIECE.findall(text))
+
+    def target_text(self, text: str) -> str:
+        """As for a decoder-only model, which is what other trainers train."""
+        return f" {on_one_line(text)}\n"

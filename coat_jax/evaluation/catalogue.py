@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from coat_jax import sources
+from coat_jax.data.collections import task_files
 from coat_jax.data.concepts import CLUSTERS, LABEL_MAPPING
 from coat_jax.data.concepts import parse as parse_concept
 from coat_jax.data.example import Source
@@ -113,7 +114,7 @@ def _own_task(name: str, folders: Folders, reading: Reading) -> EvaluationTask:
     if path.is_file() and (task := natural_instructions.read_file(path, options.encoding)):
         if reading.demos or options.concept or reading.unseen_by:
             raise CoatError(f"{name} is a Natural-Instructions task, which has its own demonstrations and no concept.")
-        return dataclasses.replace(task, instruction=options.instruction or task.instruction)
+        return task if options.instruction is None else dataclasses.replace(task, instruction=options.instruction)
     # A run's held-out clusters were made by the model that it started from, and another's would only share their names.
     model = None if reading.unseen_by else reading.model
     source = sources.open_source(name, folders.data_dir, options, reading.module, model)
@@ -175,6 +176,8 @@ def _named(name: str, folders: Folders, reading: Reading) -> Iterator[Evaluation
     elif re.fullmatch(r"\w+", name) and not (name in builtin_tasks() or reading.module or os.path.exists(name)):
         close = did_you_mean(name, [*groups(), *built_in(), *builtin_tasks()])
         raise CoatError(f"{name} isn't a file or a task.{close} `coat data list` shows the tasks.")
+    elif (files := task_files(Path(name).expanduser())) and not (reading.unseen_by or reading.options.concept):
+        yield from (task for file in files for task in _named(os.fspath(file), folders, reading))
     else:
         task = _own_task(name, folders, reading)
         official = SCRIPTS[reading.metric] if reading.metric else ()

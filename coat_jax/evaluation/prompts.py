@@ -189,7 +189,7 @@ class Prompts:
         return {"group": sample.group, "group_size": self._group_sizes[sample.group]} if sample.group else {}
 
     def _prompt(self, asked: WordedItem, shown: Sequence[tuple[str, WordedItem]]) -> dict[str, Any]:
-        template = Template(self._protocol.prompt_format, self.task.instruction)
+        template = Template(self._protocol.prompt_format, asked.instruction or self.task.instruction)
         room = template.room(asked.input, self._protocol.max_prompt_chars)
         kept = first_that_fit(shown, lambda one: template.line_length(one[1].input, one[1].references[0]), room)
         self.counts["fewer_than_k"] += len(shown) < self._protocol.k and not self.task.drawn

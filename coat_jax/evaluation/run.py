@@ -27,6 +27,7 @@ from coat_jax.inference.demonstrations import questions_for
 from coat_jax.inference.ranking import Question, Ranker, calibrated, ranking_of
 from coat_jax.models.history import ranks_by_default
 from coat_jax.models.loading import Model, ModelFiles
+from coat_jax.models.model import with_format
 from coat_jax.progress import OnProgress, ignore_progress
 from coat_jax.settings import flattened, picked
 from coat_jax.storage.migrations import edition_entry
@@ -239,6 +240,8 @@ def evaluate(
     to add tasks or raise the limit. `allow_unknown` and `penalties` are as in `predict`.
     """
     protocol, folder = protocol or Protocol(prompt_format=model.prompt_format), EvaluationFolder(out)
+    model = with_format(model, protocol.prompt_format)
+    protocol = dataclasses.replace(protocol, prompt_format=model.prompt_format)
     tasks = [tasks] if isinstance(tasks, EvaluationTask) else list(tasks)
     if not tasks or not all(isinstance(task, EvaluationTask) for task in tasks):
         raise CoatError("`evaluate` takes one or more tasks as `find_tasks` gives them, not their names.")

@@ -52,6 +52,7 @@ class WordedItem:
     input: str
     references: tuple[str, ...]
     labels: tuple[str, ...] = ()
+    instruction: str = ""
 
 
 # Words a row's fields under a condition. None where the template doesn't apply to the row.
@@ -64,7 +65,8 @@ Drawn = Callable[[Item, str, int], tuple[WordedItem, list[tuple[str, WordedItem]
 
 def as_written(fields: Mapping[str, Any], condition: str) -> WordedItem:
     """The template of rows that already hold an `input` and `references`."""
-    return WordedItem(fields["input"], tuple(fields["references"]), tuple(fields.get("labels", ())))
+    labels, instruction = tuple(fields.get("labels", ())), fields.get("instruction", "")
+    return WordedItem(fields["input"], tuple(fields["references"]), labels, instruction)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

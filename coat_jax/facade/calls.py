@@ -1,7 +1,7 @@
 """One call for each of the commands `train`, `construct`, `predict` and `eval`, which go through the same code.
 
-Wherever they take data, that is a path, a built-in task's name, a pandas DataFrame, a Hugging Face Dataset, or a
-list of dictionaries or of pairs of a text and its answer.
+Wherever they take data, that is a path, a built-in task's name, a pandas DataFrame, a Hugging Face Dataset, a source
+from `open_source`, or a list of dictionaries or of pairs of a text and its answer.
 A model is a Hugging Face name or folder, or a run's folder. Each call imports its heavy libraries when it is made.
 """
 
@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING, Any
 from pydantic import PositiveInt
 
 from coat_jax import runtime
-from coat_jax.data.example import Example
-from coat_jax.data.in_memory import TWO_TEXTS, WITH_ANSWER, as_file_for_now, as_lasting_file
+from coat_jax.data.example import Example, Source
+from coat_jax.data.in_memory import TWO_TEXTS, WITH_ANSWER, as_file_for_now, as_lasting_file, split_rows
 from coat_jax.data.predictions import Prediction
 from coat_jax.data.prompt import PromptFormat, Template
 from coat_jax.data.task_source import DataOptions
@@ -29,7 +29,7 @@ from coat_jax.progress import OnProgress, ignore_progress
 from coat_jax.selection.rules import LabelRules, Rules
 from coat_jax.settings import built, fields_of, picked
 from coat_jax.sources import columns_read, open_source, read_demonstrations, read_inputs
-from coat_jax.training.recipe import FIELDS, Recipe
+from coat_jax.training.recipe import CONSTRUCTING, FIELDS, READING, Recipe
 
 if TYPE_CHECKING:
     from coat_jax.evaluation.catalogue import Reading
@@ -41,12 +41,8 @@ _Name = str | os.PathLike[str]
 _Settings = Mapping[str, Any]
 
 # The settings that each job takes, as flags and as arguments.
-_READING = "data data_dir tokenizer prompt_format"
 _OF_A_TABLE = ("input_field", "context_field", "target_field", "encoding")
-CONSTRUCTING = fields_of(
-    Recipe, f"rules labels {_READING} random_seed dtype allow_unknown scorer_memory_mb", "validation_file"
-)
-PREDICTING = fields_of(Choice) | fields_of(Answering) | fields_of(Recipe, _READING, "validation_file concept")
+PREDICTING = fields_of(Choice) | fields_of(Answering) | fields_of(Recipe, READING, "validation_file concept")
 EVALUATING = PREDICTING | fields_of(Protocol, "limit max_prompt_chars") | fields_of(Recipe, "concept")
 
 
@@ -55,6 +51,13 @@ def _with_template(settings: _Settings, template: Template | None) -> dict[str, 
         raise CoatError(f"The template has the {min(twice)}. Give it there alone.")
     words = {"prompt_format": template.words.name, "instruction": template.instruction or None} if template else {}
     return {**settings, **words}
+
+
+def _with_source(settings: _Settings, data: Any) -> dict[str, Any]:
+    """A source is passed on as rows, so its instruction becomes a setting, unless one is given."""
+    if isinstance(data, Source) and data.instruction and settings.get("instruction") is None:
+        return {**settings, "instruction": data.instruction}
+    return dict(settings)
 
 
 @taking_settings(FIELDS)
@@ -100,30 +103,31 @@ def train(
         raise CoatError(f"train needs the argument {'out' if given['pretrained_model'] else 'model'}.")
     runtime.configure()
     read = functools.partial(columns_read, options=built(DataOptions, settings))
+    data = data if recipe is None else recipe
+    given = _with_source(given, data)
+    if isinstance(data, Source) and "validation" in data.splits and validation is None:
+        validation = split_rows(data, "validation")
     if "mixture_or_task_name" not in given:
-        given["mixture_or_task_name"] = as_lasting_file(data if recipe is None else recipe, "data", read)
+        given["mixture_or_task_name"] = as_lasting_file(data, "data", read)
     if validation is not None:
         given["validation_file"] = as_lasting_file(validation, "validation", read)
     made = Recipe(**{name: value for name, value in given.items() if value is not None or name in settings})
     return embedded.train(made, on_start, on_update, final_weights_only=final_weights_only)
 
 
-def construction(
-    data: str, model: _Name | None, settings: _Settings, split: str, limit: int | None, scores: bool
-) -> "Construction":
+def construction(data: str | Source, model: _Name | None, settings: _Settings, **choices: Any) -> "Construction":
+    """`choices` are further arguments of `Construction`."""
     if "tokenizer" in settings and not model:
         raise CoatError("--tokenizer goes with a bare checkpoint. To count a model's tokens, name it with --model.")
     rules, label_rules, name = built(Rules, settings), built(LabelRules, settings), os.fspath(model) if model else None
     source = open_source(data, settings.get("data_dir"), built(DataOptions, settings), model=name)
-    source.describe(split)
+    source.describe(choices.get("split", "train"))
     from coat_jax.models.loading import open_model
     from coat_jax.selection.construct import Construction
 
     files, seed = open_model(model, settings.get("tokenizer")) if model else None, settings.get("random_seed", 0)
     more = picked(settings, ["prompt_format", "dtype", "allow_unknown", "scorer_memory_mb"])
-    return Construction(
-        source, files, rules, split=split, seed=seed, limit=limit, scores=scores, label_rules=label_rules, **more
-    )
+    return Construction(source, files, rules, seed=seed, label_rules=label_rules, **more, **choices)
 
 
 @taking_settings(CONSTRUCTING)
@@ -134,6 +138,7 @@ def construct(
     split: str = "train",
     limit: PositiveInt | None = None,
     scores: bool = False,
+    format: str | None = None,
     template: Template | None = None,
     **settings: Any,
 ) -> list[dict[str, Any]]:
@@ -145,6 +150,7 @@ def construct(
         split: The split of a task.
         limit: Stop after this many prompts.
         scores: Score the picks of any rule.
+        format: "prompt-completion" or "messages", for rows as TRL reads them.
         template: The prompts' words and instruction.
 
     >>> prompts = coat_jax.construct(questions, model=model, limit=2, k=2, candidates=2)
@@ -152,8 +158,10 @@ def construct(
     [2, 2]
     """
     runtime.configure()
-    with as_file_for_now(data, "data") as file:
-        return list(construction(file, model, _with_template(settings, template), split, limit, scores).records())
+    settings, choices = _with_source(_with_template(settings, template), data), {"limit": limit, "scores": scores}
+    rows, split = (split_rows(data, split), "train") if isinstance(data, Source) else (data, split)
+    with as_file_for_now(rows, "data") as file:
+        return list(construction(file, model, settings, split=split, format=format, **choices).records())
 
 
 def _by_few_shot(folder: _Name, inputs: Sequence[str], options: DataOptions, _: OnProgress) -> Iterable[Prediction]:
@@ -248,7 +256,8 @@ def predict(
             None if demonstrations is None else stack.enter_context(as_file_for_now(demonstrations, "demonstrations"))
         )
         file = stack.enter_context(as_file_for_now(inputs, "inputs", _parts_of_pairs(inputs, demos, settings)))
-        return list(predictions(model, demos, [file], _with_template(settings, template), on_progress))
+        settings = _with_source(_with_template(settings, template), demonstrations)
+        return list(predictions(model, demos, [file], settings, on_progress))
 
 
 def evaluation_of(
@@ -306,7 +315,9 @@ def evaluate(
     from coat_jax.models.loading import ModelFiles, open_model
 
     runtime.configure()
-    settings = _with_template(settings, template)
+    settings = _with_source(_with_template(settings, template), data)
+    if isinstance(data, Source) and (asked := next((one for one in data.splits if one != "train"), None)):
+        data, demonstrations = split_rows(data, asked), data if demonstrations is None else demonstrations
     if protocol and (twice := settings.keys() & {*fields_of(Protocol), *fields_of(Choice)}):
         raise CoatError(f"The protocol has {min(twice)}. Give it there alone.")
     files = model if isinstance(model, ModelFiles) else open_model(model, settings.get("tokenizer"))

@@ -38,6 +38,7 @@ class _Parameters(pydantic.BaseModel):
     embedder: str | os.PathLike[str] | None
     max_labels: PositiveInt
     instruction: str | None
+    prompt_format: str | None
     seed: NonNegativeInt
     allow_unknown: bool
 
@@ -69,6 +70,7 @@ class FewShotClassifier(TextClassifier):
         embedder: The sentence embedder that finds similar rows, or "bm25" for shared words.
         max_labels: How many of the nearest labels the model chooses among.
         instruction: A line to put before each prompt. By default, the one that the model was trained with.
+        prompt_format: "paper", "chat", or a pattern such as "Q: {input} A: {target}". By default, the model's own.
         seed: Of a random choice of rows.
         allow_unknown: Go on although the model can't spell much of the text.
 
@@ -87,6 +89,7 @@ class FewShotClassifier(TextClassifier):
         embedder: str | None = None,
         max_labels: int = Choice.max_labels,
         instruction: str | None = None,
+        prompt_format: str | None = None,
         seed: int = 0,
         allow_unknown: bool = False,
     ) -> None:
@@ -96,6 +99,7 @@ class FewShotClassifier(TextClassifier):
         self.embedder = embedder
         self.max_labels = max_labels
         self.instruction = instruction
+        self.prompt_format = prompt_format
         self.seed = seed
         self.allow_unknown = allow_unknown
 
@@ -173,7 +177,7 @@ class FewShotClassifier(TextClassifier):
         instruction = (model.history or NO_HISTORY).instruction_to_use(self.instruction, self.instruction)
         embedder = self._name("embedder")
         settings = vars(self._choice()) | {"embedder": embedder and os.fspath(embedder)}
-        template = Template(model.prompt_format, instruction)
+        template = Template(self.prompt_format or model.prompt_format, instruction)
         return predict(model, shown, inputs, template=template, allow_unknown=self.allow_unknown, **settings)
 
     def predict_proba(self, X: Any) -> np.ndarray:

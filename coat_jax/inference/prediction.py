@@ -19,6 +19,7 @@ from coat_jax.inference.demonstrations import questions_for
 from coat_jax.inference.ranking import Ranker, calibrated, ranking_of
 from coat_jax.models.history import ranks_by_default
 from coat_jax.models.loading import Model
+from coat_jax.models.model import with_format
 from coat_jax.settings import built, fields_of, resolved
 from coat_jax.text.tokenizer import SENTINEL, Tokenizer
 
@@ -69,7 +70,8 @@ def predict(
     samples = [Example(str(i), one) if isinstance(one, str) else one for i, one in enumerate(inputs, 1)]
     if not samples:
         return iter(())
-    template = (template or Template(model.prompt_format)).counted_in(model.tokenizer)
+    model = with_format(model, template.words if template else None)
+    template = Template(model.prompt_format, template.instruction if template else "", model.tokenizer)
     asked = questions_for(samples, candidates, choice, answering, template, model.config)
     chosen, questions = zip(*asked, strict=True)
     if choice.rank:

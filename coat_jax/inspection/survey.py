@@ -10,7 +10,8 @@ import numpy as np
 
 from coat_jax.data.copies import copy_key
 from coat_jax.data.example import Source
-from coat_jax.data.prompt import PromptFormat
+from coat_jax.data.holdout import with_template
+from coat_jax.data.prompt import PromptFormat, Template
 from coat_jax.data.store import open_store
 from coat_jax.data.word_counter import WordCounter
 from coat_jax.errors import CoatError
@@ -56,7 +57,9 @@ class Survey:
         seed: int = 0,
         limit: int = DEFAULT_SAMPLES,
         prompt_format: PromptFormat | str | None = None,
+        template: Template | None = None,
     ) -> None:
+        source, prompt_format = with_template(source, template), template.words if template else prompt_format
         if limit < 1 or seed < 0:
             raise CoatError(f"The limit must be 1 or more and the seed 0 or more, not {limit} and {seed}.")
         self._source, self._split, self.rules = source, split, rules or Rules()

@@ -16,7 +16,7 @@ from flax import traverse_util
 from coat_jax.devices.layout import Params
 from coat_jax.errors import CoatError
 from coat_jax.models.family import Family
-from coat_jax.models.hf_files import Repository, read_json
+from coat_jax.models.hf_files import ADAPTER_FILE, Repository, read_json
 from coat_jax.models.hf_weights import read_file
 from coat_jax.models.model import RunAdapter
 from coat_jax.models.tensors import Tensors
@@ -24,7 +24,7 @@ from coat_jax.storage.formats import Json
 
 logger = logging.getLogger(__name__)
 
-CONFIG_FILE, WEIGHTS_FILE = "adapter_config.json", "adapter_model.safetensors"
+CONFIG_FILE, WEIGHTS_FILE = ADAPTER_FILE, "adapter_model.safetensors"
 # What an exported model keeps in its config. PEFT warns of any field that it doesn't know, so it has its own file.
 NOTES_FILE = "coat_config.json"
 # The key there for the name and the checksum of the base that it was trained on.

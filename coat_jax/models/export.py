@@ -13,6 +13,7 @@ import jax
 import yaml
 from tabulate import tabulate
 
+from coat_jax.data.prompt import ChatFormat
 from coat_jax.errors import CoatError
 from coat_jax.models import adapters
 from coat_jax.models.hf_files import GENERATION_FILE, SPECIAL_IDS, write_files
@@ -33,10 +34,11 @@ folder = "."  # this folder, or its name on the Hub
 tokenizer = AutoTokenizer.from_pretrained(folder)
 model = {loader}.from_pretrained(folder)
 prompt = {prompt!r}
-inputs = tokenizer(prompt, return_tensors="pt")
+inputs = tokenizer(prompt, add_special_tokens={framed}, return_tensors="pt")
 tokens = model.generate(**inputs, max_new_tokens=64, do_sample=False)[0]
 {answer}"""
 _ANSWER = "print(tokenizer.decode(tokens, skip_special_tokens=True))"
+_CHAT_ANSWER = "print(tokenizer.decode(tokens[inputs.input_ids.shape[1] :], skip_special_tokens=True))"
 _CAUSAL_ANSWER = """\
 text = tokenizer.decode(tokens[inputs.input_ids.shape[1] :], skip_special_tokens=True)
 print(text.split("\\n")[0].strip())"""
@@ -86,6 +88,10 @@ def model_card(model: Model, adapter_base: str | None = None) -> str:
     kind = "CausalLM" if causal else "Seq2SeqLM"
     loader = f"AutoPeftModelFor{kind}" if adapter_base else f"AutoModelFor{kind}"
     library, answer = "peft" if adapter_base else "transformers", _CAUSAL_ANSWER if causal else _ANSWER
+    layout = "Each demonstration starts a line, and the last line has the input to answer."
+    layout += " The answer is a space, one line of text and a line break." * causal
+    if chat := isinstance(model.prompt_format, ChatFormat):
+        layout, answer = "Each demonstration is a user's turn and the assistant's.", _CHAT_ANSWER
     metadata: dict[str, Any] = {"library_name": library, "tags": ["coat", "few-shot"]}
     # The Hub refuses a card whose base model isn't one of its names.
     if re.fullmatch(r"[\w.-]+/[\w.-]+", base := adapter_base or (history.base_model if history else "")):
@@ -95,15 +101,14 @@ def model_card(model: Model, adapter_base: str | None = None) -> str:
         "# A LoRA adapter for few-shot learning" if adapter_base else "# A few-shot learner",
         *_training(model),
         "## Prompt format",
-        "Each demonstration starts a line, and the last line has the input to answer. An input that has a context is "
-        "written `INPUT Context: CONTEXT`." + " The answer is a space, one line of text and a line break." * causal,
+        f"{layout} An input that has a context is written `INPUT Context: CONTEXT`.",
         _block(prompt, "text"),
         "## Use",
         _block("coat predict --model . --demos demonstrations.jsonl inputs.jsonl", "sh"),
     ]
     if history and history.fields:
         parts += ["It reads these fields where a file has them.", _table(("Part", "Field"), history.fields)]
-    usage = _USAGE.format(library=library, loader=loader, prompt=prompt, answer=answer)
+    usage = _USAGE.format(library=library, loader=loader, prompt=prompt, answer=answer, framed=not chat)
     return "\n\n".join([*parts, "Or, in Python:", _block(usage, "python")]) + "\n"
 
 

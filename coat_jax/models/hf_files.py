@@ -22,7 +22,7 @@ if TYPE_CHECKING:  # The families import this module, and the self-test runs wit
 logger = logging.getLogger(__name__)
 
 _OR_A_FOLDER = "or download the model and give its folder."
-GENERATION_FILE = "generation_config.json"
+GENERATION_FILE, ADAPTER_FILE = "generation_config.json", "adapter_config.json"
 SPECIAL_IDS = ("decoder_start_token_id", "bos_token_id", "eos_token_id", "pad_token_id")
 # Where the generation config stands in the config that a family is given.
 GENERATION_KEY = "generation_config"

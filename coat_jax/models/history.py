@@ -61,7 +61,8 @@ class History:
         names = recipe["mixture_or_task_name"]
         data = " + ".join(map(_without_folders, [names] if isinstance(names, str) else names))
         shown = f"{_RECIPE} {_OF_LABELS}" if manifest.get("reading", {}).get("labelled") else _RECIPE
-        recipe["strategy"] = re.sub(r"(?<=^python:).*/", "", recipe["strategy"] or "") or None
+        for name in ("strategy", "concept"):
+            recipe[name] = re.sub(r"(?<=^python:).*/", "", recipe.get(name) or "") or None
         return cls(
             base_model=_without_folders(lineage["base_model"]),
             data=(*lineage["data"], data),

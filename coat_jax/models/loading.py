@@ -19,7 +19,7 @@ from coat_jax.models.family import Architecture, Family
 from coat_jax.models.hf_files import GENERATION_KEY, read_generation
 from coat_jax.models.hf_weights import read_tensors
 from coat_jax.models.history import HISTORY_KEY, History
-from coat_jax.models.model import Model, ModelFiles, RunAdapter
+from coat_jax.models.model import Model, ModelFiles, RunAdapter, with_format
 from coat_jax.models.tensors import checksum
 from coat_jax.storage.files import StrPath, as_path
 from coat_jax.storage.run_folder import VALIDATION, RunFolder, best_step, checkpoint_step
@@ -38,7 +38,7 @@ def open_model(name: StrPath, tokenizer: str | None = None) -> ModelFiles:
 
     `tokenizer` is the Hugging Face name or folder to take one from when a T5X checkpoint comes without.
     """
-    return find_model(name, tokenizer, families.FAMILIES)
+    return with_format(find_model(name, tokenizer, families.FAMILIES))
 
 
 def load_model(name: StrPath, tokenizer: str | None = None) -> Model:
@@ -102,7 +102,7 @@ def _open_hugging_face(name: str, kinds: Mapping[str, type[_Family]]) -> ModelFi
         )
 
     notes = raw | (adapter.notes() if adapter else {})
-    prompt_format = PromptFormat(**notes.get(PROMPT_FORMAT_KEY, {}))
+    prompt_format = PromptFormat.from_json(notes.get(PROMPT_FORMAT_KEY, {}))
     history = History.from_json(notes[HISTORY_KEY], name) if HISTORY_KEY in notes else None
     return ModelFiles(name, family, tokenizer, prompt_format, read_weights, raw, generation, history, plain=not adapter)
 
@@ -161,7 +161,7 @@ def _open_in_run(
         base = note["base"] or os.fspath(checkpoints.absolute(run.frozen_base))
         adapter = RunAdapter(base, Lora(note["rank"], note["alpha"]), read_adapted, note["checksum"])
     own = kind.tokenizer_class.from_files(run.tokenizer_file, str(run.path), manifest["architecture"])
-    prompt_format, generation = PromptFormat(**manifest["prompt_format"]), manifest.get("generation", {})
+    prompt_format, generation = PromptFormat.from_json(manifest["prompt_format"]), manifest.get("generation", {})
     return ModelFiles(
         name, family, own, prompt_format, read_weights, {}, generation, History.of_run(run, step), adapter
     )

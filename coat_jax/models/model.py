@@ -6,7 +6,7 @@ from typing import Any, Generic
 
 from typing_extensions import TypeVar
 
-from coat_jax.data.prompt import PromptFormat
+from coat_jax.data.prompt import PromptFormat, in_format
 from coat_jax.devices.layout import Params
 from coat_jax.errors import CoatError
 from coat_jax.models.config import Config, Lora
@@ -96,3 +96,12 @@ class ModelFiles(Generic[_Family]):
         return Model(
             family, params, self.tokenizer, self.prompt_format, generation=self.generation, history=self.history
         )
+
+
+_Model = TypeVar("_Model", Model[Any], ModelFiles[Any])
+
+
+def with_format(model: _Model, prompt_format: PromptFormat | str | None = None) -> _Model:
+    """The model as it is asked in this format, or else in its own."""
+    words, tokenizer = in_format(prompt_format or model.prompt_format, model.tokenizer)
+    return dataclasses.replace(model, prompt_format=words, tokenizer=tokenizer)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import logging
 import os
 from collections.abc import Iterator
@@ -9,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from coat_jax.data.example import Source, is_labelled
+from coat_jax.data.holdout import with_template
 from coat_jax.data.limits import DEFAULT_SCORER_MEMORY_MB
-from coat_jax.data.prompt import PromptFormat
+from coat_jax.data.prompt import CHAT, PromptFormat, Template
 from coat_jax.data.store import open_store
 from coat_jax.data.word_counter import WordCounter
 from coat_jax.devices.layout import PmapLayout
@@ -18,12 +20,14 @@ from coat_jax.errors import CoatError
 from coat_jax.inference.scoring import LogProbs, scorer_of
 from coat_jax.models.loading import Model, ModelFiles
 from coat_jax.progress import OnProgress, ignore_progress
-from coat_jax.selection import picking
+from coat_jax.selection.batches import PickedBatches
 from coat_jax.selection.episode import Episode
 from coat_jax.selection.episodes import Episodes
 from coat_jax.selection.mixtures import episodes_of
+from coat_jax.selection.picking import Picks
 from coat_jax.selection.rules import LabelRules, Rules
 from coat_jax.selection.selectors import SELECTORS
+from coat_jax.settings import picked
 from coat_jax.storage.files import DRAFT
 from coat_jax.storage.formats import Journal
 from coat_jax.storage.identity import Identity
@@ -34,14 +38,17 @@ from coat_jax.text.tokenizer import Tokenizer
 
 logger = logging.getLogger(__name__)
 
-has_prompts = has_records(("id", "inputs", "targets", "demonstrations"), ("concept", "scores", "label_kind"))
+PROMPT_COMPLETION, MESSAGES = "prompt-completion", "messages"
+_TEXTS = ("inputs", "targets", "prompt", "completion", "messages")
+has_prompts = has_records(("id", "demonstrations"), (*_TEXTS, "concept", "scores", "label_kind"))
 
 
 class Construction:
     """One prompt for each usable sample of a split, in the split's order. Weights are read only if they are needed.
 
     Labelled rows give as many prompts, but by classes drawn at random, as in training. Only a rule that scores, and
-    `scores`, need a model. Without one, the limits on lengths count words.
+    `scores`, need a model. Without one, the limits on lengths count words. `format` is "prompt-completion"
+    or "messages" for rows that TRL reads. A `template` takes the place of `prompt_format` and the source's instruction.
     """
 
     def __init__(
@@ -59,7 +66,16 @@ class Construction:
         allow_unknown: bool = False,
         scorer_memory_mb: int = DEFAULT_SCORER_MEMORY_MB,
         label_rules: LabelRules | None = None,
+        template: Template | None = None,
+        format: str | None = None,
     ) -> None:
+        if format not in (None, PROMPT_COMPLETION, MESSAGES):
+            raise CoatError(f"The format must be {PROMPT_COMPLETION} or {MESSAGES}, not {format!r}.")
+        source, prompt_format = with_template(source, template), template.words if template else prompt_format
+        # Messages will be trained on in the model's turns, so they are picked in those.
+        if format == MESSAGES and model and model.tokenizer.has_turns:
+            prompt_format = prompt_format or CHAT
+        self._format = format
         rules, self._label_rules = (rules or Rules()).for_rows(is_labelled(source)), label_rules or LabelRules()
         self._always_score, self._uses_model = scores, bool(model) and (scores or rules.may_score)
         tokenizer: Tokenizer
@@ -73,6 +89,7 @@ class Construction:
         else:
             logger.info("Without a model, the limits on lengths count words.")
             tokenizer = WordCounter()
+            prompt_format = None if format == MESSAGES else prompt_format
         store = open_store(
             source, split, tokenizer, PromptFormat.named(prompt_format or "paper"), allow_unknown=allow_unknown
         )
@@ -103,13 +120,25 @@ class Construction:
         layout = PmapLayout()
         size = layout.shards * (2 if layout.platform == "cpu" else 16)
 
+        log_probs = (lambda requests: self._log_probs(requests)) if self._uses_model else None
         # Batches start at the same samples whatever `start` is, so resuming changes no padding and no rounding.
-        for first in range(start - start % size, len(self), size):
-            batch = [self._episode(number) for number in range(first, min(first + size, len(self)))]
-            log_probs = (lambda requests: self._log_probs(requests)) if self._uses_model else None
-            all_picks = picking.select(batch, log_probs, always_score=self._always_score)
-            for picks in all_picks[max(0, start - first) :]:
-                yield picks.record()
+        batches = PickedBatches(
+            self._episode, size, log_probs, start // size, len(self), always_score=self._always_score
+        )
+        return map(self._record, itertools.islice(itertools.chain.from_iterable(batches), start % size, None))
+
+    def _record(self, picks: Picks) -> dict[str, Any]:
+        record, episode = picks.record(), picks.episode
+        if self._format is None:
+            return record
+        texts: dict[str, Any] = {"messages": episode.messages(picks.demonstrations)}
+        if self._format == PROMPT_COMPLETION:
+            tokenizer = episode.template.encoder
+            texts = {
+                "prompt": tokenizer.without_start(record["inputs"]),
+                "completion": tokenizer.target_text(record["targets"]),
+            }
+        return {"id": record["id"], **texts, **picked(record, ["demonstrations", "scores"])}
 
     def _identity(self) -> Identity:
         episodes = self.episodes
@@ -119,6 +148,8 @@ class Construction:
         parts["scorer"] = (self._model.identity(), self._dtype) if self._uses_model else None
         if not isinstance(episodes, Episodes):
             parts["labels"] = self._label_rules
+        if self._format:
+            parts["format"] = self._format
         return Identity("constructed prompts", parts)
 
     def _journal(self, path: Path) -> Journal:

@@ -11,6 +11,7 @@ from coat_jax.data.prompt import Span, Template, first_that_fit, those_that_fit
 from coat_jax.data.store import TokenStore
 from coat_jax.models.family import Request
 from coat_jax.selection.rules import Rules
+from coat_jax.text.turns import Message, messages
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -76,7 +77,7 @@ class Episode:
 
     @property
     def template(self) -> Template:
-        return self.sample.store.template
+        return self.sample.store.template_of(self.sample.number)
 
     def draw(self, from_all_rows: bool = False) -> Sequence[StoredRow]:
         """Further candidates, drawn by `rng` from the sample's concept or from all rows."""
@@ -131,6 +132,11 @@ class Episode:
     def text(self, shown: Sequence[StoredRow]) -> str:
         """The text that the tokenizer frames as the `request`'s prompt."""
         return self.template.text([(row.input, row.targets[0]) for row in shown], self.sample.input)
+
+    def messages(self, shown: Sequence[StoredRow]) -> list[Message]:
+        """The prompt and its target as a conversation."""
+        asked = messages([(row.input, row.targets[0]) for row in shown], self.sample.input, self.template.instruction)
+        return [*asked, {"role": "assistant", "content": self.sample.targets[0]}]
 
     def _concept(self) -> dict[str, Any]:
         concepts = self.sample.concepts

@@ -37,7 +37,7 @@ class Episodes:
         self.samples, self.pool, self.rules, self.seed = samples, pool or samples, rules, seed
         in_pool = {name: i for i, name in enumerate(self.pool.concept_names)}
         self._pool_concept = np.array([in_pool.get(name, -1) for name in samples.concept_names])
-        self._room = rules.max_prompt_tokens - samples.template.frame_length - samples.query_lengths
+        self._room = rules.max_prompt_tokens - samples.frame_lengths - samples.query_lengths
         self._head = functools.cache(self._shortest_members)
         self.verdicts = self._judge()
         self.usable = np.flatnonzero(self.verdicts == Verdict.USABLE)

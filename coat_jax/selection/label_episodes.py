@@ -142,7 +142,7 @@ class LabelEpisodes:
         self._asked = ClassRows(samples, rules.max_target_tokens)
         self._showable = ClassRows(pool, rules.max_target_tokens) if pool else self._asked
         self._classes = functools.cache(self._classes_for)
-        self._room = rules.max_prompt_tokens - samples.template.frame_length
+        self._room = rules.max_prompt_tokens - int(samples.frame_lengths.max())
         self._least_k = max(rules.k_min, 2)
         if len(self._classes(self._least_k)) < 2:
             raise CoatError(self._why_none())

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
 from coat_jax.data import limits
+from coat_jax.data.functions import OWN_FUNCTION, code_of, function_name, import_function
 from coat_jax.errors import CoatError, did_you_mean
 from coat_jax.settings import SettingsGroup, as_pairs, setting
 from coat_jax.storage.identity import json_key, recorded
@@ -22,14 +23,7 @@ FRESH, PERMUTED, REAL = LABEL_KINDS = ("fresh", "permuted", "real")
 # The names of the built-in rules, which are in `selectors`.
 WITHOUT_A_MODEL = ("info", "random", "mixed", "similar", "diverse", "contrastive")
 STRATEGIES = ("coat", "helpful", *WITHOUT_A_MODEL)
-OWN_RULE = "python:"
 _MOST_DEMONSTRATIONS = 2**20
-
-
-def _code_of(rule: Any) -> Any:
-    """The function or the class that a callable runs."""
-    rule = inspect.unwrap(rule.func if isinstance(rule, functools.partial) else rule)
-    return rule if inspect.isroutine(rule) else type(rule)
 
 
 @recorded("Rules", "strategy k_min k_max candidates shortlist likelihood max_prompt_tokens max_target_tokens")
@@ -45,7 +39,7 @@ class Rules(SettingsGroup):
 
     strategy: str | Callable[..., Any] | None = setting(
         None,
-        f"the rule that picks demonstrations: {', '.join(STRATEGIES)} or {OWN_RULE}FILE_OR_MODULE:NAME "
+        f"the rule that picks demonstrations: {', '.join(STRATEGIES)} or {OWN_FUNCTION}FILE_OR_MODULE:NAME "
         "(default: coat, and info for labelled rows)",
         common=True,
         metavar="RULE",
@@ -63,10 +57,10 @@ class Rules(SettingsGroup):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if isinstance(name := self.strategy, str) and name not in STRATEGIES and not name.startswith(OWN_RULE):
+        if isinstance(name := self.strategy, str) and name not in STRATEGIES and not name.startswith(OWN_FUNCTION):
             raise CoatError(
-                f"The strategy must be one of {', '.join(STRATEGIES)} or {OWN_RULE}FILE_OR_MODULE:NAME, not {name!r}."
-                f"{did_you_mean(name, STRATEGIES)}"
+                f"The strategy must be one of {', '.join(STRATEGIES)} or {OWN_FUNCTION}FILE_OR_MODULE:NAME, "
+                f"not {name!r}.{did_you_mean(name, STRATEGIES)}"
             )
         if not 1 <= self.k_min <= self.k_max:
             raise CoatError(f"k must run upwards from at least 1, not from {self.k_min} to {self.k_max}.")
@@ -80,29 +74,27 @@ class Rules(SettingsGroup):
         """As a flag would give it."""
         if not callable(self.strategy):
             return self.strategy or "coat"
-        code = _code_of(self.strategy)
+        code = code_of(self.strategy)
         if code is self.strategy and code.__module__ == f"{__package__}.selectors" and code.__name__ in STRATEGIES:
             return str(code.__name__)
-        file = getattr(getattr(code, "__code__", None), "co_filename", "")
-        return f"{OWN_RULE}{file if file.endswith('.py') else code.__module__}:{code.__qualname__}"
+        return function_name(self.strategy)
 
     @functools.cached_property
     def own_rule(self) -> Callable[..., Any]:
         """A user's function, which a flag may have given by its name."""
-        from coat_jax.data.concept_functions import import_function
-
-        return self.strategy if callable(self.strategy) else import_function(self.strategy_name.removeprefix(OWN_RULE))
+        name = self.strategy_name.removeprefix(OWN_FUNCTION)
+        return self.strategy if callable(self.strategy) else import_function(name)
 
     @property
     def rule_key(self) -> str:
         """A built-in rule's name. That of a user's rule changes with its source, and not with where it lies."""
         if self.strategy_name in STRATEGIES:
             return self.strategy_name
-        code, bound = _code_of(self.own_rule), getattr(self.own_rule, "keywords", {})
+        code, bound = code_of(self.own_rule), getattr(self.own_rule, "keywords", {})
         parts = [code.__qualname__, {name: one for name, one in bound.items() if isinstance(one, str | int | float)}]
         with contextlib.suppress(OSError, TypeError):  # What was typed at a prompt has no source.
             parts.append(inspect.getsource(code))
-        return OWN_RULE + json_key(parts)
+        return OWN_FUNCTION + json_key(parts)
 
     @property
     def is_exact(self) -> bool:

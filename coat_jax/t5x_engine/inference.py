@@ -15,11 +15,28 @@ from coat_jax.sources import TASK_SUFFIXES
 from coat_jax.t5x_engine.messages import plain_errors
 from coat_jax.training.gin_files import Macros
 
+# The arguments of T5X's programs that a user may bind, and those that our wiring binds to a plain value.
+_OPEN = {"actions", "concurrent_metrics", "gc_period", "run_eval_before_training", "summarize_config_fn"}
+_PLAIN = {"stats_period": 1, "train_eval_dataset_cfg": None, "eval_steps": 0}
+
+
+def _has_effect(configurable: str, argument: str, value: Any) -> bool:
+    if configurable.startswith(("__main__.", "t5x.train.", "t5x.eval.")):
+        is_wired = str(getattr(value, "name", "")).endswith("_arguments.argument")
+        return is_wired or argument in _OPEN or (argument, value) in _PLAIN.items()
+    return not configurable.startswith("t5x.") or configurable.endswith("Action")
+
 
 def parsed_macros() -> Macros:
     """The macros of the gin files and flags that T5X was started with."""
     macros = Macros(under_t5x=True)
     macros.read(gin.config_str(), "The gin configuration")
+    for (configurable, argument), value in macros.bindings.items():
+        if not _has_effect(configurable, argument, value):
+            raise CoatError(
+                f"The binding of {configurable.removeprefix('__main__.')}.{argument} has no effect here, as the "
+                "recipe's macros decide that (docs/reference/settings.md). Remove it, or use gin/stock_t5x.gin."
+            )
     return macros
 
 

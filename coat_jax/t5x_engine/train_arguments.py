@@ -8,8 +8,6 @@ from typing import Any
 
 import gin
 import jax
-import numpy as np
-import tensorflow as tf
 from t5x import utils
 
 from coat_jax import tasks
@@ -18,6 +16,7 @@ from coat_jax.errors import CoatError, Interrupted
 from coat_jax.models import checkpoints
 from coat_jax.models.lora import trained
 from coat_jax.t5x_engine import inference, placement
+from coat_jax.t5x_engine.batches import TrainingIterator
 from coat_jax.t5x_engine.messages import plain_errors
 from coat_jax.t5x_engine.model import EVALUATED_ROWS, CoatModel
 from coat_jax.t5x_engine.trainer import CoatTrainer
@@ -54,11 +53,6 @@ class _Initializer(utils.TrainStateInitializer):
         initial = trained(self._job.initial_params) if self._job.family.config.lora else self._job.take_initial_params()
         params = placement.put_params(layout, initial)
         return placement.starting_program(self._partitioner, self._optimizer, shapes, axes)(params)
-
-
-def _placeholder_dataset(config: Any, shard: int, shards: int, converter: Any) -> tf.data.Dataset:
-    """T5X wants an iterator to take shapes from, and the trainer reads none."""
-    return tf.data.Dataset.from_tensors({"unused": np.zeros((config.batch_size // shards, 1), np.int32)}).repeat()
 
 
 def parsed_recipe() -> Recipe:
@@ -106,7 +100,7 @@ def _arguments() -> dict[str, Any]:
         # it would cast the step counters too.
         "checkpoint_cfg": utils.CheckpointConfig(save=utils.SaveCheckpointConfig(period=None, dtype=None)),
         "train_dataset_cfg": utils.DatasetConfig("", {}, "train", partitioner.data_mesh_size, False, None),
-        "get_dataset_fn": _placeholder_dataset,
+        "get_dataset_fn": functools.partial(TrainingIterator, job),
         "infer_eval_dataset_cfg": evaluated if recipe.infer_eval_period else None,
         "inference_evaluator_cls": inference.evaluator(recipe.infer_eval_examples),
         "eval_period": recipe.infer_eval_period,

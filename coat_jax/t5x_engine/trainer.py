@@ -1,8 +1,7 @@
 """A T5X trainer whose updates are `Run`'s.
 
-T5X calls `train` for one update at a time. Batches come from the step number and the live weights, so T5X's iterator
-is never read. Saving is `Run`'s too, through T5X's checkpoint manager: T5X's own loop counts periods from the latest
-restart, and saves before it validates.
+T5X calls `train` for one update at a time, with the iterator of `batches`. Saving is `Run`'s too, through T5X's
+checkpoint manager: T5X's own loop counts periods from the latest restart, and saves before it validates.
 """
 
 import concurrent.futures
@@ -96,7 +95,7 @@ class CoatTrainer(trainer.Trainer):
         with plain_errors():
             for _ in range(num_steps):
                 if not self._run.finished:
-                    row = self._run.advance()
+                    row = self._run.advance(batch.picks for batch in batch_iter)
         summary.set_result(row)
         return summary
 

@@ -2,14 +2,15 @@
 
 import coat_jax.tf_data  # noqa: F401 (it hides accelerators before anything here uses TensorFlow)
 from coat_jax.tasks.few_shot import TOKENISE
-from coat_jax.tasks.preprocessors import with_demonstrations
+from coat_jax.tasks.preprocessors import register_picked_task, with_demonstrations
 from coat_jax.tasks.registry import register_builtin_tasks, register_evaluation, register_task_file, use_data_dir
-from coat_jax.tasks.vocabulary import ModelVocabulary, use_model
+from coat_jax.tf_data.vocabulary import ModelVocabulary, use_model
 
 __all__ = [
     "TOKENISE",
     "ModelVocabulary",
     "register_evaluation",
+    "register_picked_task",
     "register_task_file",
     "use_data_dir",
     "use_model",

@@ -1,5 +1,6 @@
 """SeqIO Tasks that ask a model few-shot questions and score its answers, as `coat eval` does."""
 
+import dataclasses
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -7,13 +8,15 @@ from typing import Any
 import seqio
 import tensorflow as tf
 
+from coat_jax.data.prompt import ChatFormat
 from coat_jax.evaluation import results
 from coat_jax.evaluation.prompts import Prompts, Protocol
 from coat_jax.evaluation.task import ANSWER_METRICS, OWN, PLAIN, RANDOM, EvaluationTask
+from coat_jax.models.model import with_format
 from coat_jax.selection.episode import EpisodeSet
 from coat_jax.selection.rules import Rules
-from coat_jax.tasks.vocabulary import VOCABULARY, encode_tf
 from coat_jax.tf_data.datasets import TEXT, TEXTS, dataset_of, to_python
+from coat_jax.tf_data.vocabulary import VOCABULARY, encode_tf
 
 FEATURES = {name: seqio.Feature(VOCABULARY, add_eos=True) for name in ("inputs", "targets")}
 
@@ -61,8 +64,12 @@ def _what_is_scored(output: str, example: Mapping[str, Any], is_target: bool = F
 def task_records(task: EvaluationTask, protocol: Protocol | None = None) -> Records:
     """The prompts that `coat eval` asks by default."""
     files = VOCABULARY.files
-    fits = files.fitting(Rules.max_target_tokens)
-    return Prompts(task, protocol or Protocol(prompt_format=files.prompt_format), fits).records
+    protocol = protocol or Protocol(prompt_format=files.prompt_format)
+    if isinstance(protocol.prompt_format, ChatFormat):
+        files = with_format(files, protocol.prompt_format)
+        VOCABULARY.use(files)
+        protocol = dataclasses.replace(protocol, prompt_format=files.prompt_format)
+    return Prompts(task, protocol, files.fitting(Rules.max_target_tokens)).records
 
 
 def episode_records(episodes: EpisodeSet) -> Records:

@@ -11,6 +11,7 @@ from typing import Any
 import seqio
 import tensorflow as tf
 
+from coat_jax.data.example import Source
 from coat_jax.data.task_file import TaskSpec, builtin_tasks
 from coat_jax.data.task_source import TaskSource
 from coat_jax.errors import CoatError
@@ -22,14 +23,12 @@ from coat_jax.evaluation.task import EvaluationTask
 from coat_jax.sources import builtin_source, task_file_source
 from coat_jax.tasks import few_shot
 from coat_jax.tf_data.datasets import TEXT, TEXTS, dataset_of
-
-_data_dir: str | os.PathLike[str] | None = None
+from coat_jax.tf_data.seqio_source import Registered
 
 
 def use_data_dir(folder: str | os.PathLike[str] | None) -> None:
     """Makes the registered Tasks look for their files here, in place of `COAT_DATA_DIR`."""
-    global _data_dir
-    _data_dir = folder
+    Registered.data_dir = folder
 
 
 def register_evaluation(
@@ -40,38 +39,35 @@ def register_evaluation(
 
 
 def _read_built_in(name: str) -> EvaluationTask:
-    return catalogue.built_in()[name](Folders(_data_dir))
+    return catalogue.built_in()[name](Folders(Registered.data_dir))
+
+
+def examples_dataset(source: Source, split: str) -> tf.data.Dataset:
+    # Reading a row here reports a missing file or field plainly, and not from inside TensorFlow.
+    next(source.examples(split))
+
+    def rows() -> Iterator[dict[str, Any]]:
+        for one in source.examples(split):
+            texts = {"id": one.id, "inputs": one.input, "targets": one.targets[0], "context": one.context}
+            yield texts | {"instruction": one.instruction, "concept": one.concepts}
+
+    return dataset_of(
+        rows, dict.fromkeys(["id", "inputs", "targets", "context", "instruction"], TEXT) | {"concept": TEXTS}
+    )
 
 
 def _register(spec: TaskSpec, open_source: Callable[[Any], TaskSource]) -> seqio.Task:
     def dataset(split: str, shuffle_files: bool, seed: int | None = None) -> tf.data.Dataset:
-        source = open_source(_data_dir)
-        # Reading a row here reports a missing file or field plainly, and not from inside TensorFlow.
-        next(source.examples(split))
-
-        def rows() -> Iterator[dict[str, Any]]:
-            for one in source.examples(split):
-                yield {
-                    "id": one.id,
-                    "inputs": one.input,
-                    "targets": one.targets[0],
-                    "concept": one.concepts,
-                    "context": one.context,
-                }
-
-        return dataset_of(rows, {"id": TEXT, "inputs": TEXT, "targets": TEXT, "concept": TEXTS, "context": TEXT})
+        return examples_dataset(open_source(Registered.data_dir), split)
 
     name = spec.name.replace("-", "_")  # SeqIO's names can't have a hyphen.
     for taken in (name, name + catalogue.FEW_SHOT):
         if taken in seqio.TaskRegistry.names():
             raise CoatError(f"A task called {taken} is already registered. Change `name:` in the task file.")
-    register_evaluation(name + catalogue.FEW_SHOT, lambda: own.from_source(spec.name, open_source(_data_dir)))
-    return seqio.TaskRegistry.add(
-        name,
-        source=seqio.FunctionDataSource(dataset, splits=list(spec.splits)),
-        preprocessors=few_shot.TOKENISE,
-        output_features=few_shot.FEATURES,
-    )
+    register_evaluation(name + catalogue.FEW_SHOT, lambda: own.from_source(spec.name, open_source(Registered.data_dir)))
+    source = seqio.FunctionDataSource(dataset, splits=list(spec.splits))
+    Registered.parts[name] = (source, *few_shot.TOKENISE)
+    return seqio.TaskRegistry.add(name, source, few_shot.FEATURES, few_shot.TOKENISE)
 
 
 def register_task_file(path: str | os.PathLike[str]) -> seqio.Task:

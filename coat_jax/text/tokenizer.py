@@ -1,10 +1,13 @@
 """What a model's tokenizer does: text to ids and back, and the special ids that frame a prompt and a target."""
 
 import abc
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
+from coat_jax.errors import CoatError
 from coat_jax.storage.files import StrPath, as_path
+from coat_jax.text.turns import Turns
 
 Ids = tuple[int, ...]
 # Stands in an array of ids where there is no token. No tokenizer has it as an id.
@@ -12,6 +15,12 @@ NO_TOKEN = -1
 
 # A model that is only pretrained on filling gaps writes this in its answers.
 SENTINEL = "<extra_id_"
+_LINE_BREAK = re.compile(r"\s*[\r\n]\s*")
+
+
+def on_one_line(answer: str) -> str:
+    """As a model writes it whose answer ends at a line break."""
+    return _LINE_BREAK.sub(" ", answer).strip()
 
 
 class Tokenizer(abc.ABC):
@@ -53,6 +62,26 @@ class Tokenizer(abc.ABC):
 
     def check_pieces(self, query: str) -> None:  # noqa: B027
         """Refuses a vocabulary whose joined pieces wouldn't equal the whole prompt, for queries like this one."""
+
+    @property
+    def has_turns(self) -> bool:
+        """Whether it has a chat template."""
+        return False
+
+    def without_start(self, prompt: str) -> str:
+        """The text to give Transformers, which adds the `start` itself."""
+        return prompt
+
+    def chat_turns(self) -> Turns:
+        raise CoatError("The chat format needs a decoder-only model with a chat template. Use --prompt-format paper.")
+
+    def in_turns(self, turns: Turns | None) -> "Tokenizer":
+        """The tokenizer for prompts in these turns, or else for plain ones."""
+        return self
+
+    def target_text(self, text: str) -> str:
+        """What follows a prompt's text when the model writes this answer."""
+        return f" {text}"
 
     def earlier_readings(self) -> Iterator["Tokenizer"]:
         """The ways in which a run under the first defaults may have read its files. Rare texts have other ids there."""

@@ -2,8 +2,9 @@
 
 import dataclasses
 import hashlib
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import seqio
 import tensorflow as tf
@@ -15,6 +16,21 @@ from coat_jax.data.task_source import DataOptions
 from coat_jax.errors import CoatError, did_you_mean
 from coat_jax.storage.identity import json_key
 from coat_jax.tf_data.datasets import to_python
+from coat_jax.tf_data.vocabulary import use_model
+
+
+class Registered:
+    """What `coat_jax.tasks` has registered: each Task's source and preprocessors, and where their files are."""
+
+    parts: ClassVar[dict[str, tuple[Any, ...]]] = {}
+    data_dir: ClassVar[str | os.PathLike[str] | None] = None
+
+
+def is_replaced(name: str) -> bool:
+    if name in seqio.MixtureRegistry.names():
+        return True
+    task = seqio.TaskRegistry.get(name) if name in seqio.TaskRegistry.names() else None
+    return task is not None and (task.source, *task.preprocessors) != Registered.parts.get(name)
 
 
 def _texts(value: Any) -> tuple[str, ...]:
@@ -25,7 +41,7 @@ def _texts(value: Any) -> tuple[str, ...]:
 def read_examples(
     dataset: tf.data.Dataset, name: str, decode: Callable[[str, list[int]], str] | None = None, labelled: bool = False
 ) -> Iterator[Example]:
-    """The examples of a dataset with `inputs`, `targets` and `concept`, and optionally `id` and `context`.
+    """The examples of a dataset with `inputs`, `targets` and `concept`, and any `id`, `context` or `instruction`.
 
     `labelled` rows need no concept: theirs is their target.
     """
@@ -45,7 +61,9 @@ def read_examples(
         example_id, context = str(row.get("id", number)), str(row.get("context", ""))
         target = text(row, "targets")
         concepts = _texts(target if labelled else row["concept"])
-        example = Example(example_id, text(row, "inputs"), (target,), concepts, context)
+        example = Example(
+            example_id, text(row, "inputs"), (target,), concepts, context, str(row.get("instruction", ""))
+        )
         if not example.input:
             raise CoatError(f"{name}, id {example.id}: the input is empty. Fill it in or filter the example out.")
         yield example
@@ -78,7 +96,10 @@ class SeqioSource:
     options: DataOptions = dataclasses.field(default_factory=DataOptions)
 
     @classmethod
-    def named(cls, name: str, options: DataOptions) -> "SeqioSource":
+    def named(
+        cls, name: str, options: DataOptions, data_dir: str | os.PathLike[str] | None = None, model: str | None = None
+    ) -> "SeqioSource":
+        """A Task that builds on one of ours finds its files in `data_dir`, and is tokenised as the `model` reads."""
         if name in seqio.MixtureRegistry.names():
             raise CoatError(f"{name} is a Mixture, which only training takes. Name one of its Tasks.")
         known = list(seqio.TaskRegistry.names())
@@ -87,10 +108,13 @@ class SeqioSource:
                 f"{name} isn't a file or a registered task.{did_you_mean(name, [*known, *builtin_tasks()])} "
                 "For a SeqIO Task of your own, name its module in MIXTURE_OR_TASK_MODULE."
             )
-        given = {key for key, value in dataclasses.asdict(options).items() if value}
+        given = {key for key, value in vars(options).items() if value}
         usable = {"instruction", "max_context_chars", *(["concept"] if options.concept == LABEL_MAPPING else [])}
         if unusable := given - usable:
             raise CoatError(f"{min(unusable).upper()} is for files. The SeqIO Task {name} must settle that itself.")
+        Registered.data_dir = data_dir or Registered.data_dir
+        if model:
+            use_model(model)
         return cls(seqio.TaskRegistry.get(name), options)
 
     @property

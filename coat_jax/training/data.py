@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from coat_jax.data.copies import copy_key, text_hash
-from coat_jax.data.example import Source, is_labelled
-from coat_jax.data.holdout import ClassHoldout, ConceptHoldout, PassageHoldout, WithoutCopies
+from coat_jax.data.example import Source, is_collection, is_labelled
+from coat_jax.data.holdout import VALIDATION_SHARE, ClassHoldout, ConceptHoldout, PassageHoldout, WithoutCopies
 from coat_jax.data.prompt import PromptFormat
 from coat_jax.data.store import TokenStore, open_store
 from coat_jax.errors import CoatError
@@ -48,6 +48,14 @@ def _with_validation(name: str, recipe: Recipe, first_defaults: bool) -> Source:
         if classes.held_out:
             return classes
         logger.warning("%s has under four classes, so it is validated on other rows of those trained on.", name)
+    if is_collection(source) and "validation" not in source.splits:
+        # Unless a share is given, every seed is validated on the same tasks.
+        share, seed = (
+            (recipe.held_out_concepts, recipe.random_seed) if recipe.held_out_concepts else (VALIDATION_SHARE, 0)
+        )
+        if (tasks := ClassHoldout(source, share, seed)).held_out:
+            return tasks
+        logger.warning("%s has under four tasks, so it is validated on other rows of those trained on.", name)
     if "validation" in source.splits:
         source.describe("validation")
     else:
@@ -167,12 +175,13 @@ class TrainingData:
     def validation_episodes(self) -> EpisodeSet:
         """Seed 0 and `info` give every strategy and seed the same prompts.
 
-        Demonstrations come from the training split, so only trained concepts are validated. Held-out classes have no
-        rows there, and are each other's demonstrations.
+        Demonstrations come from the training split, so only trained concepts are validated. Held-out classes and
+        tasks have no rows there, and are each other's demonstrations.
         """
         rules, parts = dataclasses.replace(self._recipe.rules, strategy="info"), list[EpisodeSet]()
         for one, train, held_out in zip(self.sources, self._stores["train"], self._stores["validation"], strict=True):
-            pool = None if isinstance(one.source, ClassHoldout) else train
+            has_new_tasks = is_collection(one.source) and not {*held_out.concept_names} <= {*train.concept_names}
+            pool = None if isinstance(one.source, ClassHoldout) or has_new_tasks else train
             seed = source_seed(0, len(parts))
             parts.append(episodes_of(one.source, held_out, rules, self._recipe.labels, seed, pool))
         return self._mixed(parts)

@@ -89,5 +89,5 @@ def _run_to_end(
         on_start(job.recipe, engine.step)
         run.start()
         while not run.finished:
-            on_update(run.advance())
+            on_update(run.advance(job.batches))
         return run.outcome()

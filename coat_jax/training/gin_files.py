@@ -45,6 +45,8 @@ class Macros(config_parser.ParserDelegate):
         self._referenced: set[str] = set()
         self._imports: dict[str, str] = {}
         self._open_files: list[Path] = []
+        # Under T5X: for each configurable's full name and each argument that is bound, the value that it gets.
+        self.bindings: dict[tuple[str, str], Any] = {}
 
     @classmethod
     def of(
@@ -103,6 +105,10 @@ class Macros(config_parser.ParserDelegate):
             elif isinstance(statement, config_parser.ImportStatement) and not statement.module.startswith("__gin__"):
                 import_task_module(statement.module)
                 self._imports[statement.bound_name()] = statement.module
+            elif self._under_t5x and isinstance(statement, config_parser.BindingStatement):
+                first, _, rest = statement.selector.partition(".")
+                configurable = ".".join(filter(None, (self._imports.get(first, first), rest)))
+                self.bindings[configurable, statement.arg_name] = statement.value
             elif self._under_t5x or isinstance(statement, config_parser.ImportStatement):
                 continue
             elif isinstance(statement, config_parser.IncludeStatement):
@@ -129,7 +135,7 @@ class Macros(config_parser.ParserDelegate):
             return [self._resolve(item, chain) for item in value]
         if not isinstance(value, _Reference):
             return value
-        if not value.to_macro and chain[0] == "STRATEGY":
+        if not value.to_macro and chain[0] in ("STRATEGY", "CONCEPT"):
             if function := self._function(value.name):
                 return function
             raise CoatError(f"{self._places[chain[0]]}: there is no function {value.name}. Import its module first.")

@@ -8,8 +8,8 @@ from typing import Any
 
 import jax
 
+from coat_jax.data.functions import OWN_FUNCTION
 from coat_jax.errors import CoatError
-from coat_jax.selection.rules import OWN_RULE
 from coat_jax.storage import run_folder
 from coat_jax.storage.formats import changed_settings
 from coat_jax.storage.run_folder import RunFolder
@@ -74,13 +74,15 @@ def check_finished(folder: RunFolder, recipe: Recipe) -> None:
 
 def check_settings(folder: RunFolder, manifest: Mapping[str, Any], recipe: Recipe) -> None:
     earlier, now = manifest["recipe"], recipe.settings()
-    if all(str(one["strategy"]).startswith(OWN_RULE) for one in (earlier, now)):
+    if all(str(one["strategy"]).startswith(OWN_FUNCTION) for one in (earlier, now)):
         if manifest["rule"] != recipe.rules.rule_key:
             raise CoatError(
                 f"{folder.path} holds a run whose rule, {earlier['strategy']}, had other code. Restore it, or use a "
                 "new folder."
             )
         now["strategy"] = earlier["strategy"]
+    if all(str(one.get("concept")).startswith(OWN_FUNCTION) for one in (earlier, now)):
+        now["concept"] = earlier["concept"]  # What the function gives is compared, with the data.
 
     def plain(value: Any) -> Any:
         return os.path.normpath(value) if isinstance(value, str) else value

@@ -12,7 +12,6 @@ from jax.experimental import multihost_utils
 
 import coat_jax
 from coat_jax.data.example import is_labelled
-from coat_jax.data.prompt import PromptFormat
 from coat_jax.devices.inventory import log_devices
 from coat_jax.devices.layout import Params
 from coat_jax.errors import CoatError
@@ -21,7 +20,9 @@ from coat_jax.models.execution import device_dtype
 from coat_jax.models.export import write_model
 from coat_jax.models.family import Family
 from coat_jax.models.loading import Model, ModelFiles, open_model, random_model
+from coat_jax.models.model import with_format
 from coat_jax.models.tensors import checksum
+from coat_jax.selection.batches import PickedBatches
 from coat_jax.selection.episode import EpisodeSet
 from coat_jax.sources import named_fields
 from coat_jax.storage.files import is_local, write_whole
@@ -109,6 +110,7 @@ class Job:
     family: Family
     model_files: ModelFiles
     episodes: EpisodeSet
+    batches: PickedBatches
     validation_episodes: EpisodeSet
     validation: list[SourcePrompts]
     initial_params: Params | None
@@ -157,9 +159,9 @@ def prepare(recipe: Recipe) -> Job:
     log_devices(jax.local_devices())
     files = open_model(saved) if saved else starting_model(recipe)
     recipe = recipe.for_model(files.family)
-    prompt_format = PromptFormat.named(recipe.prompt_format) if recipe.prompt_format else files.prompt_format
+    files = with_format(files, recipe.prompt_format)
     for tokenizer in files.tokenizer.earlier_readings() if first_defaults else [files.tokenizer]:
-        data = TrainingData(sources, recipe, tokenizer, prompt_format, first_defaults)
+        data = TrainingData(sources, recipe, tokenizer, files.prompt_format, first_defaults)
         if not earlier or not data.change_since(earlier["data"]):
             break
     episodes, validated = data.episodes(), data.validation_episodes()
@@ -200,7 +202,7 @@ def prepare(recipe: Recipe) -> Job:
             "rule": rule_key,
             "architecture": family.config.architecture(),
             "generation": files.generation,
-            "prompt_format": dataclasses.asdict(prompt_format),
+            "prompt_format": dataclasses.asdict(files.prompt_format),
             "started_from": earlier.get("started_from", files.name),
             "lineage": earlier.get("lineage", {}) if earlier else lineage(files),
             "adapter": weights.adapter,
@@ -222,5 +224,5 @@ def prepare(recipe: Recipe) -> Job:
     if jax.process_count() > 1:
         multihost_utils.sync_global_devices("run folder ready")
     validation = validation_prompts(validated, recipe.validation_prompts)
-    files = dataclasses.replace(files, prompt_format=prompt_format)
-    return Job(recipe, folder, family, files, episodes, validated, validation, weights.params)
+    batches = PickedBatches(episodes.at, recipe.workload.batch_size, pick_after=recipe.pick_after)
+    return Job(recipe, folder, family, files, episodes, batches, validated, validation, weights.params)

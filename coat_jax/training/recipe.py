@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from coat_jax import settings as tree
+from coat_jax.data.functions import function_name
 from coat_jax.data.limits import PAPER_MODEL
 from coat_jax.data.prompt import format_name
 from coat_jax.data.task_source import DataOptions
@@ -22,7 +23,8 @@ if TYPE_CHECKING:  # `coat train --help` reads the settings here, and must not w
     from coat_jax.models.family import Family
 
 MODEL_HELP = "a Hugging Face name or folder, a run folder (its best checkpoint) or a T5X checkpoint"
-DATA_HELP = "a JSONL, JSON, CSV, TSV, Parquet or Excel file, - for standard input, a task file, or a task's name"
+DATA_HELP = "a JSONL, JSON, CSV, TSV, Parquet or Excel file, a folder of Natural-Instructions tasks, "
+DATA_HELP += "- for standard input, a task file, or a task's name"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, init=False, repr=False)
@@ -61,7 +63,7 @@ class Recipe(SettingsGroup):
     tokenizer: str | None = setting(None, "where to take one from, for a bare T5X checkpoint", metavar="MODEL")
     prompt_format: str | None = setting(
         None,
-        "paper, authors, or a pattern such as 'Q: {input} A: {target}' (default: the model's own)",
+        "paper, authors, chat, or a pattern such as 'Q: {input} A: {target}' (default: the model's own)",
         parse=format_name,
     )
 
@@ -150,7 +152,8 @@ class Recipe(SettingsGroup):
 
     def settings(self) -> dict[str, Any]:
         """The flat form that `from_settings` takes, as JSON data."""
-        return tree.flattened(self) | {"strategy": self.rules.strategy and self.rules.strategy_name}
+        concept = function_name(self.data.concept) if callable(self.data.concept) else self.data.concept
+        return tree.flattened(self) | {"strategy": self.rules.strategy and self.rules.strategy_name, "concept": concept}
 
     def changed(self, **values: Any) -> Self:
         """With other values of settings or groups, which don't count as given."""
@@ -195,6 +198,11 @@ class Recipe(SettingsGroup):
 
 
 FIELDS = tree.fields_of(Recipe)
+# Those that say how data is read, and those of making prompts without training.
+READING = "data data_dir tokenizer prompt_format"
+CONSTRUCTING = tree.fields_of(
+    Recipe, f"rules labels {READING} random_seed dtype allow_unknown scorer_memory_mb", "validation_file"
+)
 Recipe.__signature__ = signature_with(inspect.signature(Recipe), FIELDS)  # type: ignore[attr-defined]
 
 

@@ -17,8 +17,7 @@ from coat_jax.models.family import Request
 from coat_jax.models.lora import trained
 from coat_jax.models.tensors import checksum
 from coat_jax.models.working import WorkingCopy
-from coat_jax.selection import picking, selectors
-from coat_jax.selection.episode import at_step
+from coat_jax.selection import picking
 from coat_jax.selection.picking import audit, gain_kept
 from coat_jax.storage.run_folder import CHECKSUMS, METRICS, PROMPTS, VALIDATION, best_step, out_of_patience
 from coat_jax.training import validation
@@ -90,6 +89,7 @@ class Run:
         self._workload = job.recipe.workload
         self._copy = WorkingCopy(engine.layout, job.family.config.execution)
         self._scorer = Scorer(job.family, self._copy.scoring_layout, self._workload.scorer_memory_mb)
+        job.batches.step, job.batches.log_probs = engine.step, self._log_probs
         self._writes = jax.process_index() == 0
         self._saved_step = engine.step
         self.validations = [row for row in job.folder.log(VALIDATION).rows() if row["step"] <= engine.step]
@@ -124,10 +124,10 @@ class Run:
     def outcome(self) -> Outcome:
         return Outcome.at(self._engine.step, self._recipe, self.validations)
 
-    def advance(self) -> dict[str, Any]:
-        """Makes one update, and returns its line of `metrics.jsonl`, with the validation's figures if it had one."""
+    def advance(self, batches: Iterator[Sequence[picking.Picks]]) -> dict[str, Any]:
+        """Trains on the next of the job's batches. Gives its line of `metrics.jsonl`, and any validation's figures."""
         try:
-            row = self._update()
+            row = self._update(batches)
             self._close_step()
         except TrainingDiverged as error:
             kept = (
@@ -170,12 +170,10 @@ class Run:
         lower = "Lower" if self._job.family.config.execution.remat else "Set REMAT = True, or lower"
         return f"{lower} {setting}. `coat plan` shows what fits."
 
-    def _update(self) -> dict[str, Any]:
-        recipe, engine, episodes, done = self._recipe, self._engine, self._job.episodes, self._engine.step
+    def _update(self, batches: Iterator[Sequence[picking.Picks]]) -> dict[str, Any]:
+        recipe, engine, done = self._recipe, self._engine, self._engine.step
         started = time.perf_counter()
-        batch = at_step(episodes, done, self._workload.batch_size)
-        waits = done < recipe.pick_after and recipe.rules.may_score
-        all_picks = picking.select(batch, self._log_probs, selector=selectors.info if waits else None)
+        all_picks = next(batches)
         selection = {"k": float(np.mean([len(picks.demonstrations) for picks in all_picks]))}
         if by_model := [picks for picks in all_picks if picks.scored]:
             selection |= self._judge(by_model)

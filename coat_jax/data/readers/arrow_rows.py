@@ -11,7 +11,7 @@ import numpy as np
 from coat_jax.data import limits
 from coat_jax.data.readers.class_labels import features_in, with_features
 from coat_jax.data.readers.files import first_bytes, on_disk, size_of
-from coat_jax.data.readers.records import Record
+from coat_jax.data.readers.records import Number, Record
 from coat_jax.errors import CoatError
 
 # How Arrow's two forms start: a file, which Feather is, and a stream, which `datasets` saves.
@@ -29,6 +29,8 @@ def _plain(value: Any) -> Any:
         return list(map(_plain, value))
     if isinstance(value, bytes):  # Some writers don't mark their text as text. An image stays as it is.
         return text if "\ufffd" not in (text := value.decode(errors="replace")) else value
+    if isinstance(value, int | float | np.floating) and math.isfinite(value):
+        return Number(value)
     return None if isinstance(value, float | np.floating) and math.isnan(value) else str(value)
 
 

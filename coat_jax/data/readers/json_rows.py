@@ -8,7 +8,7 @@ from typing import Any
 
 from coat_jax.data import limits
 from coat_jax.data.readers.files import read_lines, read_text
-from coat_jax.data.readers.records import Record
+from coat_jax.data.readers.records import Number, Record
 from coat_jax.errors import CoatError
 
 
@@ -20,9 +20,9 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
-# Numbers stay as written: a target of 1.50 must not become 1.5. NaN is how pandas writes a missing value.
+# NaN is how pandas writes a missing value.
 _DECODER = json.JSONDecoder(
-    parse_float=str, parse_int=str, parse_constant=lambda _: None, object_pairs_hook=_unique_keys
+    parse_float=Number, parse_int=Number, parse_constant=lambda _: None, object_pairs_hook=_unique_keys
 )
 
 

@@ -19,6 +19,10 @@ _PYTHON_START = re.compile(r"(array\()?[\[({]+\s*(array\(\[?|np\.\w+\(|')|array\
 _JSON_START = re.compile(r'[\[{]+\s*"|\[[-\d.,\s]*\]$')
 
 
+class Number(str):
+    """A number of JSON or Parquet, as it was written: a target of 1.50 must not become 1.5."""
+
+
 class Origin(enum.Enum):
     """What a row was in its file."""
 

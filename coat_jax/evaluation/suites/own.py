@@ -46,7 +46,7 @@ def from_examples(
             Item(
                 one.id,
                 copy_key(one.input),
-                {"input": one.input, "references": one.targets, "labels": labels},
+                {"input": one.input, "references": one.targets, "labels": labels, "instruction": one.instruction},
                 one.concepts,
             )
             for one in examples

@@ -38,6 +38,7 @@ class DecoderFamily(Family):
     @classmethod
     def defaults_for(cls, tokenizer: Tokenizer) -> Json:
         """Transformers reads a tokenizer's files by the model's type, so that has to stay."""
+        tokenizer = tokenizer.in_turns(None)
         assert isinstance(tokenizer, DecoderTokenizer)
         return {"vocab_size": tokenizer.size, "model_type": tokenizer.of_model_type, "end_ids": tokenizer.end_ids}
 

@@ -15,12 +15,11 @@ import numpy as np
 
 from coat_jax.devices.layout import Params
 from coat_jax.errors import CoatError
-from coat_jax.models.adapters import CONFIG_FILE as ADAPTER_FILE
 from coat_jax.models.cloze import Arrays, SlotBatch
 from coat_jax.models.encoder import hf_names
 from coat_jax.models.encoder.family import RobertaFamily
 from coat_jax.models.encoder.network import RobertaConfig, RobertaEncoder, sequence_means
-from coat_jax.models.hf_files import Repository, read_json, unsupported
+from coat_jax.models.hf_files import ADAPTER_FILE, Repository, read_json, unsupported
 from coat_jax.models.layers import Key, dropout_rngs
 from coat_jax.models.tensors import weights_digest
 from coat_jax.storage.identity import json_key
