@@ -37,6 +37,10 @@ prompt = {prompt!r}
 inputs = tokenizer(prompt, add_special_tokens={framed}, return_tensors="pt")
 tokens = model.generate(**inputs, max_new_tokens=64, do_sample=False)[0]
 {answer}"""
+_UNTIE = (
+    "Set `model.config.tie_word_embeddings = False` before you hand the loaded model to a tool that calls "
+    "`tie_weights`, such as lm-evaluation-harness. Under Transformers 5 that call would overwrite its output layer."
+)
 _ANSWER = "print(tokenizer.decode(tokens, skip_special_tokens=True))"
 _CHAT_ANSWER = "print(tokenizer.decode(tokens[inputs.input_ids.shape[1] :], skip_special_tokens=True))"
 _CAUSAL_ANSWER = """\
@@ -109,7 +113,7 @@ def model_card(model: Model, adapter_base: str | None = None) -> str:
     if history and history.fields:
         parts += ["It reads these fields where a file has them.", _table(("Part", "Field"), history.fields)]
     usage = _USAGE.format(library=library, loader=loader, prompt=prompt, answer=answer, framed=not chat)
-    return "\n\n".join([*parts, "Or, in Python:", _block(usage, "python")]) + "\n"
+    return "\n\n".join([*parts, "Or, in Python:", _block(usage, "python"), *[_UNTIE] * (not causal)]) + "\n"
 
 
 def free_folder(out: str | os.PathLike[str]) -> Path:

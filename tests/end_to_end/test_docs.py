@@ -51,13 +51,15 @@ def check_without_running(program, *words):
         subprocess.run(["make", "--dry-run", *words], cwd=support.ROOT, check=True, capture_output=True)
     elif program == "source":
         assert words == (".venv/bin/activate",)
+    elif program == "lm_eval":
+        assert Path(words[words.index("--tasks") + 1] + ".yaml").exists()
     elif program == "coat":
         args = cli._parser().parse_args(rewrite_gin_flags(words))
         if getattr(args, "gin_file", None):
             load_recipe(["gin/coat_stage1.gin", *args.gin_file], args.gin_bindings)
     elif words[0] == "-m":
         files = [word.partition("=")[2] for word in words if word.startswith("--gin_file")]
-        assert [file for file in files if not (support.ROOT / file).exists()] == []
+        assert [file for file in files if not (file.startswith("t5x/") or (support.ROOT / file).exists())] == []
     else:
         script = (support.ROOT / words[0]).read_text(encoding="utf-8")
         assert [word for word in words if word.startswith("--") and f'"{word}"' not in script] == []
@@ -70,7 +72,9 @@ def follow(page, done=()):
         if named := re.match(r"# (\w+\.(py|yaml))\n", block):
             Path(named[1]).write_text(block)
         elif language == "python":
-            if "transformers.pipeline" not in block or importlib.util.find_spec("torch"):
+            if block.startswith(NEEDS):
+                compile(block, page, "exec")
+            elif "transformers.pipeline" not in block or importlib.util.find_spec("torch"):
                 exec(block, {})
         elif language == "sh":
             for program, *words in commands(block):

@@ -104,7 +104,8 @@ def random_tensors(config, seed=0):
 
 
 def write(folder, kind, tensors=None, **changes):
-    config = CONFIGS[kind] | changes
+    built_as = "GPT2LMHeadModel" if kind == "gpt2" else f"{kind.capitalize()}ForCausalLM"
+    config = CONFIGS[kind] | {"architectures": [built_as]} | changes
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "config.json").write_text(json.dumps(config))
     (folder / "tokenizer.json").write_text(byte_level(starts=kind == "llama"), encoding="utf-8")
@@ -157,3 +158,46 @@ def prompts(count=5, shown=3):
     lines = [f"Input: {row['question']} Context: {row['context']} Prediction:" for row in rows]
     start = "".join(f"{line} {row['answer']}\n" for line, row in zip(lines[:shown], rows, strict=False))
     return [*(start + line for line in lines[shown + 1 :]), lines[shown]]
+
+
+# Two kinds of chat template. Qwen 3's gives only the last answer a block of thoughts. Llama 3's begins with the start
+# token and a dated system turn, and trims each text.
+_QWEN_3_TURNS = """\
+{%- for turn in messages %}{{ '<|im_start|>' ~ turn.role ~ '\\n' }}
+{%- if turn.role == 'assistant' and loop.last %}{{ '<think>\\n\\n</think>\\n\\n' }}{% endif %}
+{{- turn.content ~ '<|im_end|>\\n' }}{% endfor %}
+{%- if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}
+{%- if enable_thinking is false %}{{ '<think>\\n\\n</think>\\n\\n' }}{% endif %}{% endif %}"""
+_LLAMA_3_TURNS = """\
+{%- macro head(role) %}{{ '<|start_header_id|>' ~ role ~ '<|end_header_id|>\\n\\n' }}{% endmacro %}
+{{- bos_token ~ head('system') ~ 'Today: ' ~ strftime_now('%Y') ~ '\\n\\n' }}
+{%- if messages[0].role == 'system' %}{{ messages[0].content | trim }}{% endif %}{{ '<|eot_id|>' }}
+{%- for turn in messages if turn.role != 'system' %}{{ head(turn.role) ~ turn.content | trim ~ '<|eot_id|>' }}
+{%- endfor %}{% if add_generation_prompt %}{{ head('assistant') }}{% endif %}"""
+
+
+def write_chat(folder, kind, template=None):
+    """A "qwen3" or a "llama" with its kind of chat template, whose last control token ends an answer."""
+    write(folder, kind)
+    tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    controls = ["<|start_header_id|>", "<|end_header_id|>", "<|eot_id|>"]
+    controls = controls if kind == "llama" else ["<|im_start|>", "<|im_end|>"]
+    tokenizer.add_special_tokens(controls)
+    tokenizer.add_tokens(["<think>", "</think>"])
+    tokenizer.save(str(folder / "tokenizer.json"))
+    settings = json.loads((folder / "tokenizer_config.json").read_text()) | {"eos_token": controls[-1]}
+    settings |= {"pad_token": END} | ({"bos_token": END} if kind == "llama" else {})
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+    (folder / "chat_template.jinja").write_text(template or (_LLAMA_3_TURNS if kind == "llama" else _QWEN_3_TURNS))
+    return folder
+
+
+def chat_ids(tokenizer, messages):
+    """Transformers' ids of the prompt, and of the last message up to the token that ends its turn."""
+
+    def ids(some, **more):
+        return tokenizer.apply_chat_template(some, enable_thinking=False, return_dict=False, **more)
+
+    prompt, whole = ids(messages[:-1], add_generation_prompt=True), ids(messages)
+    assert whole[: len(prompt)] == prompt
+    return prompt, whole[len(prompt) : whole.index(tokenizer.eos_token_id, len(prompt)) + 1]

@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 import support
 
+import coat_jax
 from coat_jax.inference.prediction import answer
 from coat_jax.models.loading import load_model
 from coat_jax.storage.run_folder import RunFolder
@@ -48,7 +49,7 @@ def t5x_train(settings, folder, *, processes=1, devices=1, fault=None, expect=0,
         "t5x.train",
         STAGE_1,
         *flags,
-        *support.gin_flags(settings, model_dir=str(folder), mixture_or_task_module=module),
+        *support.gin_flags({"mixture_or_task_module": module} | settings, model_dir=str(folder)),
     ]
     if processes > 1:
         with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -94,13 +95,110 @@ def test_both_engines_make_the_same_picks_and_losses(single, embedded):
 
 def test_the_manual_s_rule_trains_as_on_the_embedded_engine(settings, embedded, tmp_path, monkeypatch):
     (tmp_path / "unsure.py").write_text(support.doc_blocks("how-to/rule", "python")[0])
-    (tmp_path / "rule.gin").write_text("import unsure\nSTRATEGY = @unsure.unsure\n")
+    (tmp_path / "rule.gin").write_text(
+        "from __gin__ import dynamic_registration\nimport unsure\nSTRATEGY = @unsure.unsure\n"
+    )
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
     t5x_train(settings, tmp_path / "t5x", flags=[f"--gin_file={tmp_path / 'rule.gin'}"])
     train(Recipe(**settings, model_dir=tmp_path / "own", strategy=f"python:{tmp_path / 'unsure.py'}:unsure"))
     assert_same_training(tmp_path / "t5x", tmp_path / "own")
     with pytest.raises(AssertionError, match="the picks differ"):
         assert_same_training(tmp_path / "t5x", embedded)
+
+
+SHOUTING = """
+import seqio, tensorflow as tf
+import coat_jax.tasks
+
+@seqio.map_over_dataset
+def shout(row):
+    return row | {"inputs": tf.strings.join(["Say: ", row["inputs"]])}
+
+ours = seqio.TaskRegistry.get("adversarial_qa")
+seqio.TaskRegistry.remove("adversarial_qa")
+seqio.TaskRegistry.add("adversarial_qa", ours.source, ours.output_features, [shout, *ours.preprocessors])
+"""
+
+
+def test_a_user_s_preprocessor_on_a_built_in_task_changes_what_is_trained_on(settings, tmp_path, monkeypatch):
+    (tmp_path / "adversarial_qa").mkdir()
+    for name, rows in (("train", support.qa_rows(60)[:45]), ("validation", support.qa_rows(60)[45:])):
+        rows = [row | {"answers": {"text": [row.pop("answer")]}} for row in rows]
+        support.write_jsonl(tmp_path / "adversarial_qa" / f"{name}.jsonl", rows)
+    (tmp_path / "shouting.py").write_text(SHOUTING)
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
+    changed = settings | {"mixture_or_task_name": "adversarial_qa", "data_dir": str(tmp_path), "train_steps": 3}
+    changed |= {"mixture_or_task_module": "shouting"}
+    t5x_train(changed, tmp_path / "t5x")
+    for row in support.read_jsonl(tmp_path / "t5x" / "prompts.jsonl"):
+        assert row["inputs"].count("Input: Say: ") == len(row["demonstrations"]) + 1
+    result = support.run_python(
+        "-m", "coat_jax", "train", STAGE_1, *support.gin_flags(changed, model_dir=str(tmp_path / "own"))
+    )
+    assert result.returncode == 0, result.stderr[-3000:]
+    assert_same_training(tmp_path / "t5x", tmp_path / "own")
+
+
+STOCK_MODEL = """
+from __gin__ import dynamic_registration
+import seqio
+from t5x.examples.t5 import network
+include 't5x/examples/t5/mt5/small.gin'
+VOCABULARY = @seqio.SentencePieceVocabulary()
+seqio.SentencePieceVocabulary.sentencepiece_model_file = '{folder}/spiece.model'
+network.T5Config:
+  vocab_size = 208
+  emb_dim = 24
+  mlp_dim = 40
+  head_dim = 7
+  num_heads = 2
+  num_encoder_layers = 2
+  num_decoder_layers = 1
+"""
+STOCK_RUN = """
+from __gin__ import dynamic_registration
+import __main__ as train_script
+from t5x import utils
+train_script.train.eval_period = 20
+train_script.train.stats_period = 10
+utils.create_learning_rate_scheduler.base_learning_rate = 0.02
+"""
+
+
+def test_stock_t5x_learns_from_the_prompts_that_construct_writes(tiny_dir, tmp_path):
+    import seqio
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+    from tensorboard.util.tensor_util import make_ndarray
+
+    from coat_jax import tasks
+
+    support.write_jsonl(tmp_path / "train.jsonl", support.qa_rows(60)[:45])
+    support.write_jsonl(tmp_path / "dev.jsonl", support.qa_rows(60)[45:])
+    (task := tmp_path / "task.yaml").write_text("name: mine\nsplits: {train: train.jsonl, validation: dev.jsonl}\n")
+    (tmp_path / "model.gin").write_text(STOCK_MODEL.format(folder=tiny_dir))
+    (tmp_path / "run.gin").write_text(STOCK_RUN)
+    picking, lengths = {"k": 2, "candidates": 4, "tokenizer": str(tiny_dir)}, {"inputs": 128, "targets": 8}
+    start = str(tmp_path / "start" / "checkpoint_1")
+    macros = {"data": str(task), "picking": picking, "task_feature_lengths": lengths, "batch_size": 8, "eval_steps": 1}
+    files = [f"--gin_file={file}" for file in (tmp_path / "model.gin", "gin/stock_t5x.gin", tmp_path / "run.gin")]
+    # The first run only leaves a checkpoint of T5X's own, from which the second starts and under which it picks.
+    from_scratch = {"train_steps": 1, "picking_model": str(tiny_dir), "initial_checkpoint_path": []}
+    for folder, more in (("start", from_scratch), ("run", {"train_steps": 41, "initial_checkpoint_path": start})):
+        flags = support.gin_flags(macros | more, model_dir=str(tmp_path / folder))
+        result = support.run_python("-m", "t5x.train", *files, *flags)
+        assert result.returncode == 0, result.stderr[-3000:]
+    events = EventAccumulator(str(tmp_path / "run" / "train"), {"tensors": 0}).Reload()
+    losses = [float(make_ndarray(event.tensor_proto)) for event in events.Tensors("loss_per_nonpadding_target_token")]
+    assert losses[-1] < 0.7 * losses[0]
+
+    vocabulary = seqio.SentencePieceVocabulary(str(tiny_dir / "spiece.model"))
+    name = tasks.register_picked_task(str(task), start, vocabulary, lengths, picking)
+    assert name in result.stderr
+    fed = seqio.get_mixture_or_task(name).get_dataset(lengths, "train", shuffle=False).as_numpy_iterator()
+    written = coat_jax.construct(task, model=start, max_prompt_tokens=128, max_target_tokens=8, **picking)
+    expected = [[[*vocabulary.encode(row[part]), 1] for part in lengths] for row in written]
+    assert [[row[part].tolist() for part in lengths] for row in fed] == expected
 
 
 def test_that_comparison_fails_with_the_scorer_s_weights_frozen(settings, embedded, tmp_path):
@@ -217,6 +315,7 @@ def test_mistakes_get_one_message(tmp_path):
     for flag, message in (
         ("--gin.TRAIN_STEP=5", "Did you mean 'TRAIN_STEPS'"),
         (f"--gin.DATA_DIR='{tmp_path}'", "gin/data/generated.gin"),
+        ("--gin.train.random_seed=3", "train.random_seed has no effect here"),
     ):
         result = support.run_python("-m", "t5x.train", STAGE_1, flag, f"--gin.MODEL_DIR='{tmp_path}/run'")
         assert (result.returncode, "Traceback" in result.stderr) == (2, False), result.stderr[-3000:]
