@@ -87,6 +87,16 @@ def _no_datasets_from_elsewhere():
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _small_embedders():
+    """The default pair for English is a download of 570 MB."""
+    from coat_jax.inference import embedders
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(embedders, "ENGLISH", (embedders.DEFAULT_EMBEDDER,) * 2)
+        yield
+
+
 @pytest.fixture(scope="session")
 def tiny_dir(tmp_path_factory):
     return support.write_model(tmp_path_factory.mktemp("tiny"), support.MT5)

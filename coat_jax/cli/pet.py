@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from coat_jax.cli import flags, predict
 from coat_jax.cli.flags import Switch
 from coat_jax.cli.overwrites import in_out
+from coat_jax.data.predictions import Abstaining
 from coat_jax.data.readers.rows import DATA_SUFFIXES
 from coat_jax.data.task_source import DataOptions
 from coat_jax.errors import CoatError
@@ -61,7 +62,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         if predicts:
             add("--model", required=True, help=f"a PET run or its classifier; with --task, {kinds}")
         else:
-            add("--model", default=DEFAULT_MODEL, help=f"{kinds} (default: {DEFAULT_MODEL})")
+            add("--model", help=f"{kinds} (default: {DEFAULT_MODEL}, and XLM-R for text that isn't English)")
         if action != "check":
             add(
                 "--out",
@@ -71,6 +72,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
             )
         if predicts:
             flags.add_overwrite(command)
+            flags.add_settings(command, fields_of(Abstaining))
         add("--train", metavar="F", help="labelled rows (default: the task's); only `train` learns from them")
         add("--unlabeled", metavar="F", help="rows to label; their labels are never read")
         add("--test", metavar="F", help="rows to score (default: the task's)")
@@ -138,12 +140,13 @@ def _predict(args: argparse.Namespace) -> None:
     predictor = open_predictor(args.model, task, args.tokenizer)
     predictor.settings = make_settings("paper", **predictor.settings.model_dump() | flags.given(args, _RUNNING))
     rows = rows_to_label(read_by(predictor.task, _options(args)), args.inputs, files, args.limit)
+    abstaining = built(Abstaining, flags.settings_of(args, fields_of(Abstaining)))
     with Progress("Labelling") as on_progress:
         if args.out and not args.out.lower().endswith(DATA_SUFFIXES):
-            results = label_rows(predictor, rows, args.out, on_progress)[1]
+            results = label_rows(predictor, rows, args.out, on_progress, abstaining)[1]
             return report.show(results, f"Wrote predictions.jsonl and results.json in {args.out}.")
         with predict.output(args) as write:
-            write(label_rows(predictor, rows, on_progress=on_progress)[0])
+            write(label_rows(predictor, rows, None, on_progress, abstaining)[0])
 
 
 def _options(args: argparse.Namespace) -> DataOptions:
@@ -177,6 +180,7 @@ def _settings(args: argparse.Namespace, task: "Task") -> PetSettings:
 def run(args: argparse.Namespace) -> None:
     if args.action == "predict":
         return _predict(args)
+    from coat_jax.pet.choosing import chosen_for
     from coat_jax.pet.general_task import with_general_words
     from coat_jax.pet.modelling.language_models import open_language_model
     from coat_jax.pet.splits import read_data
@@ -189,6 +193,7 @@ def run(args: argparse.Namespace) -> None:
     task, has_words = (given, True) if given else _task_of_table(args)
     task, settings = task.model_copy(update=flags.given(args, ["encoding"])), _settings(args, task)
     data = read_data(task, files, settings, **flags.given(args, ["examples", "limit"]))
+    args.model, settings = chosen_for(task, data, args.model, settings, getattr(args, "out", None), bool(given))
     if not has_words:
         task = with_general_words(task, open_language_model(args.model, args.tokenizer), data.labeled, settings)
     return (_check if args.action == "check" else _train)(args, task, data, settings)

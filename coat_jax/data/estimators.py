@@ -3,17 +3,20 @@
 Shape suffixes: N rows, C classes.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags, column_or_1d
 from sklearn.utils.multiclass import type_of_target
+from sklearn.utils.validation import check_is_fitted
 
 from coat_jax.data.in_memory import is_missing, listed_rows
 from coat_jax.data.label_tables import Spellings
+from coat_jax.data.predictions import Abstaining, Prediction
 from coat_jax.data.readers.records import Doubts
 from coat_jax.errors import CoatError, check_text
 
@@ -94,19 +97,44 @@ def _check_classes(labels: Mapping[int, Any]) -> None:
 
 
 class TextClassifier(ClassifierMixin, BaseEstimator):
-    """A subclass has `classes_`, and `predict_proba` with a column for each."""
+    """A subclass has `classes_`, and gives records whose labels have the `_label_names` of those."""
 
     classes_: np.ndarray
+    abstain: bool
+    min_confidence: float | None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.string = tags.input_tags.one_d_array = tags.input_tags.dict = True
         return tags
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def _abstaining(self) -> Abstaining:
+        return Abstaining(abstain=self.abstain, min_confidence=self.min_confidence)
+
+    def _label_names(self) -> Sequence[str]:
         raise NotImplementedError
 
+    def _records(self, X: Any) -> Iterable[Prediction]:
+        raise NotImplementedError
+
+    def _answers(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
+        """The probabilities `[N, C]`, and which rows `[N]` get no label."""
+        check_is_fitted(self)
+        names, records = self._label_names(), list(self._records(X))
+        chances = [[one["probabilities"].get(name, 0.0) for name in names] for one in records]
+        return np.reshape(chances, (-1, len(names))), np.array([one["prediction"] is None for one in records], bool)
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Each row's probability of each label: `[N, C]`, with columns in the order of `classes_`."""
+        return self._answers(X)[0]
+
     def predict(self, X: Any) -> np.ndarray:
-        """Each row's likeliest label."""
+        """Each row's likeliest label, or None where `abstain` or `min_confidence` withholds it."""
+        chances_NC, withheld_N = self._answers(X)
+        labels_N = self.classes_[chances_NC.argmax(axis=1)]
+        return np.where(withheld_N, np.array(None), labels_N.astype(object)) if withheld_N.any() else labels_N
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy of the likeliest labels, withheld or not."""
         best_N = self.predict_proba(X).argmax(axis=1)
-        return np.asarray(self.classes_[best_N])
+        return float(accuracy_score(y, self.classes_[best_N], sample_weight=sample_weight))

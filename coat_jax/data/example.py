@@ -47,6 +47,11 @@ class Example:
         return self.context or self.input
 
 
+def with_context(text: str, context: str) -> str:
+    """The `input` of an example."""
+    return f"{text} Context: {context}" if context else text
+
+
 @runtime_checkable
 class Source(Protocol):
     """A named set of examples in splits."""

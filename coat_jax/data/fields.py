@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from coat_jax.data import concepts, field_names, layouts
-from coat_jax.data.example import Example
+from coat_jax.data.example import Example, with_context
 from coat_jax.data.field_names import MISSING
 from coat_jax.data.label_tables import LabelDoubts
 from coat_jax.data.readers.class_labels import NO_LABEL, ClassName
@@ -145,7 +145,7 @@ class _ExampleMaker:
         in_order = spec.concept_is_sequence or self._names.get("concept") == "program_modules"
         if in_order and self._labeller.rule.kind != concepts.TAGS:
             labels = [" ".join(labels)]
-        parts = self._text(record, values, "system"), text, context and f"Context: {context}"
+        parts = self._text(record, values, "system"), with_context(text, context)
         return Example(
             id=self._text(record, values, "id") or str(number),
             input=" ".join(filter(None, parts)),

@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import dataclasses
 import gzip
 import io
 import json
@@ -11,13 +12,14 @@ from typing import IO, Any
 
 from coat_jax.data.readers.rows import read_records, suffix_of
 from coat_jax.errors import CoatError
+from coat_jax.settings import SettingsGroup, setting
 from coat_jax.storage.files import replacing
 from coat_jax.storage.outputs import claimed
 from coat_jax.terminal import as_cell, visible
 
 Prediction = dict[str, Any]
 _ALWAYS = {"id", "input", "prediction"}
-_SOMETIMES = {"demonstrations", "cut", "confidence", "probabilities", "reference", "copy"}
+_SOMETIMES = {"demonstrations", "cut", "confidence", "probabilities", "reference", "copy", "abstained"}
 _DELIMITERS = {".csv": ",", ".tsv": "\t", ".tab": "\t"}
 _UNWRITTEN = (".xls", ".xlsm", ".xlsb", ".ods", ".arrow", ".feather")
 
@@ -27,6 +29,20 @@ def labelled_record(row_id: str, text: str, probabilities: Mapping[str, float]) 
     best = max(probabilities, key=probabilities.__getitem__)
     record: Prediction = {"id": row_id, "input": text, "prediction": best}
     return record | {"confidence": probabilities[best], "probabilities": dict(probabilities)}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Abstaining(SettingsGroup):
+    """When a classifier answers "none of these"."""
+
+    abstain: bool = setting(False, "give no label to a text that is unlike all labelled rows, or too doubtful")
+    min_confidence: float | None = setting(
+        None, "a text with less gets no label (default: 0.5 with --abstain)", least=0, most=1
+    )
+
+    @property
+    def least_confidence(self) -> float:
+        return (0.5 if self.abstain else 0) if self.min_confidence is None else self.min_confidence
 
 
 def as_line(record: Prediction) -> str:

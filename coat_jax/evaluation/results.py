@@ -11,6 +11,7 @@ from sklearn import metrics
 from coat_jax.evaluation import official, statistics
 from coat_jax.evaluation.metrics import METRICS, exact_match
 from coat_jax.evaluation.task import LABEL_METRICS, OWN, PLAIN, RANDOM
+from coat_jax.settings import picked
 from coat_jax.text.tokenizer import SENTINEL
 
 _Samples = Sequence[Mapping[str, Any]]
@@ -29,6 +30,34 @@ def _label_meant(answer: str, labels: tuple[str, ...]) -> str | None:
 def chance(samples: _Samples) -> float:
     """What a guess among each sample's labels scores on average."""
     return float(np.mean([len({*one["references"]} & {*one["labels"]}) / len(one["labels"]) for one in samples]))
+
+
+def confidence_figures(samples: _Samples) -> dict[str, Any]:
+    """Empty unless every sample has a confidence.
+
+    The calibration error is the mean gap between confidence and accuracy, in ten equal ranges of confidence.
+    `coverage` has the accuracy where only the surest share of the samples is answered, and the confidence that takes.
+    """
+    if not all("confidence" in sample for sample in samples):
+        return {}
+    confidence_N, right_N = (np.array([sample[name] for sample in samples]) for name in ("confidence", "score"))
+    gaps = np.bincount(np.minimum(10 * confidence_N, 9).astype(int), confidence_N - right_N)
+    # No threshold can part samples that are equally sure.
+    kept = {
+        least: confidence_N >= least for least in np.quantile(confidence_N, [0, 0.1, 0.25, 0.5, 0.75], method="lower")
+    }
+    return {
+        "mean_confidence": float(confidence_N.mean()),
+        "calibration_error": float(np.abs(gaps).sum() / len(samples)),
+        "coverage": [
+            {
+                "answered": float(kept_N.mean()),
+                "min_confidence": float(least),
+                "accuracy": float(right_N[kept_N].mean()),
+            }
+            for least, kept_N in kept.items()
+        ],
+    }
 
 
 def class_figures(samples: _Samples) -> dict[str, Any] | None:
@@ -51,6 +80,7 @@ def class_figures(samples: _Samples) -> dict[str, Any] | None:
         "majority": max(collections.Counter(true).values()) / len(samples),
         "macro_f1": float(metrics.f1_score(true, answered, labels=seen, average="macro")),
         "confusion": {"labels": labels, "counts": counts_CA.tolist()},
+        **confidence_figures(samples),
     }
 
 
@@ -154,11 +184,12 @@ def summarise(samples: Iterable[Sample], seed: int = 0) -> dict[str, Any]:
 
 
 def figures(samples: Iterable[Sample], seed: int = 0) -> dict[str, Any]:
-    """What every `results.json` has: its `tasks`, and for a single task of labels its `accuracy` and `macro_f1`."""
+    """What every `results.json` has: its `tasks`, and for a single task of labels its main figures."""
     tasks = summarise(samples, seed)
     plain = [task["conditions"].get(RANDOM, {}) for task in tasks.values()]
     if len(plain) == 1 and "macro_f1" in plain[0].get("classes", {}):
-        return {"tasks": tasks, "accuracy": plain[0]["score"], "macro_f1": plain[0]["classes"]["macro_f1"]}
+        main = picked(plain[0]["classes"], ["macro_f1", "mean_confidence", "calibration_error", "coverage"])
+        return {"tasks": tasks, "accuracy": plain[0]["score"], **main}
     return {"tasks": tasks}
 
 
@@ -172,6 +203,7 @@ def classified_samples(predictions: Iterable[Mapping[str, Any]], task: str) -> l
             asked = {"task": task, "condition": RANDOM, "template": PLAIN, "id": row_id, "classified": True}
             asked |= {"prompt": one.get("input", ""), "demonstrations": [], "references": [one["reference"]]}
             asked |= {"labels": list(one["probabilities"]), "family": OWN, "metrics": list(LABEL_METRICS)}
-            # A PET run of an earlier release has its prediction under `label`.
-            samples.append(answered(asked, one.get("prediction", one.get("label"))))
+            # The likeliest label counts, also where it was withheld.
+            best = max(one["probabilities"], key=one["probabilities"].get)
+            samples.append(answered(asked, best) | {"confidence": one["probabilities"][best]})
     return samples

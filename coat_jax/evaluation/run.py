@@ -22,9 +22,11 @@ from coat_jax.evaluation.folder import EvaluationFolder, prompt_hash
 from coat_jax.evaluation.prompts import Prompts, Protocol, in_seeded_order
 from coat_jax.evaluation.task import CONCEPT, LABEL_METRICS, OWN, PLAIN, RANDOM, EvaluationTask, Item
 from coat_jax.inference.answering import Answerer, CutAnswer, warn_of_cuts, warn_of_sentinels
-from coat_jax.inference.choice import ROWS_A_LABEL, SIMILAR_ROWS, Answering, Choice
+from coat_jax.inference.choice import DEFAULT_EMBEDDER, ROWS_A_LABEL, SIMILAR_ROWS, Answering, Choice, Weighing
 from coat_jax.inference.demonstrations import questions_for
 from coat_jax.inference.ranking import Question, Ranker, calibrated, ranking_of
+from coat_jax.inference.similarity import Neighbours
+from coat_jax.inference.weighing import weigh
 from coat_jax.models.history import ranks_by_default
 from coat_jax.models.loading import Model, ModelFiles
 from coat_jax.models.model import with_format
@@ -63,7 +65,7 @@ class Answers:
                 yield {"prompt": key, "answer": wanted[key].ranked[scores_R.argmax()], "scores": scores_R.tolist()}
 
     def complete(self, questions: Sequence[Question], report: OnProgress) -> None:
-        distinct = {_key(question): question for question in questions}
+        distinct = {_key(question): question for question in questions if question.weight != 0}
         wanted = {key: question for key, question in distinct.items() if key not in self._known}
         if before := len(distinct) - len(wanted):
             logger.info("%d of %d prompts are answered already.", before, len(distinct))
@@ -82,7 +84,7 @@ class Answers:
         return CutAnswer(row["answer"]) if cut else str(row["answer"])
 
     def scores(self, question: Question) -> np.ndarray:
-        return np.array(self._known[_key(question)]["scores"])
+        return np.zeros(0) if question.weight == 0 else np.array(self._known[_key(question)]["scores"])
 
 
 def _example(row: Item) -> Example:
@@ -109,7 +111,7 @@ class ChosenPrompts:
         choice: Choice,
         model: ModelFiles,
         answering: Answering,
-        by_length: bool,
+        first_defaults: bool,
     ) -> None:
         if choice.rank and task.pool is task.samples:
             _warn_of_gaps(task)
@@ -118,8 +120,11 @@ class ChosenPrompts:
         pool, config = list(map(_example, task.pool)), model.family.config
         self.records: list[dict[str, Any]] = []
         self.questions: list[Question] = []
+        fixed = Neighbours(pool, Weighing.named(choice, DEFAULT_EMBEDDER))
+        labelled = fixed if first_defaults else weigh(pool, model, choice, answering, template)
+        self.chosen = dataclasses.asdict(labelled.weighing) if labelled.weighing.rows_left_out else None
         asked = questions_for(
-            samples, pool, choice, answering, template, config, hides_copies=True, by_length=by_length
+            samples, labelled, choice, answering, template, config, hides_copies=True, by_length=not first_defaults
         )
         for sample, (shown, question) in zip(samples, asked, strict=True):
             self.questions.append(question)
@@ -150,10 +155,11 @@ class _Asked:
     records: list[dict[str, Any]]
     questions: list[Question]
     left_out: collections.Counter[str]
+    chosen: dict[str, Any] | None = None
 
     @property
     def is_ranked(self) -> bool:
-        return bool(self.questions[0].ranked)
+        return bool(self.questions[0].labels)
 
 
 def _sample(record: Mapping[str, Any], answer: str) -> dict[str, Any]:
@@ -169,7 +175,9 @@ def _refuse_several_labels(task: EvaluationTask) -> None:
         )
 
 
-def _ask(task: EvaluationTask, protocol: Protocol, model: ModelFiles, answering: Answering, by_length: bool) -> _Asked:
+def _ask(
+    task: EvaluationTask, protocol: Protocol, model: ModelFiles, answering: Answering, first_defaults: bool
+) -> _Asked:
     is_plain_own = task.family == OWN and CONCEPT not in task.conditions
     ranks_labels = task.has_labels and protocol.for_labels is not None
     usual = bool(task.drawn) or ranks_labels or (is_plain_own and ranks_by_default(model.history))
@@ -178,14 +186,14 @@ def _ask(task: EvaluationTask, protocol: Protocol, model: ModelFiles, answering:
     if choice.rank and task.family == OWN and not task.drawn:
         _refuse_several_labels(task)
     if given and is_plain_own:
-        chosen = ChosenPrompts(task, protocol, choice, model, answering, by_length)
-        return _Asked(task.name, chosen.records, chosen.questions, collections.Counter())
+        chosen = ChosenPrompts(task, protocol, choice, model, answering, first_defaults)
+        return _Asked(task.name, chosen.records, chosen.questions, collections.Counter(), chosen.chosen)
     if protocol.max_prompt_tokens and not protocol.choice:
         raise CoatError("--max-prompt-tokens goes with --rank or --choose. Without them, use --max-prompt-chars.")
-    if choice.choose or choice.embedder:
+    if choice.choose or choice.embedder or choice.model_weight is not None:
         raise CoatError(
-            f"{task.name} draws its own demonstrations. --choose and --embedder are for your own tasks, without "
-            "--concept or --unseen-by."
+            f"{task.name} draws its own demonstrations. --choose, --embedder and --model-weight are for your own "
+            "tasks, without --concept or --unseen-by."
         )
     prompts = Prompts(task, protocol, model.fitting(answering.max_target_tokens))
     if task.family == OWN:
@@ -205,7 +213,7 @@ def _samples(asked: _Asked, answers: Answers, calibrate: bool) -> list[dict[str,
     if not asked.is_ranked:
         return [_sample(record, answers.text(one)) for record, one in zip(records, questions, strict=True)]
     scores = [answers.scores(one) for one in questions]
-    if calibrate:
+    if calibrate and questions[0].weight != 0:
         kinds = collections.defaultdict(list)
         for number, record in enumerate(records):
             kinds[record["condition"], record["template"]].append(number)
@@ -256,7 +264,7 @@ def evaluate(
         allow_unknown=allow_unknown,
         penalties=penalties or first_defaults,
     )
-    all_asked = [_ask(task, protocol, model, answering, not first_defaults) for task in tasks]
+    all_asked = [_ask(task, protocol, model, answering, first_defaults) for task in tasks]
     lost = {
         one.task: shortfalls.count_unwritable(one.task, one.records, model.tokenizer, max_target_tokens)
         for one in all_asked
@@ -283,6 +291,7 @@ def evaluate(
             "protocol": dataclasses.asdict(protocol),
             "prompts": len(samples),
             "left_out": {one.task: dict(+one.left_out) for one in all_asked if +one.left_out},
+            "chosen": {one.task: one.chosen for one in all_asked if one.chosen},
             "shortfalls": {task: dict(+counts) for task, counts in lost.items() if +counts},
             **results.figures(samples, protocol.seed),
         }

@@ -18,7 +18,7 @@ from pydantic import PositiveInt
 from coat_jax import runtime
 from coat_jax.data.example import Example, Source
 from coat_jax.data.in_memory import TWO_TEXTS, WITH_ANSWER, as_file_for_now, as_lasting_file, split_rows
-from coat_jax.data.predictions import Prediction
+from coat_jax.data.predictions import Abstaining, Prediction
 from coat_jax.data.prompt import PromptFormat, Template
 from coat_jax.data.task_source import DataOptions
 from coat_jax.data.validation import taking_settings
@@ -41,9 +41,10 @@ _Name = str | os.PathLike[str]
 _Settings = Mapping[str, Any]
 
 # The settings that each job takes, as flags and as arguments.
-_OF_A_TABLE = ("input_field", "context_field", "target_field", "encoding")
-PREDICTING = fields_of(Choice) | fields_of(Answering) | fields_of(Recipe, READING, "validation_file concept")
-EVALUATING = PREDICTING | fields_of(Protocol, "limit max_prompt_chars") | fields_of(Recipe, "concept")
+_OF_A_CLASSIFIER = ("input_field", "context_field", "target_field", "encoding", *fields_of(Abstaining))
+_ASKING = fields_of(Choice) | fields_of(Answering) | fields_of(Recipe, READING, "validation_file concept")
+PREDICTING = _ASKING | fields_of(Abstaining)
+EVALUATING = _ASKING | fields_of(Protocol, "limit max_prompt_chars") | fields_of(Recipe, "concept")
 
 
 def _with_template(settings: _Settings, template: Template | None) -> dict[str, Any]:
@@ -164,19 +165,20 @@ def construct(
         return list(construction(file, model, settings, split=split, format=format, **choices).records())
 
 
-def _by_few_shot(folder: _Name, inputs: Sequence[str], options: DataOptions, _: OnProgress) -> Iterable[Prediction]:
+def _by_few_shot(folder: _Name, inputs: Sequence[str], settings: _Settings, _: OnProgress) -> Iterable[Prediction]:
     from coat_jax.facade.classifier import FewShotClassifier
 
-    return FewShotClassifier.load(folder).records(read_inputs(inputs, options))
+    classifier = FewShotClassifier.load(folder).set_params(**picked(settings, fields_of(Abstaining)))
+    return classifier.records(read_inputs(inputs, built(DataOptions, settings)))
 
 
-def _by_pet(folder: _Name, inputs: Sequence[str], options: DataOptions, report: OnProgress) -> Iterable[Prediction]:
+def _by_pet(folder: _Name, inputs: Sequence[str], settings: _Settings, report: OnProgress) -> Iterable[Prediction]:
     from coat_jax.pet.predict import label_rows, open_predictor, read_by, rows_to_label
     from coat_jax.pet.splits import Files
 
     predictor = open_predictor(folder)
-    rows = rows_to_label(read_by(predictor.task, options), inputs, Files())
-    return label_rows(predictor, rows, on_progress=report)[0]
+    rows = rows_to_label(read_by(predictor.task, built(DataOptions, settings)), inputs, Files())
+    return label_rows(predictor, rows, on_progress=report, abstaining=built(Abstaining, settings))[0]
 
 
 def _saved_classifier(folder: Path) -> Callable[..., Iterable[Prediction]] | None:
@@ -199,9 +201,9 @@ def predictions(
     if not isinstance(model, str | os.PathLike | Model):
         raise CoatError(f"model must be a name, a folder or a loaded model, not {model!r:.60}.")
     if not isinstance(model, Model) and (kind := _saved_classifier(Path(model).expanduser())):
-        if extra := [name for name in [*settings, *["demos"] * bool(demos)] if name not in _OF_A_TABLE]:
+        if extra := [name for name in [*settings, *["demos"] * bool(demos)] if name not in _OF_A_CLASSIFIER]:
             raise CoatError(f"{model} is a saved classifier, with its own rows and settings. Leave out {extra[0]}.")
-        yield from kind(model, inputs, built(DataOptions, settings), on_progress)
+        yield from kind(model, inputs, settings, on_progress)
         return
     files = model if isinstance(model, Model) else open_model(model, settings.get("tokenizer"))
     history, options = files.history or NO_HISTORY, built(DataOptions, settings)
@@ -211,7 +213,7 @@ def predictions(
     asked = read_inputs(inputs, options, history.fields)
     instruction = history.instruction_to_use(instruction, options.instruction)
     template = Template(settings.get("prompt_format") or files.prompt_format, instruction)
-    how = picked(settings, fields_of(Choice) | fields_of(Answering))
+    how = picked(settings, fields_of(Choice) | fields_of(Abstaining) | fields_of(Answering))
     records = predict(files if isinstance(files, Model) else files.load(), shown, asked, template=template, **how)
     on_progress(0, len(asked), "")
     for done, record in enumerate(records, 1):

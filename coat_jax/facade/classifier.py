@@ -1,34 +1,49 @@
 """A classifier that shows a language model a few labelled rows, with scikit-learn's interface."""
 
+import dataclasses
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 import pydantic
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 from sklearn.utils.validation import check_is_fitted
 
 from coat_jax import runtime
 from coat_jax.data.estimators import Sample, TextClassifier, labelled_samples, samples_of
-from coat_jax.data.example import Example
-from coat_jax.data.predictions import Prediction
+from coat_jax.data.example import Example, with_context
+from coat_jax.data.predictions import Abstaining, Prediction
 from coat_jax.data.prompt import Template
 from coat_jax.data.readers.records import composed
 from coat_jax.data.validation import validated
 from coat_jax.errors import CoatError, check_text
-from coat_jax.inference.choice import BM25, DEFAULT_EMBEDDER, SIMILAR, Choice
-from coat_jax.inference.prediction import predict
+from coat_jax.inference.choice import BM25, DEFAULT_EMBEDDER, SIMILAR, Answering, Choice, Weighing
+from coat_jax.inference.embedders import is_english
+from coat_jax.inference.prediction import labelled_records
 from coat_jax.inference.ranking import length_groups
-from coat_jax.inference.sentences import SentenceEmbedder
+from coat_jax.inference.similarity import Neighbours
+from coat_jax.inference.weighing import weigh
 from coat_jax.models.export import free_folder
 from coat_jax.models.history import NO_HISTORY
 from coat_jax.models.loading import Model, load_model
+from coat_jax.models.model import with_format
 from coat_jax.storage.files import StrPath, as_path
-from coat_jax.storage.formats import Format
+from coat_jax.storage.formats import Format, Json
 from coat_jax.storage.paths import lasting_name
 
-_FILE, _FORMAT = "few_shot.json", Format()
+_ENGLISH_MODEL = "google/flan-t5-base"
+# A row's text, or its two texts.
+_Texts = str | Sequence[str]
+
+
+def _with_fixed_settings(saved: Json) -> Json:
+    """Version 1 chose nothing, and had one default embedder for all languages."""
+    chosen = Weighing(embedders=(saved["parameters"]["embedder"] or DEFAULT_EMBEDDER,))
+    return saved | {"chosen": dataclasses.asdict(chosen), "fields": [], "foreign": False}
+
+
+_FILE, _FORMAT = "few_shot.json", Format((_with_fixed_settings,))
 
 
 class _Parameters(pydantic.BaseModel):
@@ -37,21 +52,36 @@ class _Parameters(pydantic.BaseModel):
     choose: str | None
     embedder: str | os.PathLike[str] | None
     max_labels: PositiveInt
+    model_weight: NonNegativeFloat | None
+    abstain: bool
+    min_confidence: float | None
     instruction: str | None
     prompt_format: str | None
     seed: NonNegativeInt
     allow_unknown: bool
 
 
-def _texts(samples: Iterable[Sample]) -> list[str]:
-    texts = []
+def _texts(samples: Iterable[Sample], fields: Sequence[str] = (), count: int | None = None) -> list[_Texts]:
+    """Rows that have the `fields` are read in their order. All need `count` texts, or else as many as the first."""
+    rows: list[_Texts] = []
     for i, sample in enumerate(samples):
-        cells = list(sample.values() if isinstance(sample, Mapping) else sample)
-        if len(cells) != 1 or not isinstance(cells[0], str) or not cells[0].strip():
-            raise CoatError(f"X[{i}] must be one text, not {sample!r:.60}.")
-        check_text(cells[0], f"X[{i}]")
-        texts.append(composed(cells[0].strip()))
-    return texts
+        cells = list(sample)
+        if isinstance(sample, Mapping):
+            cells = [sample[name] for name in (fields if {*fields} == sample.keys() else sample)]
+        count = count or min(len(cells), 2)
+        if len(cells) != count or not all(isinstance(cell, str) and cell.strip() for cell in cells):
+            raise CoatError(f"X[{i}] must be {'a pair of texts' if count == 2 else 'one text'}, not {sample!r:.60}.")
+        for cell in cells:
+            check_text(cell, f"X[{i}]")
+        texts = [composed(cell.strip()) for cell in cells]
+        rows.append(texts if count == 2 else texts[0])
+    return rows
+
+
+def _example(number: int, texts: _Texts, *targets: str) -> Example:
+    """A pair's second text is its context, as in a table."""
+    text, context = (texts, "") if isinstance(texts, str) else texts
+    return Example(str(number), with_context(text, context), targets, context=context)
 
 
 def _names(classes_C: np.ndarray) -> list[str]:
@@ -60,7 +90,10 @@ def _names(classes_C: np.ndarray) -> list[str]:
 
 
 class FewShotClassifier(TextClassifier):
-    """Labels a text by showing a language model the labelled rows that are most like it. Fitting trains nothing.
+    """Labels a text by the labelled rows that are most like it, and by a language model that is shown those.
+
+    Fitting trains nothing. It leaves rows out in turn to settle what isn't named here, and `chosen_` has the outcome
+    with the `accuracy` to expect. An item of `X` is a text or a pair of texts.
 
     Args:
         model: A Hugging Face name or folder, or a run's folder. If the labels' names mean nothing, give a label
@@ -69,6 +102,9 @@ class FewShotClassifier(TextClassifier):
         choose: Which rows those are: "similar", "balanced", "random" or "first".
         embedder: The sentence embedder that finds similar rows, or "bm25" for shared words.
         max_labels: How many of the nearest labels the model chooses among.
+        model_weight: How much the model counts beside the similar rows. At 0 it isn't run.
+        abstain: Predict None for a text that is unlike all labelled rows, or too doubtful.
+        min_confidence: A text with less is too doubtful. With `abstain`, the default is 0.5.
         instruction: A line to put before each prompt. By default, the one that the model was trained with.
         prompt_format: "paper", "chat", or a pattern such as "Q: {input} A: {target}". By default, the model's own.
         seed: Of a random choice of rows.
@@ -82,12 +118,15 @@ class FewShotClassifier(TextClassifier):
 
     def __init__(
         self,
-        model: StrPath = "google/flan-t5-base",
+        model: StrPath = _ENGLISH_MODEL,
         *,
         k: int | None = None,
         choose: str | None = None,
         embedder: str | None = None,
         max_labels: int = Choice.max_labels,
+        model_weight: float | None = None,
+        abstain: bool = False,
+        min_confidence: float | None = None,
         instruction: str | None = None,
         prompt_format: str | None = None,
         seed: int = 0,
@@ -98,6 +137,9 @@ class FewShotClassifier(TextClassifier):
         self.choose = choose
         self.embedder = embedder
         self.max_labels = max_labels
+        self.model_weight = model_weight
+        self.abstain = abstain
+        self.min_confidence = min_confidence
         self.instruction = instruction
         self.prompt_format = prompt_format
         self.seed = seed
@@ -105,14 +147,22 @@ class FewShotClassifier(TextClassifier):
 
     def _choice(self) -> Choice:
         given = validated(_Parameters, self.get_params(), naming=lambda path: str(path[0]))
-        embedder = os.fspath(given.embedder) if given.embedder else None
-        return Choice(rank=True, embedder=embedder, **given.model_dump(include={"k", "choose", "max_labels", "seed"}))
+        embedder, named = self._name("embedder"), {"k", "choose", "max_labels", "model_weight", "seed"}
+        return Choice(rank=True, embedder=embedder and os.fspath(embedder), **given.model_dump(include=named))
 
     def fit(self, X: Any, y: Iterable[Any]) -> Self:
-        """Keeps the texts `X` and their labels `y`, and loads the model. Labels may be words or numbers."""
+        """Keeps the texts `X` and their labels `y`, and lets them choose. Labels may be words or numbers."""
+        self._keep(X, y)
+        self._labelled()
+        return self
+
+    def _keep(self, X: Any, y: Iterable[Any]) -> None:
+        self._lasting: dict[str, tuple[Any, str]] = {}
         self._choice()
+        self._abstaining()
         samples, labels = labelled_samples(X, y)
-        texts = _texts(samples)
+        fields = list(samples[0]) if samples and isinstance(samples[0], Mapping) else []
+        texts = _texts(samples, fields)
         if None in labels:
             raise CoatError(f"y[{labels.index(None)}] is empty. Give each row a label.")
         classes_C, numbers_N = np.unique(np.array(labels), return_inverse=True)
@@ -125,7 +175,34 @@ class FewShotClassifier(TextClassifier):
         self._model: Model | None = load_model(self.model)
         self._lasting = self._lasting_names()
         self.classes_, self._texts, self._numbers_N = classes_C, texts, numbers_N
-        return self
+        self._fields = fields
+        # However few the rows, the default model isn't left alone with a language that it may not know.
+        self._is_foreign = self.model == _ENGLISH_MODEL and not is_english([row.input for row in self._rows()])
+        self._neighbours: Neighbours | None = None
+        self._chosen_with: Json | None = None
+
+    def _choosing(self) -> Json:
+        """The parameters that the choice depends on."""
+        return {name: one for name, one in self.get_params().items() if name not in vars(Abstaining())}
+
+    def _rows(self) -> list[Example]:
+        names, rows = self._label_names(), zip(self._texts, self._numbers_N, strict=True)
+        return [_example(i, texts, names[number]) for i, (texts, number) in enumerate(rows, 1)]
+
+    def _asking(self) -> tuple[Model, Choice, Answering, Template]:
+        model, choice = with_format(self._loaded(), self.prompt_format), self._choice()
+        choice = dataclasses.replace(choice, choose=choice.choose or SIMILAR) if self._is_foreign else choice
+        instruction = (model.history or NO_HISTORY).instruction_to_use(self.instruction, self.instruction)
+        template = Template(model.prompt_format, instruction, model.tokenizer)
+        return model, choice, Answering(allow_unknown=self.allow_unknown), template
+
+    def _labelled(self) -> Neighbours:
+        """The rows with their choice, which is made anew if a parameter has been set since."""
+        if self._chosen_with != self._choosing():
+            self._neighbours = weigh(self._rows(), *self._asking())
+            self.chosen_, self._chosen_with = dataclasses.asdict(self._neighbours.weighing), self._choosing()
+        self._neighbours = self._neighbours or Neighbours(self._rows(), Weighing(**self.chosen_))
+        return self._neighbours
 
     def _lasting_names(self) -> dict[str, tuple[Any, str]]:
         """The parameters that may be folders, each as it was given and as it holds from any working folder."""
@@ -146,47 +223,44 @@ class FewShotClassifier(TextClassifier):
 
     def _digests(self) -> dict[str, str]:
         """Of the models that the probabilities depend on."""
-        digests, embedder = (
-            {"model": self._loaded().identity().key},
-            os.fspath(self._name("embedder") or DEFAULT_EMBEDDER),
-        )
-        lengths = [len(self._loaded().tokenizer.encode_target(name)) for name in _names(self.classes_)]
-        is_similar = self._choice().way_for(len(self._texts), len(self.classes_)) == SIMILAR
-        if (is_similar or len({*length_groups(lengths)}) > 1) and embedder.lower() != BM25:
-            digests["embedder"] = SentenceEmbedder(embedder).model.digest()
+        labelled, (model, choice, *_) = self._labelled(), self._asking()
+        digests = {"model": model.identity().key}
+        lengths = [len(model.tokenizer.encode_target(name)) for name in self._label_names()]
+        is_similar = choice.way_for(len(self._texts), len(self.classes_)) == SIMILAR
+        if (is_similar or len({*length_groups(lengths)}) > 1) and (parts := labelled.embeddings()):
+            digests["embedder"] = " ".join(part.embedder.model.digest() for part in parts)
         return digests
 
     def _require(self, digests: Mapping[str, str], how: str) -> None:
         now = self._digests() if digests else {}
         if changed := [name for name in now if digests.get(name, now[name]) != now[name]]:
             self._model, self._pickled_digests = None, digests
+            name = self._name("model") if changed[0] == "model" else " or ".join(self._labelled().embedders)
+            self._neighbours = None
             raise CoatError(
-                f"The {changed[0]} {self._name(changed[0]) or DEFAULT_EMBEDDER} has changed since this classifier was "
-                f"{how}, so its answers would differ. Restore it, or fit a new classifier."
+                f"The {changed[0]} {name} has changed since this classifier was {how}, so its answers would differ. "
+                "Restore it, or fit a new classifier."
             )
 
     def __getstate__(self) -> dict[str, Any]:
         digests = {"_pickled_digests": self._digests()} if getattr(self, "_model", None) else {}
-        return dict(super().__getstate__()) | ({"_model": None} | digests if hasattr(self, "_model") else {})
+        unloaded = {"_model": None, "_neighbours": None}
+        return dict(super().__getstate__()) | (unloaded | digests if hasattr(self, "_model") else {})
 
     def records(self, inputs: Sequence[Example | str]) -> Iterator[Prediction]:
         """What `coat predict` gives for these inputs."""
-        model, names = self._loaded(), _names(self.classes_)
-        rows = zip(self._texts, self._numbers_N, strict=True)
-        shown = [Example(str(i), text, (names[number],)) for i, (text, number) in enumerate(rows, 1)]
-        instruction = (model.history or NO_HISTORY).instruction_to_use(self.instruction, self.instruction)
-        embedder = self._name("embedder")
-        settings = vars(self._choice()) | {"embedder": embedder and os.fspath(embedder)}
-        template = Template(self.prompt_format or model.prompt_format, instruction)
-        return predict(model, shown, inputs, template=template, allow_unknown=self.allow_unknown, **settings)
+        samples = [_example(i, one) if isinstance(one, str) else one for i, one in enumerate(inputs, 1)]
+        model, choice, answering, template = self._asking()
+        if not samples:
+            return iter(())
+        return labelled_records(model, self._labelled(), samples, choice, answering, template, self._abstaining())
 
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """Each text's probability of each label: `[N, C]`, with columns in the order of `classes_`."""
-        check_is_fitted(self)
-        names, records = _names(self.classes_), self.records(_texts(samples_of(X)))
-        return np.array([[one["probabilities"].get(name, 0.0) for name in names] for one in records]).reshape(
-            -1, len(names)
-        )
+    def _label_names(self) -> list[str]:
+        return _names(self.classes_)
+
+    def _records(self, X: Any) -> Iterator[Prediction]:
+        rows = _texts(samples_of(X), self._fields, 1 if isinstance(self._texts[0], str) else 2)
+        return self.records([_example(i, texts) for i, texts in enumerate(rows, 1)])
 
     def save(self, folder: StrPath) -> None:
         """Writes the labelled rows and the parameters into a new or empty folder.
@@ -197,8 +271,9 @@ class FewShotClassifier(TextClassifier):
         path = free_folder(folder)
         parameters = validated(_Parameters, self.get_params()).model_dump()
         parameters |= {name: lasting_name(self._name(name)) for name in self._lasting_names()}
-        rows = {"texts": self._texts, "labels": self.classes_[self._numbers_N].tolist()}
-        content = {"parameters": parameters, "digests": self._digests(), **rows}
+        rows: Json = {"texts": self._texts, "labels": self.classes_[self._numbers_N].tolist()}
+        rows |= {"fields": self._fields, "foreign": self._is_foreign}
+        content = {"parameters": parameters, "digests": self._digests(), "chosen": self.chosen_, **rows}
         path.mkdir(parents=True, exist_ok=True)
         _FORMAT.write(path / _FILE, content)
 
@@ -208,6 +283,9 @@ class FewShotClassifier(TextClassifier):
         if not (as_path(folder) / _FILE).exists():
             raise CoatError(f"The folder {folder} has no {_FILE}, so `FewShotClassifier.save` didn't write it.")
         saved = _FORMAT.read(as_path(folder) / _FILE)
-        classifier = cls(**saved["parameters"]).fit(saved["texts"], saved["labels"])
+        classifier = cls(**saved["parameters"])
+        classifier._keep(saved["texts"], saved["labels"])
+        classifier.chosen_, classifier._chosen_with = saved["chosen"], classifier._choosing()
+        classifier._fields, classifier._is_foreign = saved["fields"], saved["foreign"]
         classifier._require(saved.get("digests", {}), "saved")
         return classifier

@@ -22,9 +22,12 @@ class Choice(SettingsGroup):
     )
     k: int | None = setting(None, "show at most N demonstrations (default: by the way to choose)", common=True, least=0)
     embedder: str | None = setting(
-        None, f"what finds the similar ones, or {BM25} (default: {DEFAULT_EMBEDDER})", metavar="MODEL"
+        None, f"what finds the similar ones, or {BM25} (default: the labelled rows choose)", metavar="MODEL"
     )
     max_labels: int = setting(4, "the nearest labels that the model ranks", least=1)
+    model_weight: float | None = setting(
+        None, "how much the model counts beside the similar rows, or 0 (default: the labelled rows choose)", least=0
+    )
     calibrate: bool = setting(False, "even out the labels' scores over all inputs")
     seed: int = setting(0, "of every random choice", least=0)
 
@@ -34,6 +37,8 @@ class Choice(SettingsGroup):
             raise CoatError("Calibration shifts the labels' scores, so it needs --rank.")
         if self.embedder and self.choose not in (None, SIMILAR):
             raise CoatError(f"An embedder finds similar demonstrations, which --choose {self.choose} doesn't show.")
+        if self.model_weight is not None and (self.choose not in (None, SIMILAR) or self.rank is False):
+            raise CoatError("--model-weight weighs the model against similar rows, so it needs --rank and those rows.")
 
     def ranking_if(self, usual: bool) -> Self:
         """With `rank` settled, where it was left to what is usual for the model and the task."""
@@ -43,12 +48,51 @@ class Choice(SettingsGroup):
         """Ranking shows a few rows all, and looks among more for the similar ones."""
         if self.choose:
             return self.choose
-        if self.embedder:
+        if self.embedder or self.model_weight is not None:
             return SIMILAR
         if not self.rank:
             return FIRST
         shows_all = labels <= self.max_labels and rows <= (ROWS_A_LABEL * self.max_labels if self.k is None else self.k)
         return BALANCED if shows_all or self.k == 0 else SIMILAR
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Weighing:
+    """What the labelled rows have chosen. The defaults are the fixed settings, for rows that are too few to choose.
+
+    Args:
+        embedders: Those whose vectors are joined. Without any, a small one for the rows' language.
+        names: Whether each label's name counts as a row of it.
+        neighbours_weight: What the similar rows' log-probabilities are multiplied by.
+        model_weight: The same for the language model, which isn't run at 0.
+        rows_left_out: How many rows these figures are from.
+        accuracy: On those rows.
+        least_nearness: A text that is less near to every labelled row is unlike them.
+    """
+
+    embedders: tuple[str, ...] = ()
+    names: bool = False
+    neighbours_weight: float = 1.0
+    model_weight: float | None = None
+    rows_left_out: int = 0
+    accuracy: float | None = None
+    least_nearness: float | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "embedders", tuple(self.embedders))
+
+    @classmethod
+    def named(cls, choice: Choice, usual_embedder: str | None = None) -> Self:
+        embedder = choice.embedder or usual_embedder
+        return cls(embedders=(embedder,) if embedder else (), model_weight=choice.model_weight)
+
+    def describe(self) -> str:
+        model = f"has the weight {self.model_weight:g}" if self.model_weight else "isn't run (--model-weight sets that)"
+        return (
+            f"Similar rows are found by {' with '.join(self.embedders)}, and have the weight "
+            f"{self.neighbours_weight:g}. The language model {model}. Of {self.rows_left_out} labelled rows, each left "
+            f"out in turn, that gets {self.accuracy:.0%} right."
+        )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -12,20 +12,11 @@ from coat_jax.data import limits
 from coat_jax.data.copies import copy_key, text_hash
 from coat_jax.data.example import Example
 from coat_jax.data.prompt import FirstFit, Template
-from coat_jax.data.unknown_tokens import UnknownTally, check_texts
+from coat_jax.data.unknown_tokens import UnknownShares, UnknownTally, check_texts
 from coat_jax.errors import CoatError
-from coat_jax.inference import similarity
-from coat_jax.inference.choice import (
-    DEFAULT_EMBEDDER,
-    FIRST,
-    RANDOM,
-    ROWS_A_LABEL,
-    SIMILAR,
-    SIMILAR_ROWS,
-    Answering,
-    Choice,
-)
+from coat_jax.inference.choice import FIRST, RANDOM, ROWS_A_LABEL, SIMILAR, SIMILAR_ROWS, Answering, Choice, Weighing
 from coat_jax.inference.ranking import Question, length_groups
+from coat_jax.inference.similarity import Neighbours, nearest_first
 from coat_jax.models.config import Config
 
 logger = logging.getLogger(__name__)
@@ -42,6 +33,7 @@ class Preference:
     most: int | None
     neighbours: np.ndarray | None = None
     nearest: tuple[str, ...] = ()
+    nearness: float = np.inf
 
 
 def _in_turns(groups: Sequence[Iterable[int]]) -> list[int]:
@@ -59,7 +51,14 @@ class Chooser:
     With `hides_copies`, as in an evaluation, the rows that are copies of an input say nothing about it.
     """
 
-    def __init__(self, demonstrations: Sequence[Example], choice: Choice, hides_copies: bool = False) -> None:
+    def __init__(
+        self,
+        demonstrations: Sequence[Example],
+        choice: Choice,
+        hides_copies: bool = False,
+        neighbours: Neighbours | None = None,
+    ) -> None:
+        self._neighbours = neighbours or Neighbours(demonstrations, Weighing.named(choice))
         self._demonstrations, self._choice = demonstrations, choice
         self._of_label: dict[str, list[int]] = {}
         self._of_input: dict[int, list[int]] = {}
@@ -98,21 +97,19 @@ class Chooser:
 
     def _similar(self, texts: Sequence[str]) -> Iterator[Preference]:
         choice, inputs = self._choice, [one.input for one in self._demonstrations]
-        measure = similarity.similarity_to(inputs, choice.embedder or DEFAULT_EMBEDDER)
         all_by_label = [np.array(rows) for rows in self._of_label.values()]
-        for text, similarity_D in zip(texts, measure.compare(texts), strict=True):
+        for text, similarity_D in zip(texts, self._neighbours.measure.compare(texts), strict=True):
             copies = self.copies_of(text)
             if not choice.rank or len(copies) == len(inputs):
-                yield Preference(
-                    similarity.nearest_first(np.arange(len(inputs)), similarity_D), self._k_or(SIMILAR_ROWS)
-                )
+                yield Preference(nearest_first(np.arange(len(inputs)), similarity_D), self._k_or(SIMILAR_ROWS))
                 continue
             by_label = [np.setdiff1d(rows, copies) for rows in all_by_label] if copies else all_by_label
-            neighbours_C = similarity.label_log_probs(measure, similarity_D, by_label)
+            neighbours_C = self._neighbours.log_probs(similarity_D, by_label)
             nearest = np.argsort(-neighbours_C, kind="stable")[: choice.max_labels]
             most = self._k_or(ROWS_A_LABEL * choice.max_labels)
-            groups = [similarity.nearest_first(by_label[c], similarity_D)[: max(most, 1)] for c in nearest]
-            yield Preference(_in_turns(groups), most, neighbours_C, tuple(self.labels[c] for c in nearest))
+            groups = [nearest_first(by_label[c], similarity_D)[: max(most, 1)] for c in nearest]
+            nearness = float(similarity_D[np.concatenate(by_label)].max())
+            yield Preference(_in_turns(groups), most, neighbours_C, tuple(self.labels[c] for c in nearest), nearness)
 
     def arranged(self, rows: Sequence[int]) -> list[int]:
         """The order in the prompt. A model follows its last demonstrations most, so the most similar come last.
@@ -137,15 +134,14 @@ def _room_beside(sample: Example, template: Template, longest: int, answering: A
     raise CoatError(f"Input {sample.id} needs {longest - room} tokens, more than {longest}, and is never cut. {mend}")
 
 
-def _shown_lengths(demonstrations: Sequence[Example], template: Template, allow_unknown: bool) -> np.ndarray:
-    """Each demonstration's tokens, `[D]`. They are refused if the model can't spell too many of them."""
+def _shown_lengths(demonstrations: Sequence[Example], template: Template) -> tuple[np.ndarray, UnknownShares]:
+    """Each demonstration's tokens, `[D]`, and how much of them the model can't spell."""
     tally, lengths = UnknownTally(template.encoder, template.query_ids("")), []
     for one in demonstrations:
         query_ids, answer_ids = template.query_ids(one.input), template.answer_ids(one.targets[0])
         tally.add(f"{one.input} {one.targets[0]}", query_ids, answer_ids)
         lengths.append(len(query_ids) + len(answer_ids))
-    tally.shares().check("The demonstrations", allow_unknown)
-    return np.array(lengths, int)
+    return np.array(lengths, int), tally.shares()
 
 
 def _check_labels(chooser: Chooser) -> None:
@@ -168,7 +164,7 @@ def _ranked(labels: Sequence[str], shown: Sequence[Example], preference: Prefere
 
 def questions_for(
     inputs: Sequence[Example],
-    demonstrations: Sequence[Example],
+    labelled: Neighbours,
     choice: Choice,
     answering: Answering,
     template: Template,
@@ -182,13 +178,20 @@ def questions_for(
     A score needs `hides_copies`, with which an input is never shown itself. With `by_length`, the model compares only
     labels of about one length, and the neighbours decide between those that aren't.
     """
-    chooser = Chooser(demonstrations, choice, hides_copies)
+    demonstrations, weight, texts = labelled.rows, labelled.weighing.model_weight, [one.input for one in inputs]
+    chooser = Chooser(demonstrations, choice, hides_copies, labelled)
     if choice.rank:
         _check_labels(chooser)
-    lengths_D = _shown_lengths(demonstrations, template, answering.allow_unknown)
-    check_texts(template.encoder, [one.input for one in inputs], "The inputs", answering.allow_unknown)
+    lengths_D, unknown = _shown_lengths(demonstrations, template)
     longest = config.longest_prompt(answering.max_prompt_tokens, answering.max_target_tokens)
-    rooms = [_room_beside(sample, template, longest, answering) for sample in inputs]
+    if weight == 0:  # The model never reads these prompts, so only the embedder has to spell the inputs.
+        for part in labelled.embeddings()[:1]:
+            check_texts(part.embedder.model.tokenizer, texts, "The inputs", answering.allow_unknown)
+        rooms = [max(template.room(text, longest), 0) for text in texts]
+    else:
+        unknown.check("The demonstrations", answering.allow_unknown)
+        check_texts(template.encoder, texts, "The inputs", answering.allow_unknown)
+        rooms = [_room_beside(sample, template, longest, answering) for sample in inputs]
 
     # Unless they are to be similar, all inputs share one preference.
     @functools.lru_cache(1)
@@ -202,9 +205,8 @@ def questions_for(
 
     @functools.cache
     def groups_of(labels: tuple[str, ...]) -> tuple[int, ...]:
-        return length_groups([len(template.target_ids(label)) for label in labels]) if by_length else ()
+        return length_groups([len(template.target_ids(label)) for label in labels]) if by_length and labels else ()
 
-    texts = [one.input for one in inputs]
     needs_neighbours = (
         choice.rank and chooser.way != SIMILAR and choice.k != 0 and len({*groups_of(chooser.labels)}) > 1
     )
@@ -226,12 +228,13 @@ def questions_for(
         if choice.rank:
             ranked = _ranked(chooser.labels, shown, preference)
             neighbours = neighbours if needs_neighbours else preference.neighbours
-            question = Question(question.prompt, chooser.labels, ranked, neighbours, groups_of(ranked))
+            weighed = groups_of(ranked), weight, preference.nearness
+            question = Question(question.prompt, chooser.labels, ranked, neighbours, *weighed)
         questions.append((shown, question))
     if too_few:
         message = "%d of %d prompts have fewer than %d demonstrations, as there are no more to show."
         logger.warning(message, too_few, len(inputs), choice.k)
-    if cut_short:
+    if cut_short and weight != 0:
         message = "%d of %d prompts had room for only some demonstrations within %d tokens."
         logger.warning(message, cut_short, len(inputs), longest)
     return questions

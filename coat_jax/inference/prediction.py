@@ -9,14 +9,17 @@ import numpy as np
 
 from coat_jax.data import unknown_tokens
 from coat_jax.data.example import Example
-from coat_jax.data.predictions import Prediction, labelled_record
+from coat_jax.data.predictions import Abstaining, Prediction, labelled_record
 from coat_jax.data.prompt import Template
 from coat_jax.devices.layout import PmapLayout
 from coat_jax.errors import CoatError
 from coat_jax.inference.answering import Answerer, CutAnswer, warn_of_cuts, warn_of_sentinels
 from coat_jax.inference.choice import Answering, Choice
+from coat_jax.inference.confidence import abstained, warn_if_all_are_familiar
 from coat_jax.inference.demonstrations import questions_for
 from coat_jax.inference.ranking import Ranker, calibrated, ranking_of
+from coat_jax.inference.similarity import Neighbours
+from coat_jax.inference.weighing import weigh
 from coat_jax.models.history import ranks_by_default
 from coat_jax.models.loading import Model
 from coat_jax.models.model import with_format
@@ -59,9 +62,9 @@ def predict(
 ) -> Iterator[Prediction]:
     """Each input's `id`, `input`, `prediction` and the ids of its `demonstrations`, and `cut` if the answer is.
 
-    A text or an example alone is one input. `settings` are those of `Choice` and `Answering`. With `rank`, the
-    prediction is one of the demonstrations' labels. That is the default for a model that was trained on labels, and
-    for demonstrations whose concepts are their targets, as those of a table of labels are.
+    A text or an example alone is one input. `settings` are those of `Choice`, `Abstaining` and `Answering`. With
+    `rank`, the prediction is one of the demonstrations' labels. That is the default for a model that was trained on
+    labels, and for demonstrations whose concepts are their targets, as those of a table of labels are.
     """
     candidates, answering = _checked(demonstrations), built(Answering, settings)
     of_labels = ranks_by_default(model.history) or all(one.concepts == one.targets for one in candidates)
@@ -72,16 +75,39 @@ def predict(
         return iter(())
     model = with_format(model, template.words if template else None)
     template = Template(model.prompt_format, template.instruction if template else "", model.tokenizer)
-    asked = questions_for(samples, candidates, choice, answering, template, model.config)
-    chosen, questions = zip(*asked, strict=True)
+    if (abstaining := built(Abstaining, settings)) != Abstaining() and not choice.rank:
+        raise CoatError("Only an answer that is a label can be withheld. Add --rank.")
+    labelled = weigh(candidates, model, choice, answering, template)
     if choice.rank:
-        scores: Iterable[np.ndarray] = Ranker(model, answering).scores(questions)
-        rankings = map(ranking_of, questions, calibrated(questions, list(scores)) if choice.calibrate else scores)
-        return map(_ranked_record, samples, chosen, rankings)
+        return labelled_records(model, labelled, samples, choice, answering, template, abstaining)
+    chosen, questions = zip(*questions_for(samples, labelled, choice, answering, template, model.config), strict=True)
     answers = _with_warnings(Answerer(model, answering), [question.prompt for question in questions])
     targets = dict.fromkeys(one.targets[0] for shown in chosen for one in shown)
     _warn_of_unwritable(targets, model.tokenizer, answering.max_target_tokens)
     return map(_record, samples, chosen, answers)
+
+
+def labelled_records(
+    model: Model,
+    labelled: Neighbours,
+    samples: Sequence[Example],
+    choice: Choice,
+    answering: Answering,
+    template: Template,
+    abstaining: Abstaining,
+) -> Iterator[Prediction]:
+    """The samples' labels, under what the `labelled` rows have chosen."""
+    asked = questions_for(samples, labelled, choice, answering, template, model.config)
+    questions, least = [question for _, question in asked], labelled.weighing.least_nearness
+    warn_if_all_are_familiar(abstaining, least)
+    scores: Iterable[np.ndarray] = [np.zeros(0)] * len(questions)
+    if labelled.weighing.model_weight != 0:
+        scores = Ranker(model, answering).scores(questions)
+        scores = calibrated(questions, list(scores)) if choice.calibrate else scores
+    return (
+        abstained(_ranked_record(sample, shown, ranking_of(question, scores_R)), abstaining, question.nearness, least)
+        for sample, (shown, question), scores_R in zip(samples, asked, scores, strict=True)
+    )
 
 
 def _checked(demonstrations: Sequence[Example] | Example) -> list[Example]:

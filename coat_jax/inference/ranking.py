@@ -22,8 +22,8 @@ from coat_jax.models.loading import Model
 
 logger = logging.getLogger(__name__)
 
-# The model's log-probability counts as much as the neighbours', and this much once those have narrowed the labels.
-# `docs/results.md` says how it was chosen.
+# Unless the labelled rows choose, the model's log-probability counts as much as the neighbours', and this much once
+# those have narrowed the labels. `docs/results.md` says how it was chosen.
 WEIGHT_AMONG_NEAREST = 0.5
 # A model finds a label with this many more tokens than another far less likely, whatever the input is.
 LENGTH_GAP = 4
@@ -37,7 +37,8 @@ class Question:
     """A prompt. To be answered by ranking, it has `labels`, of which the model scores those that are `ranked`.
 
     `neighbours` has the log-probability that similar rows give each of the labels. With them, the model compares only
-    those ranked labels that have the same number in `groups`, or all if that is empty.
+    those ranked labels that have the same number in `groups`, or all if that is empty. It then has this `weight`,
+    and isn't asked at 0. `nearness` is the input's similarity to the nearest labelled row.
     """
 
     prompt: str
@@ -45,6 +46,8 @@ class Question:
     ranked: tuple[str, ...] = ()
     neighbours: np.ndarray | None = None
     groups: tuple[int, ...] = ()
+    weight: float | None = None
+    nearness: float = np.inf
 
 
 def length_groups(lengths: Sequence[int]) -> tuple[int, ...]:
@@ -132,18 +135,22 @@ def _ordered_by_neighbours(logits_R: np.ndarray, neighbours_R: np.ndarray, group
     return shifted_R
 
 
-def ranking_of(question: Question, scores_R: np.ndarray) -> dict[str, float]:
-    """Each label's probability, the likeliest first.
-
-    The ranked labels share out anew what the neighbours gave them together. The others keep what they had.
-    """
+def label_log_probs(question: Question, scores_R: np.ndarray) -> np.ndarray:
+    """`[C]`. The ranked labels share out anew what the neighbours gave them together. The others keep what they had."""
     if question.neighbours is None:
-        labels, log_probs_C = question.ranked, log_softmax(scores_R)
-    else:
-        labels, log_probs_C = question.labels, question.neighbours.copy()
-        ranked_R = [labels.index(label) for label in question.ranked]
-        weight = WEIGHT_AMONG_NEAREST if len(ranked_R) < len(labels) else 1
-        neighbours_R = log_probs_C[ranked_R]
-        logits_R = _ordered_by_neighbours(neighbours_R + weight * scores_R, neighbours_R, question.groups)
-        log_probs_C[ranked_R] = np.logaddexp.reduce(neighbours_R) + log_softmax(logits_R)
+        return np.asarray(log_softmax(scores_R))
+    if (weight := question.weight) == 0 or not question.ranked:
+        return question.neighbours
+    log_probs_C, ranked_R = question.neighbours.copy(), [question.labels.index(label) for label in question.ranked]
+    weight = weight or (WEIGHT_AMONG_NEAREST if len(ranked_R) < len(log_probs_C) else 1)
+    neighbours_R = log_probs_C[ranked_R]
+    logits_R = _ordered_by_neighbours(neighbours_R + weight * scores_R, neighbours_R, question.groups)
+    log_probs_C[ranked_R] = np.logaddexp.reduce(neighbours_R) + logits_R - np.logaddexp.reduce(logits_R)
+    return log_probs_C
+
+
+def ranking_of(question: Question, scores_R: np.ndarray) -> dict[str, float]:
+    """Each label's probability, the likeliest first."""
+    labels = question.ranked if question.neighbours is None else question.labels
+    log_probs_C = label_log_probs(question, scores_R)
     return {labels[c]: float(np.exp(log_probs_C[c])) for c in np.argsort(-log_probs_C, kind="stable")}

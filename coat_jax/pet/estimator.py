@@ -14,19 +14,21 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from coat_jax.data.estimators import Sample, TextClassifier, labelled_samples, samples_of
+from coat_jax.data.predictions import Prediction
 from coat_jax.data.readers.class_labels import NO_LABEL
 from coat_jax.data.readers.records import Record, composed
 from coat_jax.data.validation import validated
 from coat_jax.errors import CoatError
 from coat_jax.models.export import free_folder
+from coat_jax.pet.choosing import chosen_for
 from coat_jax.pet.general_task import resumed_task, with_general_words, wordless_task
 from coat_jax.pet.modelling.language_models import open_language_model
+from coat_jax.pet.outputs.results import predictions
 from coat_jax.pet.predict import open_predictor
 from coat_jax.pet.rows import Row, fields_of_texts, label_index, to_row
 from coat_jax.pet.run import run_pet
-from coat_jax.pet.settings import DEFAULT_MODEL, make_settings
+from coat_jax.pet.settings import make_settings
 from coat_jax.pet.splits import Data, choose_unlabeled
-from coat_jax.pet.stages.ensemble import probabilities
 from coat_jax.pet.stages.folder import CLASSES, OUTPUT_FORMAT
 from coat_jax.pet.task import Task, label_key, load_task, make_task
 from coat_jax.progress import OnProgress
@@ -69,7 +71,7 @@ class _PetParameters(pydantic.BaseModel):
     task: str | os.PathLike[str] | None
     patterns: str | Sequence[str] | None
     verbalizer: Mapping[Any, Any] | None
-    model: str | os.PathLike[str]
+    model: str | os.PathLike[str] | None
     preset: str | None
     settings: Mapping[str, Any] | None
     out: str | os.PathLike[str] | None
@@ -78,18 +80,21 @@ class _PetParameters(pydantic.BaseModel):
 class PetClassifier(TextClassifier):
     """Trains a classifier from a few labelled texts, with PET. By default it needs nothing but those.
 
-    An item of `X` is a text, a tuple of texts, or a mapping from their names. A pandas DataFrame will do.
+    An item of `X` is a text, a tuple of texts, or a mapping from their names. A pandas DataFrame will do. After
+    `fit`, `chosen_` has what the rows that were held out have chosen, with the `accuracy` to expect.
 
     Args:
         task: A task's name or file. Without it or `patterns`, the patterns are general ones, and the preset is `table`.
         patterns: Your own cloze questions, such as "{text} It was {mask}.".
         verbalizer: With `patterns`, the word for each label.
-        model: The masked language model to start from.
+        model: The masked language model to start from. By default RoBERTa, or XLM-R for text that isn't English.
         preset: "table", "quick" or "paper".
         method: "pet" or "ipet".
         embedder: The sentence embedder that joins the ensemble, several of them, or "none".
         steps: The most updates of a pattern model.
         seed: Of every random choice.
+        abstain: Predict None for a text that is unlike all labelled rows, or too doubtful.
+        min_confidence: A text with less is too doubtful. With `abstain`, the default is 0.5.
         settings: Further changes to the preset, as `coat pet train --help` lists them.
         out: The run's folder, in which `fit` resumes. By default it is a temporary one that goes with this object.
 
@@ -105,12 +110,14 @@ class PetClassifier(TextClassifier):
         *,
         patterns: Sequence[str] | None = None,
         verbalizer: Mapping[Any, str | Sequence[str]] | None = None,
-        model: str | os.PathLike[str] = DEFAULT_MODEL,
+        model: str | os.PathLike[str] | None = None,
         preset: str | None = None,
         method: str | None = None,
         embedder: str | Sequence[str] | None = None,
         steps: int | None = None,
         seed: int | None = None,
+        abstain: bool = False,
+        min_confidence: float | None = None,
         settings: Mapping[str, Any] | None = None,
         out: str | os.PathLike[str] | None = None,
     ) -> None:
@@ -123,6 +130,8 @@ class PetClassifier(TextClassifier):
         self.embedder = embedder
         self.steps = steps
         self.seed = seed
+        self.abstain = abstain
+        self.min_confidence = min_confidence
         self.settings = settings
         self.out = out
 
@@ -156,6 +165,7 @@ class PetClassifier(TextClassifier):
     ) -> Self:
         """Rows whose label is None, NaN or -1 count as unlabelled. With no label at all, training is zero-shot."""
         validated(_PetParameters, self.get_params(deep=False), naming=lambda path: str(path[0]))
+        self._abstaining()
         samples, labels = (samples_of(X), []) if y is None else labelled_samples(X, y)
         given = self._given_task()
         labels = _without_minus_ones(labels, given)
@@ -173,10 +183,11 @@ class PetClassifier(TextClassifier):
         scratch = None if self.out else tempfile.TemporaryDirectory(prefix="coat-pet-")
         out = scratch.name if scratch else os.fspath(self.out or "")
         data = Data(labeled, choose_unlabeled(pool, task, settings, labeled))
+        model, settings = chosen_for(task, data, self.model, settings, self.out, own_patterns=bool(given))
         if not (given or earlier):
-            task = with_general_words(task, open_language_model(self.model), labeled, settings)
-        self.results_ = run_pet(task, data, self.model, out, settings, on_progress=on_progress, write_task=not given)
-        self._scratch = scratch
+            task = with_general_words(task, open_language_model(model), labeled, settings)
+        self.results_ = run_pet(task, data, model, out, settings, on_progress=on_progress, write_task=not given)
+        self.chosen_, self._scratch = self.results_["chosen"], scratch
         self._folder = os.path.abspath(os.path.expanduser(out))
         self.predictor_ = open_predictor(self._folder)
         self._set_classes(task, {label: labels[i] for i, label in known.items()})
@@ -209,8 +220,9 @@ class PetClassifier(TextClassifier):
             )
         return dict(super().__getstate__())
 
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """`[N, C]`, with columns in the order of `classes_`."""
-        check_is_fitted(self)
-        rows = _rows(self.predictor_.task, samples_of(X), "X")
-        return probabilities(self.predictor_.scores(rows))[:, self._columns]
+    def _label_names(self) -> list[str]:
+        return [self.predictor_.task.label_names[column] for column in self._columns]
+
+    def _records(self, X: Any) -> list[Prediction]:
+        predictor, rows = self.predictor_, _rows(self.predictor_.task, samples_of(X), "X")
+        return predictor.withheld(rows, predictions(predictor.task, rows, predictor.scores(rows)), self._abstaining())

@@ -18,10 +18,12 @@ from coat_jax.errors import CoatError, did_you_mean
 from coat_jax.pet.modelling.language_models import LanguageModelFiles
 from coat_jax.pet.modelling.verbalizers import best_patterns, found_words, named_words
 from coat_jax.pet.rows import Row
-from coat_jax.pet.settings import MANY_LABELS, PetSettings
+from coat_jax.pet.settings import MANY_LABELS, MULTILINGUAL_MODEL, PetSettings
 from coat_jax.pet.stages.check import make_clozes
 from coat_jax.pet.stages.folder import TASK, PetFolder
 from coat_jax.pet.task import Task, label_key, load_task, make_task
+from coat_jax.text.languages import reads_well
+from coat_jax.text.words import spoken
 
 logger = logging.getLogger(__name__)
 
@@ -125,13 +127,26 @@ def _with_verbalizer(task: Task, words: Iterable[Sequence[str]], found: int = 0)
     return make_task(task.model_dump() | {"verbalizers": verbalizer, "found_words": found}, task.name)
 
 
+def _with_names_as_they_are(task: Task, files: LanguageModelFiles) -> Task:
+    """Where the model can't tell the names apart, the labels keep their numbers. Training gives either a meaning."""
+    phrases = [spoken(name) for name in task.label_names]
+    tokens = {tuple(sorted(files.tokenizer.piece(phrase))) for phrase in phrases if phrase}
+    is_usable = len(tokens) == len(phrases) and not any(map(files.tokenizer.count_unknown, tokens))
+    return _with_verbalizer(task, zip(phrases)) if is_usable else task
+
+
 def with_general_words(task: Task, files: LanguageModelFiles, labeled: Sequence[Row], settings: PetSettings) -> Task:
-    """The labels' names where they are words, and words that the model finds in the labelled rows.
+    """The labels' names where they are words, and words that the model finds in the labelled rows, if those help.
 
     Names alone can't tell `negative` from `very negative` well. They have to do where the labels are many, the rows
     few, or a phrase takes several masks. They also choose the patterns, as words found in the rows would flatter all.
     """
     labels, names = len(task.label_names), named_words(task.label_names, files.tokenizer)
+    reads = reads_well(files.tokenizer, [" ".join(row.texts) for row in labeled])
+    if not reads:
+        logger.warning("%s doesn't read this text well, so it finds no words. Try %s.", files.name, MULTILINGUAL_MODEL)
+    if not (reads and settings.pattern_models):
+        return _with_verbalizer(task, names) if names else _with_names_as_they_are(task, files)
     enough_rows = len(labeled) >= _ENOUGH_ROWS * labels
     if names and not (enough_rows and (settings.one_mask_from or MANY_LABELS) <= labels < MANY_LABELS):
         return _with_verbalizer(task, names)
@@ -145,7 +160,8 @@ def with_general_words(task: Task, files: LanguageModelFiles, labeled: Sequence[
     # Any distinct words will do for asking about the whole vocabulary.
     stand_ins = [[" ".join(["a"] * number)] for number in range(1, labels + 1)]
     clozes = make_clozes(_with_verbalizer(task, stand_ins), files, settings.max_length, one_mask_from=2)
-    words = found_words(model, clozes, labeled, names or ((),) * labels, _BESIDE_A_NAME if names else _WITHOUT_A_NAME)
+    given, count = (names, _BESIDE_A_NAME) if names else (((),) * labels, _WITHOUT_A_NAME)
+    words = found_words(model, clozes, labeled, given, count, check=bool(names))
     return _with_verbalizer(task, words, len(words[0]) - bool(names))
 
 

@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from coat_jax.data.predictions import Abstaining, Prediction
 from coat_jax.data.readers.files import named_file
 from coat_jax.data.readers.rows import names_a_file
 from coat_jax.data.task_source import DataOptions
 from coat_jax.errors import CoatError
+from coat_jax.inference.confidence import abstained, warn_if_all_are_familiar
 from coat_jax.inference.sentences import SentenceEmbedder
 from coat_jax.models.cloze import is_classifier
 from coat_jax.pet.modelling.language_models import LanguageModel, LanguageModelFiles, open_language_model
@@ -24,6 +26,7 @@ from coat_jax.pet.stages import folder as files
 from coat_jax.pet.stages.check import check_length, check_spelling, make_clozes
 from coat_jax.pet.stages.embedding import Probe, features, with_tuned_weights
 from coat_jax.pet.stages.ensemble import Member, merge
+from coat_jax.pet.stages.familiar import Familiar
 from coat_jax.pet.stages.folder import OUTPUT_FORMAT, PREDICTIONS, RESULTS, PetFolder
 from coat_jax.pet.stages.pipeline import Generation, PetOutcome
 from coat_jax.pet.task import Task, make_task
@@ -64,7 +67,8 @@ def _require_same(name: str, digest: str, expected: str) -> None:
 class Predictor:
     """A few models stay loaded. Those of a larger ensemble are read again for each call.
 
-    `trained_on` has the keys of the labelled rows, by which their copies are left out of a score.
+    `trained_on` has the keys of the labelled rows, by which their copies are left out of a score. `familiar` is
+    the file with their vectors.
     """
 
     task: Task
@@ -73,6 +77,8 @@ class Predictor:
     tokenizer: str | None = None
     trained: bool = True
     trained_on: frozenset[int] = frozenset()
+    scale: float = 1.0
+    familiar: str | None = None
     _loaded: dict[str, _Loaded] | None = dataclasses.field(default=None, init=False, repr=False)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -120,7 +126,18 @@ class Predictor:
 
     def scores(self, rows: Sequence[Row], tick: Tick = no_tick) -> np.ndarray:
         """The labels' scores `[N, C]`, which a softmax turns into probabilities."""
-        return merge([self._scores(voter, rows, tick) for voter in self.voters], [v.weight for v in self.voters])
+        scores = [self._scores(voter, rows, tick) for voter in self.voters]
+        return self.scale * merge(scores, [voter.weight for voter in self.voters])
+
+    def withheld(self, rows: Sequence[Row], records: Sequence[Prediction], abstaining: Abstaining) -> list[Prediction]:
+        """The rows' records, without the labels that they shouldn't get."""
+        nearness, least = [np.inf] * len(rows), None
+        if abstaining.abstain and self.familiar:
+            with np.load(self.familiar) as arrays:
+                familiar = Familiar(**arrays)
+            nearness, least = familiar.nearness(self.voters[-1].embedders[-1], rows), float(familiar.least)
+        warn_if_all_are_familiar(abstaining, least)
+        return [abstained(record, abstaining, near, least) for record, near in zip(records, nearness, strict=True)]
 
 
 def _saved(notes: Mapping[str, Any], source: object, voters: Sequence[Voter], task: Task | None) -> Predictor:
@@ -159,7 +176,11 @@ def _of_run(folder: PetFolder, task: Task | None) -> Predictor:
         voters.append(
             Voter(probe, None, embedder["weight"], tuple(embedder["models"]), tuned, tuple(embedder.get("digests", ())))
         )
-    return dataclasses.replace(_saved(manifest, folder.path, voters, task), trained=ensemble["trained"])
+    familiar = str(folder.path / files.FAMILIAR) if (folder.path / files.FAMILIAR).exists() else None
+    predictor = _saved(manifest, folder.path, voters, task)
+    return dataclasses.replace(
+        predictor, trained=ensemble["trained"], scale=ensemble.get("scale", 1), familiar=familiar
+    )
 
 
 def open_predictor(model: str | os.PathLike[str], task: Task | None = None, tokenizer: str | None = None) -> Predictor:
@@ -213,6 +234,7 @@ def label_rows(
     rows: Sequence[Row],
     out: str | os.PathLike[str] | None = None,
     on_progress: OnProgress = ignore_progress,
+    abstaining: Abstaining | None = None,
 ) -> tuple[list[Json], Json]:
     """The predictions and the results, which are also written into `out` if it is given."""
     folder, done = PetFolder(out) if out else None, 0.0
@@ -228,12 +250,13 @@ def label_rows(
 
     members = predictor.members(rows, tick)
     if predictor.voters[0].pair is None:
-        scores_NC, outcome = members[0].test_NC, PetOutcome(classifiers=[members[0].test_NC])
+        scores_NC, outcome = predictor.scale * members[0].test_NC, PetOutcome(classifiers=[members[0].test_NC])
     else:
-        generation = Generation(0, 0, np.arange(len(rows)), members, trained=predictor.trained)
+        generation = Generation(0, 0, np.arange(len(rows)), members, trained=predictor.trained, scale=predictor.scale)
         scores_NC, outcome = results.ensemble_scores(generation), PetOutcome(generations=[generation])
     scored = unscored_if_among(rows, predictor.trained_on)
     predictions = results.predictions(predictor.task, rows, scores_NC, scored)
+    predictions = predictor.withheld(rows, predictions, abstaining or Abstaining())
     summary: Json = results.summarise(predictor.task, scored, outcome, predictions) | {"generations": []}
     if folder:
         folder.write_lines(PREDICTIONS, predictions)

@@ -1,5 +1,6 @@
 """A whole PET run, from a task and its rows to a folder of results. The same call resumes it."""
 
+import dataclasses
 import logging
 import os
 from collections.abc import Sequence
@@ -21,6 +22,7 @@ from coat_jax.pet.splits import Data
 from coat_jax.pet.stages import folder as files
 from coat_jax.pet.stages.check import check_data, check_spelling, describe, make_clozes
 from coat_jax.pet.stages.ensemble import unlabeled_scores
+from coat_jax.pet.stages.familiar import Familiar
 from coat_jax.pet.stages.folder import OUTPUT_FORMAT, PetFolder
 from coat_jax.pet.stages.pipeline import PetOutcome, Pipeline
 from coat_jax.pet.stages.plan import describe_duration
@@ -43,7 +45,8 @@ def _write_outputs(
     task, data = pipeline.task, pipeline.data
     last = outcome.generations[-1] if outcome.generations else None
     if last and data.unlabeled:
-        folder.write_lines(files.UNLABELED, results.predictions(task, data.unlabeled, unlabeled_scores(last.members)))
+        scores_NC = last.scale * unlabeled_scores(last.members)
+        folder.write_lines(files.UNLABELED, results.predictions(task, data.unlabeled, scores_NC))
     if last and not pipeline.students:
         untrained = files.PRETRAINED if pipeline.pretraining else None
         members = [
@@ -52,6 +55,10 @@ def _write_outputs(
         ]
         ensemble: Json = {"trained": last.trained, "members": [] if pipeline.distills else members}
         if last.probe:
+            ensemble["scale"] = 1.0 if pipeline.distills else last.scale
+            if familiar := Familiar.of(pipeline.settings.embedder[-1], data.labeled):
+                with replacing(folder.path / files.FAMILIAR) as file:
+                    np.savez(file, allow_pickle=False, **familiar._asdict())
             with replacing(folder.path / files.PROBE) as file:
                 np.savez(file, allow_pickle=False, **last.probe._asdict())
             ensemble["embedder"] = {
@@ -68,6 +75,7 @@ def _write_outputs(
         folder.write_lines(files.PREDICTIONS, predicted)
     summary = results.summarise(task, scored, outcome, predicted) | {
         "model": model,
+        "chosen": outcome.vote and {"embedders": list(pipeline.settings.embedder), **dataclasses.asdict(outcome.vote)},
         "rows": {"labeled": len(data.labeled), "unlabeled": len(data.unlabeled), "test": len(data.test)},
         "test_copies": sum(one.label != row.label for one, row in zip(scored, data.test, strict=True)),
         "settings": pipeline.settings.model_dump(mode="json"),

@@ -16,7 +16,7 @@ _Share = Annotated[float, Field(ge=0, lt=1)]
 # With the auxiliary loss, each labelled example comes with this many unlabelled ones.
 UNLABELED_PER_LABELED = 3
 
-DEFAULT_MODEL = "FacebookAI/roberta-base"
+DEFAULT_MODEL, MULTILINGUAL_MODEL = "FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base"
 # The paper's tasks have up to ten labels.
 MANY_LABELS = 11
 
@@ -50,6 +50,8 @@ _TABLE = {
     "tune_embedder": True,
     "weighting": "cross-validated",
     "distill": False,
+    "kernel_from": MANY_LABELS,
+    "calibrate": True,
 }
 PRESETS: dict[str, dict[str, Any]] = {"paper": {}, "quick": _QUICK, "table": _QUICK | _TABLE}
 
@@ -88,6 +90,11 @@ class PetSettings(pydantic.BaseModel, extra="forbid", frozen=True):
     )
     tune_embedder: bool = Field(False, description="train the first embedder too, on single texts of up to ten labels")
     embedder_learning_rate: _Rate = Field(5e-5, description="of that training, which is as long as a pattern model's")
+    kernel_from: PositiveInt | None = Field(
+        None, description="with this many labels or more, the embedder's classifier is kernel ridge regression"
+    )
+    pattern_models: bool = Field(True, description="train them; else the embedder alone is the classifier")
+    calibrate: bool = Field(False, description="fit the ensemble's confidence to the rows held out in cross-validation")
     weighting: Literal["weighted", "uniform", "cross-validated"] = Field(
         "weighted", description="by accuracy before training, not at all, or the patterns against the embedder"
     )
@@ -130,8 +137,9 @@ class PetSettings(pydantic.BaseModel, extra="forbid", frozen=True):
         return [str(name) for name in names if name and str(name).lower() != "none"]
 
     def resuming(self, earlier: Mapping[str, Any]) -> Self:
-        """For a run whose `earlier` settings lack some that `quick` now sets: those go back to their defaults."""
-        gained = [name for name, value in _QUICK.items() if name not in earlier and getattr(self, name) == value]
+        """For a run whose `earlier` settings lack some that a preset now sets: those go back to their defaults."""
+        preset = [*_QUICK.items(), *_TABLE.items()]
+        gained = [name for name, value in preset if name not in earlier and getattr(self, name) == value]
         return self.model_copy(update={name: PetSettings.model_fields[name].default for name in gained})
 
     def for_rows(self, labeled: int) -> Self:
@@ -144,6 +152,8 @@ class PetSettings(pydantic.BaseModel, extra="forbid", frozen=True):
     def _consistent(self) -> Self:
         if self.student == "embedder" and not (self.embedder and self.distill):
             raise ValueError("an embedder as the student needs --embedder and --distill")
+        if not self.pattern_models and not (self.embedder and self.method == "pet"):
+            raise ValueError("without pattern models, the method must be pet, with an --embedder")
         if self.method != "ipet" and (self.generations or self.skip_generations):
             raise ValueError("generations belong to iPET: add --method ipet")
         if self.alpha > 0.5:

@@ -75,7 +75,7 @@ def test_a_concept_function_sees_all_of_a_row(tiny_dir, tmp_path):
     given = {"model": tiny_dir, "out": tmp_path / "run", "batch_size": 2, **INFO}
     coat_jax.train(rows, concept=lambda row: row["steps_taken"], steps=1, **given)
     assert coat_jax.train(rows, concept=lambda row: row["steps_taken"], steps=2, **given).step == 2
-    with pytest.raises(CoatError, match="other data|changed|differ"):
+    with pytest.raises(CoatError, match=r"other data|changed|differ"):
         coat_jax.train(rows, concept=lambda row: row["meta"]["hard"], steps=3, **given)
     with pytest.raises(CoatError, match=r"id q0: the concept function raised KeyError: 'level'\. The row has id, "):
         coat_jax.construct(rows, concept=lambda row: row["level"], **INFO)

@@ -12,7 +12,7 @@ from coat_jax.errors import CoatError
 from coat_jax.inference.choice import DEFAULT_EMBEDDER
 from coat_jax.inference.prediction import predict
 from coat_jax.inference.sentences import SentenceEmbedder
-from coat_jax.inference.similarity import Cosines, label_log_probs
+from coat_jax.inference.similarity import Neighbours
 from coat_jax.models.hf_files import Repository
 
 TEXTS = [
@@ -133,10 +133,10 @@ def test_the_nearest_rows_are_shown_last_and_the_labels_follow_scikit_learn_s_ke
     demos = [Example(str(i), text, labelled.PLACES[i % 3]) for i, text in enumerate(texts[:9])]
     (record,) = predict(tiny, demos, texts[9], embedder=str(folder), k=3, max_target_tokens=8)
     assert record["demonstrations"] == list(map(str, np.argsort(vectors[:9] @ vectors[9])[-3:]))
-    cosines, by_label = Cosines(embedder, texts[:9]), [np.arange(c, 9, 3) for c in range(3)]
-    found = label_log_probs(cosines, next(cosines.compare(texts[9:])), by_label)
+    neighbours, by_label = Neighbours(demos).changed(embedders=[str(folder)]), [np.arange(c, 9, 3) for c in range(3)]
+    found = neighbours.log_probs(next(neighbours.measure.compare(texts[9:])), by_label)
     ridge = KernelRidge(alpha=0.2, kernel="rbf", gamma=1).fit(vectors[:9], np.eye(3)[np.arange(9) % 3])
     assert found == pytest.approx(log_softmax(15 * ridge.predict(vectors[9:])[0]), abs=1e-3)
-    without_first = label_log_probs(cosines, next(cosines.compare(texts[:1])), [by_label[0][1:], *by_label[1:]])
+    without_first = neighbours.log_probs(next(neighbours.measure.compare(texts[:1])), [by_label[0][1:], *by_label[1:]])
     ridge.fit(vectors[1:9], np.eye(3)[np.arange(1, 9) % 3])
     assert without_first == pytest.approx(log_softmax(15 * ridge.predict(vectors[:1])[0]), abs=1e-3)

@@ -20,7 +20,7 @@ from coat_jax.pet.modelling.language_models import open_language_model
 from coat_jax.pet.rows import Row
 from coat_jax.pet.settings import make_settings
 from coat_jax.pet.splits import Data
-from coat_jax.pet.stages import embedding, ensemble, pipeline, plan
+from coat_jax.pet.stages import embedding, ensemble, plan
 from coat_jax.pet.stages.check import make_clozes
 from coat_jax.pet.stages.embedding import Probe
 from coat_jax.pet.stages.plan import RunPlan
@@ -88,7 +88,7 @@ def test_a_table_alone_gives_a_classifier_and_its_task_file(coat, train, tmp_pat
 def test_patterns_that_get_no_vote_are_not_trained_and_unlabelled_rows_teach_the_embedder(
     coat, train, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(pipeline, "patterns_share", lambda *_: 0.0)
+    monkeypatch.setattr(ensemble, "patterns_share", lambda *_: 0.0)
     test = support.write_jsonl(tmp_path / "test.jsonl", pet_support.topic_rows(30, 1))
     learnt, tune = [], embedding.tune_embedder
     monkeypatch.setattr(embedding, "tune_embedder", lambda *given: learnt.append(set(given[2])) or tune(*given))

@@ -130,16 +130,25 @@ def _confusion(task: str, model: str, labels: list[str], counts: list[list[int]]
 
 
 def class_tables(of: Comparison) -> Iterator[Table]:
-    rows, confusions = [], []
+    rows, confusions, confidences, coverages = [], [], [], []
     for model, task, head in heads(of, of.tasks(OWN)):
         figures: dict[str, Any] = class_figures(of.rows(model, task)) or {}
         if "confusion" in figures:
             shares = [share_cell(figures[name]) for name in ("macro_f1", "chance", "majority")]
             rows.append([*head, score_cell(of, model, task), *shares])
             confusions.append(_confusion(task, model, **figures["confusion"]))
+        if "coverage" in figures:
+            shares = [share_cell(figures[name]) for name in ("mean_confidence", "calibration_error")]
+            confidences.append([*head[:2], score_cell(of, model, task), *shares])
+            coverages += [[*head[:2], *map(share_cell, point.values())] for point in figures["coverage"]]
     note = "Chance is a guess among the labels. Majority is always answering the commonest label of these samples."
     header = ["Task", "Model", "Samples", "Accuracy", "Macro-F1", "Chance", "Majority"]
     yield Table("classes", "Classification", note, header, rows)
+    note = "The calibration error is the mean gap between confidence and accuracy. On few samples it runs high."
+    header = ["Task", "Model", "Accuracy", "Mean confidence", "Calibration error"]
+    yield Table("confidence", "Confidence", note, header, confidences)
+    header = ["Task", "Model", "% answered", "Least confidence", "Accuracy"]
+    yield Table("coverage", "Answering only the surest", "", header, coverages, keys=3)
     yield from confusions
     yield _new_labels(of)
 

@@ -140,6 +140,7 @@ class SentenceTokenizer(TransformersTokenizer):
     def __init__(self, files: dict[str, bytes], source: str = "the model", config: Mapping[str, Any] = {}) -> None:
         super().__init__(files, source, config)
         self.start, _, self.prompt_end = self.frame()
+        self.unknown = self.auto.unk_token_id
 
     def encode(self, text: str) -> list[int]:
         return list(self.backend.encode(text, add_special_tokens=False).ids)

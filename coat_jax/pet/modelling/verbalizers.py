@@ -12,20 +12,12 @@ from coat_jax.pet.modelling.language_models import LanguageModel
 from coat_jax.pet.modelling.scoring import pattern_scores, vocabulary_scores
 from coat_jax.pet.rows import Row
 from coat_jax.text.tokenizer import ClozeTokenizer
+from coat_jax.text.words import spoken
 
 Words = tuple[tuple[str, ...], ...]
 
-_CANDIDATES, _ROWS_A_LABEL = 1000, 16
+_CANDIDATES, _ROWS_A_LABEL, _FOLDS = 1000, 16, 8
 _MOSTLY_KNOWN = 0.75
-
-
-def spoken(name: str) -> str:
-    """
-    >>> [spoken(name) for name in ("card_arrival", "Sci/Tech", "PlayMusic", "NOT-SPAM")]
-    ['card arrival', 'Sci Tech', 'Play Music', 'not spam']
-    """
-    parts = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
-    return " ".join(part.lower() if part.isupper() and len(part) > 1 else part for part in parts)
 
 
 def named_words(names: Sequence[str], tokenizer: ClozeTokenizer) -> Words | None:
@@ -72,18 +64,21 @@ def _ranked_tokens(log_probs_NV: np.ndarray, own_N: np.ndarray) -> np.ndarray:
     return np.asarray(likely_W[np.argsort((others_V - own_V)[likely_W], kind="stable")])
 
 
-def found_words(
-    model: LanguageModel, clozes: Sequence[Cloze], labeled: Sequence[Row], given: Words, count: int
-) -> Words:
-    """Each label's `given` words and up to `count` more, as many for each. All the patterns count alike.
-
-    The labels take turns to choose a word that is still free.
-    """
-    labels, tokenizer = range(len(given)), model.tokenizer
-    rows = _some_of_each_label(labeled, len(given))
+def _word_scores(
+    model: LanguageModel, clozes: Sequence[Cloze], labeled: Sequence[Row]
+) -> tuple[np.ndarray, np.ndarray]:
+    """For some rows of each label: every token's log-probability `[N, V]`, summed over the patterns, and the labels."""
+    rows = _some_of_each_label(labeled, len(clozes[0].word_ids))
     log_probs_NV = sum(vocabulary_scores(model, dataclasses.replace(one, one_mask=True), rows) for one in clozes)
-    labels_N, chosen = np.array([row.label for row in rows]), given
-    wishes = [iter(_ranked_tokens(np.asarray(log_probs_NV), labels_N == label).tolist()) for label in labels]
+    return np.asarray(log_probs_NV), np.array([row.label for row in rows])
+
+
+def _likely_words(
+    tokenizer: ClozeTokenizer, log_probs_NV: np.ndarray, labels_N: np.ndarray, given: Words, count: int
+) -> Words:
+    """The labels take turns to choose a word that is still free."""
+    labels, chosen = range(len(given)), given
+    wishes = [iter(_ranked_tokens(log_probs_NV, labels_N == label).tolist()) for label in labels]
     taken = {token for words in given for word in words for token in tokenizer.piece(word)}
 
     def choose(label: int) -> str:
@@ -100,6 +95,28 @@ def found_words(
     if not all(chosen):
         raise CoatError("The model knows too few words to give each label one. Write a task file with `verbalizers`.")
     return chosen
+
+
+def _help(tokenizer: ClozeTokenizer, log_probs_NV: np.ndarray, labels_N: np.ndarray, given: Words, count: int) -> bool:
+    """Whether words that were found without a row get more rows right than the `given` ones alone."""
+    lead = 0
+    for fold in range(_FOLDS):
+        out_N = np.arange(len(labels_N)) % _FOLDS == fold
+        found = _likely_words(tokenizer, log_probs_NV[~out_N], labels_N[~out_N], given, count)
+        for sign, words in ((1, found), (-1, given)):
+            tokens = [[token for word in some for token in tokenizer.piece(word)] for some in words]
+            scores_NC = np.stack([log_probs_NV[:, some].mean(axis=1) for some in tokens], axis=1)
+            best_N = (scores_NC - scores_NC.mean(axis=0)).argmax(axis=1)
+            lead += sign * int(np.sum(best_N[out_N] == labels_N[out_N]))
+    return lead > 0
+
+
+def found_words(
+    model: LanguageModel, clozes: Sequence[Cloze], labeled: Sequence[Row], given: Words, count: int, check: bool = False
+) -> Words:
+    """Each label's `given` words and up to `count` more, as many for each. With `check`, only if more of them help."""
+    evidence = model.tokenizer, *_word_scores(model, clozes, labeled), given, count
+    return given if check and not _help(*evidence) else _likely_words(*evidence)
 
 
 def with_words_from(labeled: Sequence[Row], model: LanguageModel, cloze: Cloze) -> Cloze:

@@ -61,7 +61,8 @@ def score(rows: Sequence[Row], runs: Sequence[np.ndarray]) -> Json:
 
 
 def ensemble_scores(generation: Generation) -> np.ndarray:
-    return merge([member.test_NC for member in generation.members], [member.weight for member in generation.members])
+    members = generation.members
+    return generation.scale * merge([member.test_NC for member in members], [member.weight for member in members])
 
 
 def _score_generation(task: Task, test: Sequence[Row], generation: Generation) -> tuple[list[Json], Json, Json]:

@@ -1,4 +1,4 @@
-"""The sentence embedder as a teacher and as a student: its tuning, its linear classifier, and its stage of a run.
+"""The sentence embedder as a teacher and as a student: its tuning, its classifier, and its stage of a run.
 
 SetFit (Tunstall et al., 2022) reaches that through all pairs of rows. Here each row is drawn to one fixed vector for
 its label, so the work grows with the rows and not with their square.
@@ -19,6 +19,7 @@ from scipy.special import log_softmax
 
 from coat_jax.errors import CoatError
 from coat_jax.inference.sentences import SentenceEmbedder, unit_length
+from coat_jax.inference.similarity import COSINE_SCALE, NAME_COUNT, kernel, ridge_solution
 from coat_jax.pet.learning.training import Trained, UpdatePlan, draws
 from coat_jax.pet.learning.updates import UNWATCHED, Term, Watch, run_updates
 from coat_jax.pet.modelling import heads
@@ -37,8 +38,8 @@ from coat_jax.storage.files import write_whole
 _DECAY, _SCALE = 0.1, 3.0
 _EMBEDDED_AT_ONCE = 1024
 _WEIGHTS = "weights.msgpack"
-# How many labelled rows a label's own words count for.
-_WORDS_COUNT = 4.0
+# A kernel's matrix has the square of the rows.
+_MOST_IN_A_KERNEL = 6000
 
 
 def features(embedders: Sequence[SentenceEmbedder], rows: Sequence[Sequence[str]], tick: Tick = no_tick) -> np.ndarray:
@@ -60,8 +61,18 @@ def features(embedders: Sequence[SentenceEmbedder], rows: Sequence[Sequence[str]
 
 
 class Probe(NamedTuple):
+    """With `rows_MF`, the weights apply to a row's likeness to each of those, and not to its features."""
+
     weights_FC: np.ndarray
     bias_C: np.ndarray
+    rows_MF: np.ndarray = np.zeros(0)
+
+    @classmethod
+    def fit_kernel(cls, features_NF: np.ndarray, targets_NC: np.ndarray, importance_N: np.ndarray) -> Self:
+        """The few-shot classifier's kernel ridge regression, which leads where there are many fine labels."""
+        rows_MF, counts_M = features_NF[importance_N > 0], importance_N[importance_N > 0]
+        weights_MC = ridge_solution(rows_MF @ rows_MF.T, counts_M, targets_NC[importance_N > 0])
+        return cls(COSINE_SCALE * weights_MC, np.zeros(targets_NC.shape[1]), rows_MF)
 
     @classmethod
     def fit(cls, features_NF: np.ndarray, targets_NC: np.ndarray, importance_N: np.ndarray) -> Self:
@@ -81,6 +92,7 @@ class Probe(NamedTuple):
 
     def scores(self, features_NF: np.ndarray) -> np.ndarray:
         """The labels' logits, `[N, C]`."""
+        features_NF = kernel(features_NF @ self.rows_MF.T) if len(self.rows_MF) else features_NF
         return np.asarray(features_NF @ self.weights_FC + self.bias_C, np.float32)
 
 
@@ -138,11 +150,12 @@ def texts_to_embed(task: Task, data: Data) -> list[tuple[str, ...]]:
 class Embedded:
     """A run's rows as features, from those of `texts_to_embed`."""
 
-    def __init__(self, task: Task, data: Data, features_NF: np.ndarray) -> None:
+    def __init__(self, task: Task, data: Data, features_NF: np.ndarray, kernel_from: int | None = None) -> None:
+        self._by_kernel = kernel_from is not None and len(task.label_names) >= kernel_from
         ends = np.cumsum([len(task.label_names), len(data.labeled), len(data.unlabeled)])
         self._words_CF, self.labeled_NF, self.unlabeled_NF, self.test_NF = np.split(features_NF, ends)
         self._labels_N = np.array([row.label for row in data.labeled], int)
-        self._words_count = _WORDS_COUNT if all(task.given_words(task.pairs[0])) or not data.labeled else 0.0
+        self._words_count = NAME_COUNT if all(task.given_words(task.pairs[0])) or not data.labeled else 0.0
 
     def probe(self, kept_N: np.ndarray | slice = np.s_[:], teachers: Sequence[Member] = ()) -> Probe:
         """Fitted to these labelled rows and the labels' words, and to the teachers' labels for the unlabelled rows."""
@@ -152,7 +165,8 @@ class Embedded:
         if teachers:
             parts.append((self.unlabeled_NF, probabilities(unlabeled_scores(teachers)), 1.0))
         features, targets, counts = zip(*parts, strict=True)
-        return Probe.fit(np.vstack(features), np.vstack(targets), np.repeat(counts, list(map(len, features))))
+        fit = Probe.fit_kernel if self._by_kernel and sum(map(len, features)) <= _MOST_IN_A_KERNEL else Probe.fit
+        return fit(np.vstack(features), np.vstack(targets), np.repeat(counts, list(map(len, features))))
 
     def member(self, probe: Probe, weight: float, test_indices: np.ndarray) -> Member:
         return Member(EMBEDDER, None, weight, probe.scores(self.unlabeled_NF), probe.scores(self.test_NF[test_indices]))
@@ -178,4 +192,4 @@ def embed(
         return tuned, scores | {"features": features([first, *others], texts, on_rows)}
 
     depends_on = {"embedders": names, "texts": texts, "examples": examples if stage.plan else ()}
-    return Embedded(task, data, runner.run(stage, depends_on, work, save_tuned)["features"])
+    return Embedded(task, data, runner.run(stage, depends_on, work, save_tuned)["features"], settings.kernel_from)

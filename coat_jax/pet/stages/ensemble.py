@@ -2,11 +2,13 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 import scipy.optimize
 import scipy.special
 
+from coat_jax.inference.confidence import FEWEST_ROWS, Weights
 from coat_jax.pet.rows import Row
 
 EMBEDDER = "embedder"
@@ -15,6 +17,7 @@ FOLDS = 2
 _EVEN, _DOUBT = 0.5, 0.5
 # With this many rows, patterns that don't lower the loss by this share aren't worth their time.
 _ENOUGH_ROWS, _WORTHWHILE = 100, 0.05
+_SCALES = Weights.around(1.0, 0.6)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,3 +78,24 @@ def patterns_share(patterns_NC: np.ndarray, embedder_NC: np.ndarray, labels_N: n
         return 0.0
     # Rounded, so that another processor's rounding doesn't change what later stages are keyed by.
     return round(float(weights_2[0] / weights_2.sum()), 2)
+
+
+@dataclasses.dataclass(frozen=True)
+class Vote:
+    """What the rows held out have chosen. The ensemble's scores are multiplied by `scale`.
+
+    `accuracy` is that of models which had half of the rows, and so errs on the low side.
+    """
+
+    patterns_share: float = _EVEN
+    scale: float = 1.0
+    rows_left_out: int = 0
+    accuracy: float | None = None
+
+    @classmethod
+    def of(cls, patterns_NC: np.ndarray | None, embedder_NC: np.ndarray, labels_N: np.ndarray, calibrate: bool) -> Self:
+        share = 0.0 if patterns_NC is None else patterns_share(patterns_NC, embedder_NC, labels_N)
+        scores_NC = embedder_NC if patterns_NC is None else merge([patterns_NC, embedder_NC], [share, 1 - share])
+        calibrate = calibrate and len(labels_N) >= FEWEST_ROWS
+        scale = _SCALES.mean(_SCALES.log_posterior(scores_NC, labels_N)) if calibrate else 1.0
+        return cls(share, scale, len(labels_N), float(np.mean(scores_NC.argmax(axis=1) == labels_N)))

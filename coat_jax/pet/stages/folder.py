@@ -22,7 +22,7 @@ MANIFEST, RESULTS, REPORT = "pet.json", "results.json", "report.html"
 PREDICTIONS, UNLABELED = "predictions.jsonl", "unlabeled.jsonl"
 CLASSIFIER, PRETRAINED, ENSEMBLE = "classifier", "pretrained", "ensemble.json"
 TUNED_EMBEDDER = "models/embedder"
-SNAPSHOT, PROBE, TASK = "snapshot.npz", "probe.npz", "task.yaml"
+SNAPSHOT, PROBE, FAMILIAR, TASK = "snapshot.npz", "probe.npz", "familiar.npz", "task.yaml"
 # An estimator's labels, which may be numbers.
 CLASSES = "classes.json"
 # What the stages that weigh the patterns are called. They take seconds, so they alone don't bind a folder.

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from coat_jax.pet.rows import Row
 from coat_jax.pet.splits import Data
 from coat_jax.pet.stages import ipet
 from coat_jax.pet.stages.embedding import Embedded, Probe, embed
-from coat_jax.pet.stages.ensemble import Member, patterns_share, probabilities, unlabeled_scores
+from coat_jax.pet.stages.ensemble import Member, Vote, probabilities, unlabeled_scores
 from coat_jax.pet.stages.folder import PRETRAINED, Scores
 from coat_jax.pet.stages.plan import RunPlan
 from coat_jax.pet.stages.runner import PetStage, StageRunner
@@ -31,7 +31,7 @@ logger = logging.getLogger(__name__)
 class Generation:
     """Its models were each trained on `examples` rows, and scored on the test rows with these indices.
 
-    Where there is an embedder, it is the last member, with this `probe`.
+    Where there is an embedder, it is the last member, with this `probe`. The vote's scores are times `scale`.
     """
 
     number: int
@@ -40,6 +40,7 @@ class Generation:
     members: list[Member]
     trained: bool
     probe: Probe | None = None
+    scale: float = 1.0
 
 
 @dataclasses.dataclass
@@ -47,14 +48,16 @@ class PetOutcome:
     """All that was scored. Classifiers and baselines are their logits `[N, C]` on the test rows, one for each seed."""
 
     accuracies_before: list[float] = dataclasses.field(default_factory=list)
+    vote: Vote | None = None
     untrained: Generation | None = None
     generations: list[Generation] = dataclasses.field(default_factory=list)
     classifiers: list[np.ndarray] = dataclasses.field(default_factory=list)
     baselines: list[np.ndarray] = dataclasses.field(default_factory=list)
 
 
-def _joined(generation: Generation, embedded: Embedded, patterns_share: float) -> Generation:
+def _joined(generation: Generation, embedded: Embedded, vote: Vote) -> Generation:
     """With the embedder, which first learns what the whole ensemble says of the unlabelled rows."""
+    patterns_share = vote.patterns_share
     total, indices = sum(member.weight for member in generation.members), generation.test_indices
     weights = [member.weight / total if total else 1 / len(generation.members) for member in generation.members]
     patterns = [
@@ -64,7 +67,7 @@ def _joined(generation: Generation, embedded: Embedded, patterns_share: float) -
     if len(embedded.unlabeled_NF):
         probe = embedded.probe(teachers=[*patterns, embedded.member(probe, 1 - patterns_share, indices)])
     members = [*patterns, embedded.member(probe, 1 - patterns_share, indices)]
-    return dataclasses.replace(generation, members=members, probe=probe)
+    return dataclasses.replace(generation, members=members, probe=probe, scale=vote.scale)
 
 
 class Pipeline(RunPlan):
@@ -83,10 +86,12 @@ class Pipeline(RunPlan):
         weights = weights if any(weights) else [1.0] * len(self.clozes)
         if self.untrained:
             outcome.untrained = self._untrained(model, runner)
-        share = self._cross_validate(model, runner, embedded) if embedded and self.folds else 0.5
+        vote = Vote() if settings.pattern_models else Vote(patterns_share=0)
+        if embedded and self.fold_numbers:
+            vote = outcome.vote = self._cross_validate(model, runner, embedded)
         for number in self.numbers:
             generation = self._generation(model, runner, number, weights, outcome.generations)
-            outcome.generations.append(_joined(generation, embedded, share) if embedded else generation)
+            outcome.generations.append(_joined(generation, embedded, vote) if embedded else generation)
         if self.numbers and not labeled:
             outcome.untrained = outcome.generations[0]
         if embedded and settings.student == "embedder" and (probe := outcome.generations[-1].probe):
@@ -121,16 +126,16 @@ class Pipeline(RunPlan):
             logger.info("Accuracy before training: %s.", ", ".join(f"{a:.0%}" for a in accuracies))
         return accuracies
 
-    def _cross_validate(self, model: LanguageModel, runner: StageRunner, embedded: Embedded) -> float:
-        """The patterns' share of the vote. If they get none, no more of their models are trained."""
+    def _cross_validate(self, model: LanguageModel, runner: StageRunner, embedded: Embedded) -> Vote:
+        """If the patterns get no share of the vote, no more of their models are trained."""
         of_patterns, of_embedder, labels = [], [], []
-        for fold, (stage, cloze) in enumerate(self.folds):
+        for fold in self.fold_numbers:
             out_N = self.folds_N == fold
             kept, held_out = ([self.data.labeled[int(i)] for i in np.flatnonzero(some_N)] for some_N in (~out_N, out_N))
-            cloze = with_words_from(kept, model, cloze)
-            of_patterns.append(
-                self._pattern_model(model, runner, stage, cloze, kept, {"held out": held_out})["held out"]
-            )
+            if self.folds:
+                stage, cloze = self.folds[fold]
+                cloze, to_score = with_words_from(kept, model, cloze), {"held out": held_out}
+                of_patterns.append(self._pattern_model(model, runner, stage, cloze, kept, to_score)["held out"])
             if self.embedder_folds:  # An embedder that was tuned on all rows knows the held-out ones.
                 labeled_alone = Data(self.data.labeled)
                 embedded = embed(
@@ -138,16 +143,20 @@ class Pipeline(RunPlan):
                 )
             of_embedder.append(embedded.probe(~out_N).scores(embedded.labeled_NF[out_N]))
             labels += [row.label for row in held_out]
-        scores = np.vstack(of_patterns), np.vstack(of_embedder)
-        share, accuracies = patterns_share(*scores, np.array(labels)), [np.mean(x.argmax(1) == labels) for x in scores]
-        message = (
-            "Held-out rows: patterns get %.0f%% right and the embedder %.0f%%, so patterns have %.0f%% of the vote."
+        patterns_NC, embedder_NC = np.vstack(of_patterns) if of_patterns else None, np.vstack(of_embedder)
+        vote = Vote.of(patterns_NC, embedder_NC, np.array(labels), self.settings.calibrate)
+        if patterns_NC is not None:
+            accuracies = [np.mean(scores_NC.argmax(axis=1) == labels) for scores_NC in (patterns_NC, embedder_NC)]
+            message = "Held-out rows: patterns get %.0f%% right and the embedder %.0f%%, so patterns have %.0f%%"
+            logger.info(message + " of the vote.", *(100 * figure for figure in (*accuracies, vote.patterns_share)))
+        logger.info(
+            "With the embedder %s, expect about %.0f%% right: that is from half of the rows, on the other half.",
+            *(" and ".join(self.settings.embedder), 100 * (vote.accuracy or 0)),
         )
-        logger.info(message, *(100 * figure for figure in (*accuracies, share)))
-        if not share:
+        if not vote.patterns_share:
             with self._replanning(runner):
                 self.members = {number: [] for number in self.members}
-        return share
+        return vote
 
     def _pretrain(self, model: LanguageModel, runner: StageRunner, stage: PetStage) -> LanguageModel:
         def work(watch: Watch, _: Tick) -> tuple[LanguageModel, Scores]:
@@ -167,7 +176,7 @@ class Pipeline(RunPlan):
         stage: PetStage,
         cloze: Cloze,
         examples: Sequence[Row],
-        to_score: dict[str, Sequence[Row]],
+        to_score: Mapping[str, Sequence[Row]],
     ) -> Scores:
         unlabeled, decoding = self.data.unlabeled if stage.plan and stage.plan.unlabeled else (), self.settings.decoding
 

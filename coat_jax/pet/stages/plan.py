@@ -39,7 +39,7 @@ class RunPlan:
         self.pretraining, self.weighing, self.untrained, self.students, self.baselines = [], [], [], [], []
         if settings.pretrain_steps:
             self.pretraining = [PetStage("pretraining", training.pretraining_plan(settings), 0, PRETRAINED)]
-        if has_patterns and data.labeled:
+        if has_patterns and data.labeled and settings.pattern_models:
             self.weighing = [PetStage(f"{WEIGHING}-p{i}", None, len(data.labeled)) for i in patterns]
         if settings.untrained and data.test and data.labeled:
             self.untrained = [PetStage(f"untrained-p{i}", None, untrained_rows) for i in patterns]
@@ -59,6 +59,10 @@ class RunPlan:
     @property
     def pattern_models(self) -> list[tuple[PetStage, Cloze]]:
         return [*self.folds, *(one for stages in self.members.values() for one in stages)]
+
+    @property
+    def fold_numbers(self) -> list[int]:
+        return sorted({*self.folds_N.tolist()} - {-1})
 
     @property
     def cost(self) -> int:
@@ -87,7 +91,7 @@ class RunPlan:
         of_fold = training.embedder_plan(settings, len(labeled), share=1 - 1 / FOLDS)
         self.embedder_folds = [
             PetStage(f"{EMBEDDER}-fold-{fold}", of_fold, len(self.label_names) + len(labeled))
-            for fold in np.unique(self.folds_N[self.folds_N >= 0])
+            for fold in self.fold_numbers
         ]
 
     def _is_final(self, number: int | None) -> bool:
@@ -103,8 +107,9 @@ class RunPlan:
         """Of patterns that are equally good on the labelled rows, the earlier is kept. Without such rows, all are."""
         count = (self.data.labeled and self.settings.best_patterns) or None
         best = [self.clozes[i] for i in sorted(np.argsort(-np.array(accuracies), kind="stable")[:count])]
+        best = best if self.settings.pattern_models else []
         self.members = {number: self._member_stages(number, best) for number in self.numbers}
-        self.folds = [self._fold_stage(int(i), best[i % len(best)]) for i in np.unique(self.folds_N[self.folds_N >= 0])]
+        self.folds = [self._fold_stage(fold, best[fold % len(best)]) for fold in self.fold_numbers if best]
 
     def _fold_stage(self, fold: int, cloze: Cloze) -> tuple[PetStage, Cloze]:
         plan = training.pattern_plan(self.settings, cloze, len(self.data.labeled), share=1 - 1 / FOLDS)

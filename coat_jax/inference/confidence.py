@@ -1,0 +1,76 @@
+"""How far a classifier's scores can be trusted, as rows that were left out show it.
+
+A few rows say little, so a weight is the mean of its posterior over a grid, and not the best fit.
+
+Shape suffixes: N rows, C labels, G the grid's weights.
+"""
+
+import logging
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.special import log_softmax, softmax
+
+from coat_jax.data.predictions import Abstaining, Prediction
+
+logger = logging.getLogger(__name__)
+
+# Fewer rows than this can't choose anything.
+FEWEST_ROWS = 12
+# Where the rows left out lose less than this each, in nats, another teacher has nothing to add.
+SETTLED_LOSS = 0.1
+# Before any evidence, scores are worth nothing with this probability. They keep a trace of weight, and so their order.
+_WORTHLESS, _TRACE = 0.15, 1e-3
+# This share of the labelled rows would count as unlike the others.
+_UNUSUAL = 0.03
+
+
+class Weights(NamedTuple):
+    """What a teacher's scores may be multiplied by. The first of them is as good as none."""
+
+    values_G: np.ndarray
+    log_prior_G: np.ndarray
+
+    @classmethod
+    def around(cls, usual: float, doubt: float, count: int = 30) -> Self:
+        """Log-normal, where `doubt` is the deviation of a weight's logarithm."""
+        steps_G = np.linspace(-5, 4, count)
+        prior_G = (1 - _WORTHLESS) * softmax(-(steps_G**2) / 2)
+        return cls(np.append(_TRACE, usual * np.exp(doubt * steps_G)), np.log(np.append(_WORTHLESS, prior_G)))
+
+    def log_posterior(self, scores_NC: np.ndarray, labels_N: np.ndarray) -> np.ndarray:
+        """`[G]`, not normalised."""
+        return self.log_prior_G - np.array([loss_of(value * scores_NC, labels_N) for value in self.values_G])
+
+    def mean(self, log_posterior_G: np.ndarray) -> float:
+        """Rounded, so that another processor's rounding seldom changes it."""
+        return float(f"{softmax(log_posterior_G) @ self.values_G:.3g}")
+
+
+def loss_of(scores_NC: np.ndarray, labels_N: np.ndarray) -> float:
+    """The summed cross-entropy."""
+    return -float(log_softmax(scores_NC.astype(np.float64), axis=1)[np.arange(len(labels_N)), labels_N].sum())
+
+
+def least_nearness(nearness_N: Sequence[float] | np.ndarray) -> float:
+    """How near a text must be to a labelled row, from how near each of those is to the nearest other."""
+    return float(np.quantile(nearness_N, _UNUSUAL))
+
+
+def warn_if_all_are_familiar(abstaining: Abstaining, least: float | None) -> None:
+    if abstaining.abstain and least is None:
+        logger.warning(
+            "Only doubtful texts get no label. Telling which are unlike the labelled rows takes an embedder, and %d "
+            "rows or more.",
+            FEWEST_ROWS,
+        )
+
+
+def abstained(record: Prediction, abstaining: Abstaining, nearness: float, least: float | None) -> Prediction:
+    """The record without its prediction, and with the reason, if it should have none."""
+    if abstaining.abstain and least is not None and nearness < least:
+        return record | {"prediction": None, "abstained": "unlike the labelled rows"}
+    if record["confidence"] < abstaining.least_confidence:
+        return record | {"prediction": None, "abstained": "too doubtful"}
+    return record

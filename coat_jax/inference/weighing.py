@@ -1,0 +1,193 @@
+"""The labelled rows choose: each is left out in turn, and labelled from the others.
+
+That settles the embedders, how much the neighbours and the language model count, and the accuracy to expect.
+
+Shape suffixes: N the rows left out, C labels, G and H the weights tried for the neighbours and for the model.
+"""
+
+import collections
+import dataclasses
+import itertools
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import log_softmax, logsumexp
+
+from coat_jax.data import unknown_tokens
+from coat_jax.data.copies import copy_key
+from coat_jax.data.example import Example
+from coat_jax.data.prompt import Template
+from coat_jax.inference.choice import BM25, SIMILAR, Answering, Choice, Weighing
+from coat_jax.inference.confidence import FEWEST_ROWS, SETTLED_LOSS, Weights, least_nearness, loss_of
+from coat_jax.inference.demonstrations import Chooser, questions_for
+from coat_jax.inference.embedders import candidates_for, is_english
+from coat_jax.inference.ranking import WEIGHT_AMONG_NEAREST, Question, Ranker, calibrated, label_log_probs
+from coat_jax.inference.similarity import Neighbours
+from coat_jax.models.loading import Model, ModelFiles
+from coat_jax.storage.cache import cached
+from coat_jax.storage.identity import Identity
+
+logger = logging.getLogger(__name__)
+
+# `docs/results.md` says how these were chosen.
+OF_NEIGHBOURS, _OF_THE_MODEL = Weights.around(0.87, 0.45), Weights.around(WEIGHT_AMONG_NEAREST, 0.5, count=10)
+_MOST_LEFT_OUT, _MOST_ASKED = 300, 56
+# In nats over all rows: the lead that unseats the first choice, and the model's benefit of the doubt.
+_CLEAR_LEAD, _BENEFIT = 2.0, 1.5
+# In nats a row: what the model must add to be worth its time.
+_WORTHWHILE = 0.02
+
+
+class LeftOut(NamedTuple):
+    """What the neighbours say of rows without those rows' own help."""
+
+    neighbours: Neighbours
+    rows: list[Example]
+    labels_N: np.ndarray
+    log_probs_NC: np.ndarray
+    nearness_N: np.ndarray
+
+    @classmethod
+    def of(cls, neighbours: Neighbours, rows: list[Example]) -> "LeftOut":
+        chooser = Chooser(neighbours.rows, Choice(rank=True, choose=SIMILAR), True, neighbours)
+        found = list(chooser.preferences([row.input for row in rows]))
+        labels_N = np.array([chooser.labels.index(row.targets[0]) for row in rows])
+        log_probs_NC, nearness_N = (
+            np.array([one.neighbours for one in found]),
+            np.array([one.nearness for one in found]),
+        )
+        return cls(neighbours, rows, labels_N, log_probs_NC, nearness_N)
+
+    @property
+    def log_posterior_G(self) -> np.ndarray:
+        return OF_NEIGHBOURS.log_posterior(self.log_probs_NC, self.labels_N)
+
+    @property
+    def is_settled(self) -> bool:
+        loss = loss_of(OF_NEIGHBOURS.mean(self.log_posterior_G) * self.log_probs_NC, self.labels_N)
+        return loss < SETTLED_LOSS * len(self.rows)
+
+
+def _rows_to_leave_out(demonstrations: Sequence[Example], seed: int) -> list[Example]:
+    """One of each set of copies, where its label has another input. None if they are too few."""
+    distinct = list({copy_key(row.input): row for row in demonstrations}.values())
+    sizes = collections.Counter(row.targets[0] for row in distinct)
+    rows = [row for row in distinct if sizes[row.targets[0]] > 1]
+    chosen = np.random.default_rng(seed).permutation(len(rows))[:_MOST_LEFT_OUT]
+    return [rows[i] for i in sorted(chosen)] if len(rows) >= FEWEST_ROWS and len(sizes) > 1 else []
+
+
+def _best(tries: Sequence[LeftOut]) -> LeftOut:
+    evidence = np.array([logsumexp(one.log_posterior_G) for one in tries])
+    return tries[int(evidence.argmax())] if evidence.max() > evidence[0] + _CLEAR_LEAD else tries[0]
+
+
+def best_neighbours(
+    demonstrations: Sequence[Example], candidates: Sequence[tuple[str, ...]], seed: int
+) -> LeftOut | None:
+    """The best of these sets of embedders, with or without the labels' names. None if the rows are too few to tell."""
+    if not (rows := _rows_to_leave_out(demonstrations, seed)):
+        return None
+    start = Neighbours(demonstrations, Weighing(rows_left_out=len(rows), names=candidates[0][0].lower() != BM25))
+    best = _best([LeftOut.of(start.changed(embedders=names), rows) for names in candidates])
+    return _best([best, LeftOut.of(best.neighbours.changed(names=False), rows)]) if start.weighing.names else best
+
+
+def _scores(model: Model, questions: Sequence[Question], answering: Answering) -> list[np.ndarray]:
+    """They take a second each on a CPU, so the cache keeps them. It gets the numbers alone."""
+
+    def write(path: Path) -> None:
+        logger.info("Trying the language model on %d labelled rows.", len(questions))
+        np.save(path, np.concatenate(list(Ranker(model, answering).scores(questions))))
+
+    asked = [[one.prompt, *one.ranked] for one in questions]
+    identity = Identity(
+        "scores of rows left out", {"model": model.identity(), "asked": asked, "dtype": answering.dtype}
+    )
+    sizes = [len(one.ranked) for one in questions]
+    return np.split(cached("left_out/{}.npy", identity, np.load, write), np.cumsum(sizes)[:-1])
+
+
+def _with_the_model(
+    left: LeftOut, model: Model, choice: Choice, answering: Answering, template: Template
+) -> tuple[float, float, float] | None:
+    """The neighbours' weight, the model's and the accuracy, unless the model adds too little.
+
+    It is asked about the rows of which the neighbours are least sure, as it could change little in the others.
+    """
+    longest = model.config.longest_prompt(answering.max_prompt_tokens, answering.max_target_tokens)
+    doubtful = np.argsort(left.log_probs_NC.max(axis=1), kind="stable")
+    fitting = (n for n in doubtful if template.room(left.rows[n].input, longest) >= 0)
+    if len(asked := list(itertools.islice(fitting, _MOST_ASKED))) < 2:
+        return None
+    rows, others_N = [left.rows[n] for n in asked], np.isin(np.arange(len(left.rows)), asked, invert=True)
+    shown = questions_for(rows, left.neighbours, choice, answering, template, model.config, hides_copies=True)
+    questions = [question for _, question in shown]
+    scores = _scores(model, questions, answering)
+    scores = calibrated(questions, scores) if choice.calibrate else scores
+
+    def log_probs(of_neighbours: float, of_model: float) -> np.ndarray:
+        weighed = [
+            dataclasses.replace(one, neighbours=log_softmax(of_neighbours * left.log_probs_NC[n]), weight=of_model)
+            for n, one in zip(asked, questions, strict=True)
+        ]
+        return np.array(list(map(label_log_probs, weighed, scores)))
+
+    named = choice.model_weight
+    of_model = _OF_THE_MODEL if named is None else Weights(np.array([0, named]), np.zeros(2))
+    losses_GH = [
+        [loss_of(log_probs(g, h), left.labels_N[asked]) for h in of_model.values_G[1:]] for g in OF_NEIGHBOURS.values_G
+    ]
+    before_G = OF_NEIGHBOURS.log_posterior(left.log_probs_NC[others_N], left.labels_N[others_N])
+    log_posterior_GH = before_G[:, None] + log_softmax(of_model.log_prior_G[1:]) - np.array(losses_GH)
+    gain = logsumexp(log_posterior_GH) - logsumexp(left.log_posterior_G)
+    if named is None and gain < _WORTHWHILE * len(left.rows) - _BENEFIT:
+        return None
+    log_posterior_H = np.append(-np.inf, logsumexp(log_posterior_GH, axis=0))
+    weights = OF_NEIGHBOURS.mean(logsumexp(log_posterior_GH, axis=1)), named or of_model.mean(log_posterior_H)
+    best_N = left.log_probs_NC.argmax(axis=1)
+    best_N[asked] = log_probs(*weights).argmax(axis=1)
+    return *weights, float(np.mean(best_N == left.labels_N))
+
+
+def _cannot_spell(texts: Sequence[str], template: Template) -> bool:
+    tally = unknown_tokens.UnknownTally(template.encoder)
+    for text in texts[:_MOST_LEFT_OUT]:
+        tally.add(text, template.encoder.encode(text))
+    return tally.shares().overall > unknown_tokens.REFUSE_UNKNOWN and not is_english(texts)
+
+
+def weigh(
+    demonstrations: Sequence[Example],
+    model: Model | ModelFiles,
+    choice: Choice,
+    answering: Answering,
+    template: Template,
+) -> Neighbours:
+    """The labelled rows with all that they have chosen. What `choice` names stays as it is."""
+    texts, labels = [row.input for row in demonstrations], {row.targets[0] for row in demonstrations}
+    fixed = Neighbours(demonstrations, Weighing.named(choice))
+    if not (choice.rank and texts and choice.way_for(len(texts), len(labels)) == SIMILAR):
+        return fixed
+    if not (choice.embedder or choice.model_weight or answering.allow_unknown) and _cannot_spell(texts, template):
+        logger.warning("The language model can't spell these texts, so the neighbours alone label them.")
+        choice, fixed = dataclasses.replace(choice, model_weight=0), fixed.changed(model_weight=0)
+    candidates = [(choice.embedder,)] if choice.embedder else candidates_for(texts)
+    if not (left := best_neighbours(demonstrations, candidates, choice.seed)):
+        return fixed
+    accuracy = float(np.mean(left.log_probs_NC.argmax(axis=1) == left.labels_N))
+    found = OF_NEIGHBOURS.mean(left.log_posterior_G), 0.0, accuracy
+    if choice.model_weight or (choice.model_weight is None and not left.is_settled):
+        loaded = model if isinstance(model, Model) else model.load()
+        found = _with_the_model(left, loaded, choice, answering, template) or (
+            found[0],
+            choice.model_weight or 0,
+            accuracy,
+        )
+    chosen = dict(zip(("neighbours_weight", "model_weight", "accuracy"), found, strict=True))
+    neighbours = left.neighbours.changed(**chosen, least_nearness=least_nearness(left.nearness_N))
+    logger.info("%s", neighbours.weighing.describe())
+    return neighbours

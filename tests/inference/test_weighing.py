@@ -1,0 +1,203 @@
+"""What the labelled rows choose for the few-shot classifier, and the confidence that follows."""
+
+import csv
+import json
+import logging
+
+import numpy as np
+import pet_support
+import pytest
+import support
+from scipy.special import softmax
+from sklearn.kernel_ridge import KernelRidge
+
+import coat_jax
+from coat_jax.errors import CoatError
+from coat_jax.evaluation.results import confidence_figures
+from coat_jax.inference import embedders, ranking, weighing
+from coat_jax.inference.choice import DEFAULT_EMBEDDER
+from coat_jax.inference.sentences import SentenceEmbedder, unit_length
+
+TICKETS, TEST = (support.ROOT / "examples" / name for name in ("tickets.csv", "tickets_test.csv"))
+GERMAN = ["Mein Paket ist verspätet.", "Die Lieferung fehlt noch.", "Die Rechnung stimmt nicht.", "Doppelt abgebucht."]
+CHINESE = ["我的包裹迟到了。", "快递还没有送到。", "账单金额不对。", "我被重复扣款了。"]
+
+
+def table(file):
+    rows = list(csv.DictReader(file.read_text(encoding="utf-8").splitlines()))
+    return [row["text"] for row in rows], [row["label"] for row in rows]
+
+
+@pytest.fixture(scope="module")
+def minilm():
+    try:
+        return SentenceEmbedder(DEFAULT_EMBEDDER)
+    except CoatError as error:
+        pytest.skip(str(error))
+
+
+@pytest.fixture(scope="module")
+def roberta(tmp_path_factory):
+    return str(pet_support.write_roberta(tmp_path_factory.mktemp("roberta")))
+
+
+@pytest.fixture
+def asked(monkeypatch, tmp_path):
+    """The prompts that the language model gets. It knows the `answers`, and is otherwise misled."""
+    prompts, answers = [], {}
+
+    def scores(self, questions):
+        for one in questions:
+            prompts.append(one.prompt)
+            text = one.prompt.rpartition("Input: ")[2].removesuffix(" Prediction:")
+            yield np.array([0 if label == answers.get(text, one.ranked[-1]) else -6.0 for label in one.ranked])
+
+    monkeypatch.setattr(ranking.Ranker, "_scores", lambda *given: list(scores(*given)))
+    monkeypatch.setenv("COAT_CACHE_DIR", str(tmp_path / "cache"))
+    return prompts, answers
+
+
+@pytest.mark.parametrize("true", [0.0, 0.4, 2.0])
+def test_a_weight_is_found_from_labels_that_were_drawn_under_it(true):
+    rng = np.random.default_rng(0)
+    scores = 2 * rng.normal(size=(3000, 4))
+    labels = (true * scores + rng.gumbel(size=scores.shape)).argmax(axis=1)
+    weights = weighing.OF_NEIGHBOURS
+    assert weights.mean(weights.log_posterior(scores, labels)) == pytest.approx(true, rel=0.1, abs=0.01)
+
+
+def test_the_calibration_error_and_the_accuracy_of_the_surest():
+    rows = [(0.95, 1), (0.95, 1), (0.95, 0), (0.95, 1), (0.65, 1), (0.61, 0), (0.3, 0), (1.0, 1)]
+    found = confidence_figures([{"confidence": sure, "score": right} for sure, right in rows])
+    assert found["calibration_error"] == pytest.approx((abs(4.8 - 4) + abs(1.26 - 1) + 0.3) / 8)
+    assert [list(point.values()) for point in found["coverage"]] == [
+        [1, 0.3, 5 / 8],
+        [7 / 8, 0.61, 5 / 7],
+        [5 / 8, 0.95, 4 / 5],
+    ]
+
+
+def test_the_accuracy_to_expect_is_that_of_scikit_learn_with_each_row_left_out(llama_dir, roberta):
+    rows = [*{row["text"]: row for row in pet_support.topic_rows(30)}.values()][:18]
+    texts, labels = [row["text"] for row in rows], np.array([row["label"] for row in rows])
+    fitted = coat_jax.FewShotClassifier(llama_dir, embedder=roberta, model_weight=0).fit(texts, labels)
+    classes, chosen, embedder = fitted.classes_, fitted.chosen_, SentenceEmbedder(roberta)
+    vectors = unit_length(embedder.embed([*texts, *classes, "the goal"]))
+    vectors *= (0.7 / vectors[:18].var(axis=0).sum()) ** 0.5
+    targets, counts = np.append(labels, classes)[:, None] == classes, np.array([1] * 18 + [4 * chosen["names"]] * 3)
+
+    def votes(row):
+        kept = np.flatnonzero((np.arange(21) != row) & (counts > 0))
+        ridge = KernelRidge(alpha=0.2, kernel="rbf", gamma=1).fit(vectors[kept], targets[kept], counts[kept])
+        return ridge.predict(vectors[[row]])[0]
+
+    assert (len({*texts}), chosen["rows_left_out"], chosen["embedders"]) == (18, 18, (roberta,))
+    assert chosen["accuracy"] == np.mean([classes[votes(row).argmax()] == labels[row] for row in range(18)])
+    expected = softmax(15 * chosen["neighbours_weight"] * votes(21))
+    assert fitted.predict_proba(["the goal"])[0] == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.pretrained
+def test_the_better_embedder_is_chosen_unless_one_is_named(minilm, roberta, llama_dir, monkeypatch):
+    monkeypatch.setattr(embedders, "ENGLISH", (roberta, DEFAULT_EMBEDDER))
+    chosen, named = (
+        coat_jax.FewShotClassifier(llama_dir, embedder=name, model_weight=0).fit(*table(TICKETS)).chosen_
+        for name in (None, roberta)
+    )
+    assert (chosen["embedders"], named["embedders"]) == ((DEFAULT_EMBEDDER,), (roberta,))
+    assert chosen["accuracy"] > named["accuracy"] + 0.3
+
+
+@pytest.mark.pretrained
+def test_a_model_that_adds_nothing_is_not_run_unless_it_is_given_a_weight(minilm, llama_dir, asked, caplog):
+    caplog.set_level(logging.INFO, "coat_jax")
+    (prompts, _), fitted = asked, coat_jax.FewShotClassifier(llama_dir).fit(*table(TICKETS))
+    assert "The language model isn't run" in caplog.text
+    assert (fitted.score(*table(TEST)) > 0.75, len(prompts)) == (True, 32)
+    fitted.set_params(model_weight=2).predict(["Where is it?"])
+    # The cache has the rows that were left out.
+    assert (fitted.chosen_["model_weight"], len(prompts)) == (2, 33)
+
+
+def test_a_model_that_knows_counts_where_the_neighbours_do_not(roberta, llama_dir, asked):
+    (texts, labels), (new, right) = table(TICKETS), table(TEST)
+    asked[1].update(zip([*texts, *new], [*labels, *right], strict=True))
+    fitted = coat_jax.FewShotClassifier(llama_dir, embedder=roberta).fit(texts, labels)
+    assert (fitted.chosen_["accuracy"], fitted.score(new, right)) == (1, 1)
+    assert fitted.predict_proba(new).max(axis=1).mean() > 0.9
+
+
+@pytest.mark.pretrained
+def test_labels_that_nothing_can_tell_get_a_guess_s_confidence(minilm, llama_dir):
+    texts, labels = table(TEST)[0], np.random.default_rng(0).permutation(["x", "y"] * 20)
+    fitted = coat_jax.FewShotClassifier(llama_dir).fit(texts, labels)
+    assert fitted.predict_proba(table(TICKETS)[0]).max(axis=1).mean() < 0.6
+
+
+@pytest.mark.pretrained
+def test_english_is_told_from_other_languages(minilm):
+    english = [["Wireless mouse, black", "Steel water bottle"], table(TICKETS)[0]]
+    others = [GERMAN, CHINESE, ["Où est mon colis ?", "La facture est erronée."], ["Где моя посылка?"]]
+    assert [embedders.is_english(texts) for texts in (*english, *others)] == [True] * 2 + [False] * 4
+
+
+@pytest.mark.pretrained
+def test_text_that_the_model_cannot_spell_is_left_to_a_multilingual_embedder(minilm, tiny_dir, roberta, monkeypatch):
+    monkeypatch.setattr(embedders, "MULTILINGUAL", (roberta, roberta))
+    texts, labels = [f"{text}{i}" for i in range(3) for text in CHINESE], ["delivery"] * 2 + ["billing"] * 2
+    chosen = coat_jax.FewShotClassifier(tiny_dir).fit(texts, labels * 3).chosen_
+    assert (chosen["embedders"], chosen["model_weight"]) == ((roberta,), 0)
+    with pytest.raises(CoatError, match="unknown to the model"):
+        coat_jax.FewShotClassifier(tiny_dir, model_weight=1).fit(texts, labels * 3)
+
+
+@pytest.mark.pretrained
+def test_none_of_these(minilm, llama_dir, coat, tmp_path):
+    texts = ["Which planet has the largest moons?", "My parcel hasn't been delivered."]
+    fitted = coat_jax.FewShotClassifier(llama_dir, model_weight=0).fit(*table(TICKETS))
+    assert None not in fitted.predict(texts).tolist()
+    assert fitted.set_params(abstain=True).predict(texts).tolist() == [None, "delivery"]
+    fitted.set_params(abstain=False).save(tmp_path / "saved")
+    for given in (["--model", tmp_path / "saved"], ["--model", llama_dir, "--demos", TICKETS, "--model-weight=0"]):
+        printed = coat("predict", *given, "--abstain", "--min-confidence=1", *texts)[1]
+        assert [(row["prediction"], row["abstained"]) for row in map(json.loads, printed.splitlines())] == [
+            (None, "unlike the labelled rows"),
+            (None, "too doubtful"),
+        ]
+
+
+def test_pairs_are_read_as_a_table_s_and_by_their_names(llama_dir, roberta, tmp_path):
+    rows = [{"premise": row["text"], "hypothesis": f"the {i}"} for i, row in enumerate(pet_support.topic_rows(15))]
+    labels, new = ["yes", "no", "maybe"] * 5, {"premise": "a goal", "hypothesis": "the soup"}
+    coat_jax.FewShotClassifier(llama_dir, embedder=roberta).fit(rows, labels).save(tmp_path / "saved")
+    fitted, table_rows = (
+        coat_jax.FewShotClassifier.load(tmp_path / "saved"),
+        [row | {"label": one} for row, one in zip(rows, labels, strict=True)],
+    )
+    (record,) = coat_jax.predict(llama_dir, table_rows, [new], embedder=roberta)
+    expected = [record["probabilities"][label] for label in fitted.classes_]
+    for X in ([new], [dict(reversed(new.items()))], [tuple(new.values())]):
+        assert fitted.predict_proba(X)[0] == pytest.approx(expected, abs=1e-4)
+    with pytest.raises(CoatError, match=r"X\[0\] must be a pair of texts"):
+        fitted.predict(["a goal"])
+
+
+def test_a_classifier_of_version_1_keeps_the_fixed_settings(llama_dir, roberta, tmp_path):
+    rows = pet_support.topic_rows(15)
+    parameters = {"model": str(llama_dir), "k": None, "choose": None, "embedder": roberta, "max_labels": 4}
+    saved = {"format_version": 1, "parameters": parameters | {"instruction": None, "seed": 0}}
+    saved |= {"texts": [row["text"] for row in rows], "labels": [row["label"] for row in rows]}
+    (tmp_path / "few_shot.json").write_text(json.dumps(saved))
+    loaded = coat_jax.FewShotClassifier.load(tmp_path)
+    assert loaded.predict_proba(["a goal"]).sum() == pytest.approx(1)
+    assert [loaded.chosen_[name] for name in ("neighbours_weight", "model_weight", "names")] == [1, None, False]
+
+
+def test_an_evaluation_has_the_choice_and_the_confidence_of_predict(llama_dir, roberta, coat, tmp_path):
+    given = ["--model", llama_dir, "--demos", TICKETS, "--embedder", roberta]
+    status, printed, _ = coat("eval", *given, "--tasks", TEST, "--out", tmp_path)
+    results = json.loads((tmp_path / "results.json").read_text())
+    sure = [json.loads(line)["confidence"] for line in coat("predict", *given, TEST)[1].splitlines()]
+    assert (status, results["chosen"]["tickets_test"]["rows_left_out"]) == (0, 32)
+    assert results["mean_confidence"] == pytest.approx(np.mean(sure), abs=1e-4)
+    assert ("Calibration error" in printed, "% answered" in printed) == (True, True)
