@@ -27,17 +27,18 @@ _UNUSUAL = 0.03
 
 
 class Weights(NamedTuple):
-    """What a teacher's scores may be multiplied by. The first of them is as good as none."""
+    """What a teacher's scores may be multiplied by."""
 
     values_G: np.ndarray
     log_prior_G: np.ndarray
 
     @classmethod
-    def around(cls, usual: float, doubt: float, count: int = 30) -> Self:
-        """Log-normal, where `doubt` is the deviation of a weight's logarithm."""
+    def around(cls, usual: float, doubt: float, count: int = 30, worthless: float = _WORTHLESS) -> Self:
+        """Log-normal, where `doubt` is the deviation of a weight's logarithm, unless the scores are `worthless`."""
         steps_G = np.linspace(-5, 4, count)
-        prior_G = (1 - _WORTHLESS) * softmax(-(steps_G**2) / 2)
-        return cls(np.append(_TRACE, usual * np.exp(doubt * steps_G)), np.log(np.append(_WORTHLESS, prior_G)))
+        values_G = np.append(_TRACE, usual * np.exp(doubt * steps_G))
+        prior_G = np.append(worthless, (1 - worthless) * softmax(-(steps_G**2) / 2))
+        return cls(values_G[prior_G > 0], np.log(prior_G[prior_G > 0]))
 
     def log_posterior(self, scores_NC: np.ndarray, labels_N: np.ndarray) -> np.ndarray:
         """`[G]`, not normalised."""

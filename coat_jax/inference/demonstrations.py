@@ -228,7 +228,7 @@ def questions_for(
         if choice.rank:
             ranked = _ranked(chooser.labels, shown, preference)
             neighbours = neighbours if needs_neighbours else preference.neighbours
-            weighed = groups_of(ranked), weight, preference.nearness
+            weighed = groups_of(ranked), weight, preference.nearness, labelled.weighing.likings
             question = Question(question.prompt, chooser.labels, ranked, neighbours, *weighed)
         questions.append((shown, question))
     if too_few:

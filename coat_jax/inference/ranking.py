@@ -7,7 +7,7 @@ import collections
 import dataclasses
 import functools
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import jax
 import numpy as np
@@ -38,7 +38,8 @@ class Question:
 
     `neighbours` has the log-probability that similar rows give each of the labels. With them, the model compares only
     those ranked labels that have the same number in `groups`, or all if that is empty. It then has this `weight`,
-    and isn't asked at 0. `nearness` is the input's similarity to the nearest labelled row.
+    and isn't asked at 0, and what it has `liked` in other rows is taken out of its scores.
+    `nearness` is the input's similarity to the nearest labelled row.
     """
 
     prompt: str
@@ -48,6 +49,7 @@ class Question:
     groups: tuple[int, ...] = ()
     weight: float | None = None
     nearness: float = np.inf
+    liked: Mapping[str, float] = dataclasses.field(default_factory=dict)
 
 
 def length_groups(lengths: Sequence[int]) -> tuple[int, ...]:
@@ -102,27 +104,35 @@ class Ranker:
         return np.split(sums, np.cumsum([len(one.ranked) for one in questions])[:-1])
 
 
-def calibrated(questions: Sequence[Question], scores: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """Batch calibration (Zhou et al., 2024): each label's mean log-probability over the inputs is taken out of it.
+def likings(questions: Sequence[Question], scores: Sequence[np.ndarray]) -> dict[str, float]:
+    """Each label's mean log-probability, which is how much the model likes it whatever the input.
 
     A label that is ranked for only some inputs has its mean drawn towards all labels', or one input would be its own.
     """
+    of_label = collections.defaultdict(list)
+    for question, scores_R in zip(questions, scores, strict=True):
+        for label, score in zip(question.ranked, log_softmax(scores_R), strict=True):
+            of_label[label].append(score)
+    overall, means = np.concatenate([*of_label.values()]).mean(), {}
+    for label in dict.fromkeys(label for question in questions for label in question.labels or question.ranked):
+        some = of_label[label]
+        imagined = min(len(questions) - len(some), _FEW_TO_CALIBRATE)
+        means[label] = float((sum(some) + imagined * overall) / (len(some) + imagined))
+    return means
+
+
+def without(liked: Mapping[str, float], question: Question, scores_R: np.ndarray) -> np.ndarray:
+    """The scores less the model's `likings`, if there are any."""
+    return np.asarray(log_softmax(scores_R) - [liked[label] for label in question.ranked]) if liked else scores_R
+
+
+def calibrated(questions: Sequence[Question], scores: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Batch calibration (Zhou et al., 2024): the likings are those for these very inputs."""
     if len(questions) < 2:
         raise CoatError("Calibration compares inputs with each other, so it needs several. Leave out --calibrate.")
     if len(questions) < _FEW_TO_CALIBRATE:
         logger.warning("Calibrating on only %d inputs may do harm: it evens out their answers.", len(questions))
-    normalised, of_label = list(map(log_softmax, scores)), collections.defaultdict(list)
-    for question, scores_R in zip(questions, normalised, strict=True):
-        for label, score in zip(question.ranked, scores_R, strict=True):
-            of_label[label].append(score)
-    overall, means = np.concatenate(normalised).mean(), {}
-    for label, some in of_label.items():
-        imagined = min(len(questions) - len(some), _FEW_TO_CALIBRATE)
-        means[label] = (sum(some) + imagined * overall) / (len(some) + imagined)
-    return [
-        scores_R - np.array([means[label] for label in question.ranked])
-        for question, scores_R in zip(questions, normalised, strict=True)
-    ]
+    return list(map(functools.partial(without, likings(questions, scores)), questions, scores))
 
 
 def _ordered_by_neighbours(logits_R: np.ndarray, neighbours_R: np.ndarray, groups: Sequence[int]) -> np.ndarray:
@@ -143,7 +153,7 @@ def label_log_probs(question: Question, scores_R: np.ndarray) -> np.ndarray:
         return question.neighbours
     log_probs_C, ranked_R = question.neighbours.copy(), [question.labels.index(label) for label in question.ranked]
     weight = weight or (WEIGHT_AMONG_NEAREST if len(ranked_R) < len(log_probs_C) else 1)
-    neighbours_R = log_probs_C[ranked_R]
+    neighbours_R, scores_R = log_probs_C[ranked_R], without(question.liked, question, scores_R)
     logits_R = _ordered_by_neighbours(neighbours_R + weight * scores_R, neighbours_R, question.groups)
     log_probs_C[ranked_R] = np.logaddexp.reduce(neighbours_R) + logits_R - np.logaddexp.reduce(logits_R)
     return log_probs_C

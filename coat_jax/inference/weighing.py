@@ -7,11 +7,12 @@ Shape suffixes: N the rows left out, C labels, G and H the weights tried for the
 
 import collections
 import dataclasses
+import functools
 import itertools
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.special import log_softmax, logsumexp
@@ -24,7 +25,7 @@ from coat_jax.inference.choice import BM25, SIMILAR, Answering, Choice, Weighing
 from coat_jax.inference.confidence import FEWEST_ROWS, SETTLED_LOSS, Weights, least_nearness, loss_of
 from coat_jax.inference.demonstrations import Chooser, questions_for
 from coat_jax.inference.embedders import candidates_for, is_english
-from coat_jax.inference.ranking import WEIGHT_AMONG_NEAREST, Question, Ranker, calibrated, label_log_probs
+from coat_jax.inference.ranking import WEIGHT_AMONG_NEAREST, Question, Ranker, label_log_probs, likings, without
 from coat_jax.inference.similarity import Neighbours
 from coat_jax.models.loading import Model, ModelFiles
 from coat_jax.storage.cache import cached
@@ -33,7 +34,7 @@ from coat_jax.storage.identity import Identity
 logger = logging.getLogger(__name__)
 
 # `docs/results.md` says how these were chosen.
-OF_NEIGHBOURS, _OF_THE_MODEL = Weights.around(0.87, 0.45), Weights.around(WEIGHT_AMONG_NEAREST, 0.5, count=10)
+OF_NEIGHBOURS, _OF_THE_MODEL = Weights.around(0.87, 0.45), Weights.around(WEIGHT_AMONG_NEAREST, 0.6, 10, worthless=0)
 _MOST_LEFT_OUT, _MOST_ASKED = 300, 56
 # In nats over all rows: the lead that unseats the first choice, and the model's benefit of the doubt.
 _CLEAR_LEAD, _BENEFIT = 2.0, 1.5
@@ -64,6 +65,10 @@ class LeftOut(NamedTuple):
     @property
     def log_posterior_G(self) -> np.ndarray:
         return OF_NEIGHBOURS.log_posterior(self.log_probs_NC, self.labels_N)
+
+    @property
+    def accuracy(self) -> float:
+        return float(np.mean(self.log_probs_NC.argmax(axis=1) == self.labels_N))
 
     @property
     def is_settled(self) -> bool:
@@ -111,46 +116,74 @@ def _scores(model: Model, questions: Sequence[Question], answering: Answering) -
     return np.split(cached("left_out/{}.npy", identity, np.load, write), np.cumsum(sizes)[:-1])
 
 
+@dataclasses.dataclass(frozen=True)
+class _Trial:
+    """The model's `scores` for the rows left out that have the numbers `asked`, less what it has `liked`."""
+
+    left: LeftOut
+    asked: list[int]
+    questions: list[Question]
+    scores: list[np.ndarray]
+    weights: Weights
+    liked: dict[str, float] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def of(cls, left: LeftOut, model: Model, choice: Choice, answering: Answering, template: Template) -> Self | None:
+        """It is asked about the rows of which the neighbours are least sure, as it could change little in others."""
+        longest = model.config.longest_prompt(answering.max_prompt_tokens, answering.max_target_tokens)
+        doubtful = np.argsort(left.log_probs_NC.max(axis=1), kind="stable").tolist()
+        fitting = (n for n in doubtful if template.room(left.rows[n].input, longest) >= 0)
+        if len(asked := list(itertools.islice(fitting, _MOST_ASKED))) < 2:
+            return None
+        rows = [left.rows[n] for n in asked]
+        shown = questions_for(rows, left.neighbours, choice, answering, template, model.config, hides_copies=True)
+        questions, named = [question for _, question in shown], choice.model_weight
+        weights = _OF_THE_MODEL if named is None else Weights(np.array([named]), np.zeros(1))
+        return cls(left, asked, questions, _scores(model, questions, answering), weights)
+
+    def _log_probs(self, of_neighbours: float, of_model: float) -> np.ndarray:
+        """`[N, C]`. The rows that weren't asked keep the neighbours'."""
+        log_probs_NC = log_softmax(of_neighbours * self.left.log_probs_NC, axis=1)
+        for n, one, scores_R in zip(self.asked, self.questions, self._unbiased, strict=True):
+            weighed = dataclasses.replace(one, neighbours=log_probs_NC[n], weight=of_model)
+            log_probs_NC[n] = label_log_probs(weighed, scores_R)
+        return np.asarray(log_probs_NC)
+
+    @functools.cached_property
+    def _unbiased(self) -> list[np.ndarray]:
+        return list(map(functools.partial(without, self.liked), self.questions, self.scores))
+
+    @functools.cached_property
+    def log_posterior_GH(self) -> np.ndarray:
+        grid = itertools.product(OF_NEIGHBOURS.values_G, self.weights.values_G)
+        prior_GH = OF_NEIGHBOURS.log_prior_G[:, None] + self.weights.log_prior_G
+        losses = [loss_of(self._log_probs(*weights), self.left.labels_N) for weights in grid]
+        return np.asarray(prior_GH - np.reshape(losses, prior_GH.shape))
+
+    @property
+    def gain(self) -> float:
+        """In nats, over the neighbours alone."""
+        return float(logsumexp(self.log_posterior_GH) - logsumexp(self.left.log_posterior_G))
+
+    def chosen(self) -> dict[str, Any]:
+        of_neighbours = OF_NEIGHBOURS.mean(logsumexp(self.log_posterior_GH, axis=1))
+        of_model = self.weights.mean(logsumexp(self.log_posterior_GH, axis=0))
+        accuracy = float(np.mean(self._log_probs(of_neighbours, of_model).argmax(axis=1) == self.left.labels_N))
+        return {"neighbours_weight": of_neighbours, "model_weight": of_model, "accuracy": accuracy}
+
+
 def _with_the_model(
     left: LeftOut, model: Model, choice: Choice, answering: Answering, template: Template
-) -> tuple[float, float, float] | None:
-    """The neighbours' weight, the model's and the accuracy, unless the model adds too little.
-
-    It is asked about the rows of which the neighbours are least sure, as it could change little in the others.
-    """
-    longest = model.config.longest_prompt(answering.max_prompt_tokens, answering.max_target_tokens)
-    doubtful = np.argsort(left.log_probs_NC.max(axis=1), kind="stable")
-    fitting = (n for n in doubtful if template.room(left.rows[n].input, longest) >= 0)
-    if len(asked := list(itertools.islice(fitting, _MOST_ASKED))) < 2:
-        return None
-    rows, others_N = [left.rows[n] for n in asked], np.isin(np.arange(len(left.rows)), asked, invert=True)
-    shown = questions_for(rows, left.neighbours, choice, answering, template, model.config, hides_copies=True)
-    questions = [question for _, question in shown]
-    scores = _scores(model, questions, answering)
-    scores = calibrated(questions, scores) if choice.calibrate else scores
-
-    def log_probs(of_neighbours: float, of_model: float) -> np.ndarray:
-        weighed = [
-            dataclasses.replace(one, neighbours=log_softmax(of_neighbours * left.log_probs_NC[n]), weight=of_model)
-            for n, one in zip(asked, questions, strict=True)
-        ]
-        return np.array(list(map(label_log_probs, weighed, scores)))
-
-    named = choice.model_weight
-    of_model = _OF_THE_MODEL if named is None else Weights(np.array([0, named]), np.zeros(2))
-    losses_GH = [
-        [loss_of(log_probs(g, h), left.labels_N[asked]) for h in of_model.values_G[1:]] for g in OF_NEIGHBOURS.values_G
-    ]
-    before_G = OF_NEIGHBOURS.log_posterior(left.log_probs_NC[others_N], left.labels_N[others_N])
-    log_posterior_GH = before_G[:, None] + log_softmax(of_model.log_prior_G[1:]) - np.array(losses_GH)
-    gain = logsumexp(log_posterior_GH) - logsumexp(left.log_posterior_G)
-    if named is None and gain < _WORTHWHILE * len(left.rows) - _BENEFIT:
-        return None
-    log_posterior_H = np.append(-np.inf, logsumexp(log_posterior_GH, axis=0))
-    weights = OF_NEIGHBOURS.mean(logsumexp(log_posterior_GH, axis=1)), named or of_model.mean(log_posterior_H)
-    best_N = left.log_probs_NC.argmax(axis=1)
-    best_N[asked] = log_probs(*weights).argmax(axis=1)
-    return *weights, float(np.mean(best_N == left.labels_N))
+) -> dict[str, Any]:
+    """The changes to the neighbours' own choice. There are none if the model adds too little."""
+    if not (raw := _Trial.of(left, model, choice, answering, template)):
+        return {}
+    unbiased = dataclasses.replace(raw, liked=likings(raw.questions, raw.scores))
+    best = unbiased if choice.calibrate or unbiased.gain > raw.gain else raw
+    if choice.model_weight is None and best.gain < _WORTHWHILE * len(left.rows) - _BENEFIT:
+        return {}
+    # With `calibrate`, the likings are taken from the inputs themselves.
+    return best.chosen() | {"likings": {} if choice.calibrate else best.liked}
 
 
 def _cannot_spell(texts: Sequence[str], template: Template) -> bool:
@@ -178,16 +211,12 @@ def weigh(
     candidates = [(choice.embedder,)] if choice.embedder else candidates_for(texts)
     if not (left := best_neighbours(demonstrations, candidates, choice.seed)):
         return fixed
-    accuracy = float(np.mean(left.log_probs_NC.argmax(axis=1) == left.labels_N))
-    found = OF_NEIGHBOURS.mean(left.log_posterior_G), 0.0, accuracy
+    chosen: dict[str, Any] = {"neighbours_weight": OF_NEIGHBOURS.mean(left.log_posterior_G)}
+    chosen |= {"model_weight": choice.model_weight or 0.0, "accuracy": left.accuracy}
     if choice.model_weight or (choice.model_weight is None and not left.is_settled):
-        loaded = model if isinstance(model, Model) else model.load()
-        found = _with_the_model(left, loaded, choice, answering, template) or (
-            found[0],
-            choice.model_weight or 0,
-            accuracy,
+        chosen |= _with_the_model(
+            left, model if isinstance(model, Model) else model.load(), choice, answering, template
         )
-    chosen = dict(zip(("neighbours_weight", "model_weight", "accuracy"), found, strict=True))
     neighbours = left.neighbours.changed(**chosen, least_nearness=least_nearness(left.nearness_N))
     logger.info("%s", neighbours.weighing.describe())
     return neighbours

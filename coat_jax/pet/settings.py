@@ -50,7 +50,7 @@ _TABLE = {
     "tune_embedder": True,
     "weighting": "cross-validated",
     "distill": False,
-    "kernel_from": MANY_LABELS,
+    "contrast_from": MANY_LABELS,
     "calibrate": True,
 }
 PRESETS: dict[str, dict[str, Any]] = {"paper": {}, "quick": _QUICK, "table": _QUICK | _TABLE}
@@ -88,10 +88,10 @@ class PetSettings(pydantic.BaseModel, extra="forbid", frozen=True):
     embedder: tuple[str, ...] = Field(
         (), description="sentence embedders that join the ensemble as one teacher, or none"
     )
-    tune_embedder: bool = Field(False, description="train the first embedder too, on single texts of up to ten labels")
+    tune_embedder: bool = Field(False, description="train the first embedder too, where a row is a single text")
     embedder_learning_rate: _Rate = Field(5e-5, description="of that training, which is as long as a pattern model's")
-    kernel_from: PositiveInt | None = Field(
-        None, description="with this many labels or more, the embedder's classifier is kernel ridge regression"
+    contrast_from: PositiveInt | None = Field(
+        None, description="with this many labels or more, the embedder is tuned by contrast, and read by a kernel"
     )
     pattern_models: bool = Field(True, description="train them; else the embedder alone is the classifier")
     calibrate: bool = Field(False, description="fit the ensemble's confidence to the rows held out in cross-validation")
@@ -141,6 +141,9 @@ class PetSettings(pydantic.BaseModel, extra="forbid", frozen=True):
         preset = [*_QUICK.items(), *_TABLE.items()]
         gained = [name for name, value in preset if name not in earlier and getattr(self, name) == value]
         return self.model_copy(update={name: PetSettings.model_fields[name].default for name in gained})
+
+    def contrasts(self, labels: int) -> bool:
+        return self.contrast_from is not None and labels >= self.contrast_from
 
     def for_rows(self, labeled: int) -> Self:
         """With enough updates for a pass over the labelled rows, unless they were given or an embedder reads all."""

@@ -17,7 +17,7 @@ from coat_jax.inference.sentences import SentenceEmbedder
 from coat_jax.pet import choosing, settings
 from coat_jax.pet.estimator import PetClassifier
 from coat_jax.pet.general_task import with_general_words, wordless_task
-from coat_jax.pet.modelling import verbalizers
+from coat_jax.pet.modelling import heads, verbalizers
 from coat_jax.pet.modelling.language_models import open_language_model
 from coat_jax.pet.rows import Row
 from coat_jax.pet.splits import Data
@@ -80,6 +80,31 @@ def test_a_vote_s_confidence_follows_the_rows_held_out():
     vote = Vote.of(None, scores, labels, calibrate=True)
     assert softmax(vote.scale * scores, axis=1).max(axis=1).mean() == pytest.approx(vote.accuracy, abs=0.03)
     assert Vote.of(None, scores[:11], labels[:11], calibrate=True).scale == 1
+
+
+def test_the_contrastive_loss_equals_a_plain_loop_and_ignores_padding():
+    vectors, labels = np.random.default_rng(0).normal(size=(8, 5)), [0, 0, 0, 1, 1, 2]
+    units, expected = vectors / np.linalg.norm(vectors, axis=1, keepdims=True), 0
+    for i, label in enumerate(labels[:5]):
+        chances = {j: np.exp(units[i] @ units[j] / 0.07) for j in range(6) if j != i}
+        expected -= np.mean([np.log(one / sum(chances.values())) for j, one in chances.items() if labels[j] == label])
+    one_hot = np.pad(np.eye(3)[labels], ((0, 2), (0, 0)))
+    assert heads.contrast(vectors, one_hot) == pytest.approx(expected, rel=1e-4)
+
+
+def test_many_labels_tune_the_embedder_by_contrast(roberta, tmp_path):
+    texts, labels = zip(*((row["text"], row["label"]) for row in pet_support.topic_rows(24)), strict=True)
+    small = {
+        "contrast_from": 3,
+        "pattern_models": False,
+        "epochs": 99,
+        "embedder_learning_rate": 3e-3,
+        "max_length": 64,
+    }
+    PetClassifier(model=roberta, embedder=roberta, steps=20, settings=small, out=tmp_path).fit(texts, labels)
+    losses, new = np.load(tmp_path / "scores/embedder.npz")["losses"], pet_support.topic_rows(30, 1)
+    assert losses[-3:].mean() < 0.8 * losses[:3].mean()
+    assert PetClassifier.load(tmp_path).score([row["text"] for row in new], [row["label"] for row in new]) > 0.8
 
 
 def test_the_kernel_probe_equals_scikit_learn_s():

@@ -25,6 +25,8 @@ from coat_jax.training.workload import OptimizerSettings
 HIDDEN_SHARE = 0.15
 Trained = tuple[LanguageModel, np.ndarray]
 
+CONTRASTED_LABELS, CONTRASTED_ROWS = 16, 3
+
 
 def _with_masks(tokens: Ids, picked: list[int], tokenizer: ClozeTokenizer, rng: np.random.Generator) -> Query:
     """An encoder's objective: of the picked tokens 80% become the mask, 10% a random token, and 10% stay."""
@@ -99,6 +101,12 @@ def embedder_plan(settings: PetSettings, rows: int, share: float = 1.0) -> Updat
     """As long as a pattern model's without the auxiliary loss."""
     schedule = _schedule(settings, _steps(settings, rows, share), settings.embedder_learning_rate)
     return UpdatePlan(schedule, settings.batch_size)
+
+
+def contrast_plan(settings: PetSettings, rows: int) -> UpdatePlan:
+    """An update has a few rows of each of several labels."""
+    size = CONTRASTED_LABELS * CONTRASTED_ROWS
+    return embedder_plan(settings.model_copy(update={"batch_size": size}), rows)
 
 
 def pattern_plan(settings: PetSettings, cloze: Cloze, rows: int = 0, share: float = 1.0) -> UpdatePlan:

@@ -20,6 +20,7 @@ from coat_jax.text.tokenizer import NO_TOKEN
 
 Head = Callable[[ClozeFamily, Params, Arrays, Any, Key], jax.Array]
 Loss = Callable[[jax.Array, Any], jax.Array]
+_CONTRAST_TEMPERATURE = 0.07
 
 
 def one_token_scores(family: ClozeFamily, params: Params, arrays: Arrays, tokens_CK: jax.Array, key: Key) -> jax.Array:
@@ -78,6 +79,15 @@ def cosine_distance(vectors_NE: jax.Array, targets_NE: jax.Array) -> jax.Array:
     """To targets of length 1."""
     cosines_N = optax.cosine_similarity(vectors_NE, targets_NE, epsilon=1e-6)
     return jnp.sum(targets_NE**2) - cosines_N.sum()
+
+
+def contrast(vectors_NE: jax.Array, one_hot_NC: jax.Array) -> jax.Array:
+    """Each row must pick the batch's other rows of its label out of all (Khosla et al., 2020)."""
+    units_NE = vectors_NE * jax.lax.rsqrt(jnp.sum(vectors_NE**2, axis=1, keepdims=True) + 1e-12)
+    others_NN = (1 - jnp.eye(len(vectors_NE))) * one_hot_NC.sum(axis=1)
+    log_probs_NN = jax.nn.log_softmax(jnp.where(others_NN, units_NE @ units_NE.T / _CONTRAST_TEMPERATURE, -1e4))
+    same_NN = others_NN * (one_hot_NC @ one_hot_NC.T)
+    return -jnp.sum(same_NN * log_probs_NN / jnp.maximum(same_NN.sum(axis=1, keepdims=True), 1))
 
 
 def language_modelling(log_probs_S: jax.Array, _: None) -> jax.Array:

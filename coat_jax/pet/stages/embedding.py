@@ -1,7 +1,8 @@
 """The sentence embedder as a teacher and as a student: its tuning, its classifier, and its stage of a run.
 
-SetFit (Tunstall et al., 2022) reaches that through all pairs of rows. Here each row is drawn to one fixed vector for
-its label, so the work grows with the rows and not with their square.
+SetFit (Tunstall et al., 2022) tunes on all pairs of rows. Here, with few labels, each row is drawn to one fixed vector
+for its label, so the work grows with the rows and not with their square. With many, rows are contrasted within a
+batch, as in FastFit (Yehudai and Bendel, 2024).
 
 Shape suffixes: N rows, E width, F features, C labels.
 """
@@ -20,7 +21,7 @@ from scipy.special import log_softmax
 from coat_jax.errors import CoatError
 from coat_jax.inference.sentences import SentenceEmbedder, unit_length
 from coat_jax.inference.similarity import COSINE_SCALE, NAME_COUNT, kernel, ridge_solution
-from coat_jax.pet.learning.training import Trained, UpdatePlan, draws
+from coat_jax.pet.learning.training import CONTRASTED_LABELS, CONTRASTED_ROWS, Trained, UpdatePlan, draws
 from coat_jax.pet.learning.updates import UNWATCHED, Term, Watch, run_updates
 from coat_jax.pet.modelling import heads
 from coat_jax.pet.modelling.language_models import LanguageModel
@@ -40,6 +41,8 @@ _EMBEDDED_AT_ONCE = 1024
 _WEIGHTS = "weights.msgpack"
 # A kernel's matrix has the square of the rows.
 _MOST_IN_A_KERNEL = 6000
+# How far the labels of an update stray from the most alike.
+_STRAYING = 0.15
 
 
 def features(embedders: Sequence[SentenceEmbedder], rows: Sequence[Sequence[str]], tick: Tick = no_tick) -> np.ndarray:
@@ -129,6 +132,37 @@ def tune_embedder(
     return run_updates(model, plan.schedule, updates, rng, watch)
 
 
+def contrast_embedder(
+    embedder: SentenceEmbedder,
+    like: LanguageModel,
+    rows: Sequence[Row],
+    plan: UpdatePlan,
+    rng: np.random.Generator,
+    watch: Watch = UNWATCHED,
+) -> Trained:
+    """As `tune_embedder`, for many labels. An update has labels that are easily confused with one that is drawn."""
+    texts, (_, labels_N) = (
+        [row.texts[0] for row in rows],
+        np.unique([row.label or 0 for row in rows], return_inverse=True),
+    )
+    by_label, vectors_NE = [np.flatnonzero(labels_N == c) for c in range(labels_N.max() + 1)], embedder.embed(texts)
+    means_CE = np.stack([unit_length(vectors_NE[some]).mean(axis=0) for some in by_label])
+    means_CE, queries = unit_length(means_CE - means_CE.mean(axis=0)), embedder.queries(texts)
+
+    def update() -> list[Term]:
+        likeness_C = means_CE @ rng.choice(means_CE) + _STRAYING * rng.gumbel(size=len(by_label))
+        chosen = [
+            i
+            for c in np.argsort(-likeness_C)[:CONTRASTED_LABELS]
+            for i in rng.permutation(by_label[c])[:CONTRASTED_ROWS]
+        ]
+        one_hot_NC = np.eye(len(by_label), dtype=np.float32)[labels_N[chosen]]
+        return [Term(embedder.model.head, heads.contrast, [queries[i] for i in chosen], 1 / len(chosen), one_hot_NC)]
+
+    model = dataclasses.replace(like, family=embedder.model.family, params=embedder.model.params).on_device()
+    return run_updates(model, plan.schedule, (update() for _ in range(plan.steps)), rng, watch)
+
+
 def save_tuned(model: LanguageModel, folder: Path) -> None:
     folder.mkdir(parents=True)
     write_whole(folder / _WEIGHTS, serialization.to_bytes(jax.device_get(model.params)))
@@ -150,8 +184,8 @@ def texts_to_embed(task: Task, data: Data) -> list[tuple[str, ...]]:
 class Embedded:
     """A run's rows as features, from those of `texts_to_embed`."""
 
-    def __init__(self, task: Task, data: Data, features_NF: np.ndarray, kernel_from: int | None = None) -> None:
-        self._by_kernel = kernel_from is not None and len(task.label_names) >= kernel_from
+    def __init__(self, task: Task, data: Data, features_NF: np.ndarray, by_kernel: bool = False) -> None:
+        self._by_kernel = by_kernel
         ends = np.cumsum([len(task.label_names), len(data.labeled), len(data.unlabeled)])
         self._words_CF, self.labeled_NF, self.unlabeled_NF, self.test_NF = np.split(features_NF, ends)
         self._labels_N = np.array([row.label for row in data.labeled], int)
@@ -183,13 +217,16 @@ def embed(
 ) -> Embedded:
     """All rows of the data, after learning from the `examples`."""
     names, texts = settings.embedder, texts_to_embed(task, data)
+    contrasts = settings.contrasts(len(task.label_names))
+    named = [Row("", words, label) for label, words in enumerate(texts[: len(task.label_names)]) if words[0]]
+    tune, rows = (contrast_embedder, [*examples, *named]) if contrasts else (tune_embedder, examples)
 
     def work(watch: Watch, on_rows: Tick) -> tuple[LanguageModel, Scores]:
         (first, *others), tuned, scores = map(SentenceEmbedder, names), model, {}
         if stage.plan:
-            tuned, scores["losses"] = tune_embedder(first, model, examples, stage.plan, runner.rng(stage.name), watch)
+            tuned, scores["losses"] = tune(first, model, rows, stage.plan, runner.rng(stage.name), watch)
             first = first.with_params(tuned.params)
         return tuned, scores | {"features": features([first, *others], texts, on_rows)}
 
     depends_on = {"embedders": names, "texts": texts, "examples": examples if stage.plan else ()}
-    return Embedded(task, data, runner.run(stage, depends_on, work, save_tuned)["features"], settings.kernel_from)
+    return Embedded(task, data, runner.run(stage, depends_on, work, save_tuned)["features"], contrasts)

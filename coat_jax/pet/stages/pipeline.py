@@ -136,11 +136,9 @@ class Pipeline(RunPlan):
                 stage, cloze = self.folds[fold]
                 cloze, to_score = with_words_from(kept, model, cloze), {"held out": held_out}
                 of_patterns.append(self._pattern_model(model, runner, stage, cloze, kept, to_score)["held out"])
-            if self.embedder_folds:  # An embedder that was tuned on all rows knows the held-out ones.
-                labeled_alone = Data(self.data.labeled)
-                embedded = embed(
-                    self.embedder_folds[fold], runner, model, self.task, labeled_alone, self.settings, kept
-                )
+            if fold < len(self.embedder_folds):  # An embedder that was tuned on all rows knows the held-out ones.
+                stage = self.embedder_folds[fold]
+                embedded = embed(stage, runner, model, self.task, Data(self.data.labeled), self.settings, kept)
             of_embedder.append(embedded.probe(~out_N).scores(embedded.labeled_NF[out_N]))
             labels += [row.label for row in held_out]
         patterns_NC, embedder_NC = np.vstack(of_patterns) if of_patterns else None, np.vstack(of_embedder)

@@ -76,7 +76,7 @@ class RunPlan:
         )
 
     def _plan_embedder(self) -> None:
-        """It is tuned only where a row is one text, and the labels are few."""
+        """It is tuned only where a row is one text. By contrast that takes minutes, so the folds get it untuned."""
         settings, labeled = self.settings, self.data.labeled
         self.embedding, self.embedder_folds, self.folds_N = list[PetStage](), list[PetStage](), np.zeros(0, int)
         if not (settings.embedder and settings.method in ("pet", "ipet")):
@@ -84,7 +84,12 @@ class RunPlan:
         if labeled and settings.weighting == "cross-validated":
             self.folds_N = fold_numbers(labeled, settings.seed)
         rows, labels = len(texts_to_embed(self.task, self.data)), np.count_nonzero(self.labeled_C)
-        if not (settings.tune_embedder and len(self.task.text_fields) == 1 and 1 < labels < MANY_LABELS):
+        tunes = settings.tune_embedder and len(self.task.text_fields) == 1 and labels > 1
+        if tunes and settings.contrasts(len(self.label_names)):
+            self.embedding = [PetStage(EMBEDDER, training.contrast_plan(settings, len(labeled)), rows, TUNED_EMBEDDER)]
+            self.embedder_folds = [PetStage(f"{EMBEDDER}-untuned", None, len(self.label_names) + len(labeled))]
+            return
+        if not (tunes and labels < MANY_LABELS):
             self.embedding = [PetStage(EMBEDDER, None, rows)]
             return
         self.embedding = [PetStage(EMBEDDER, training.embedder_plan(settings, len(labeled)), rows, TUNED_EMBEDDER)]
