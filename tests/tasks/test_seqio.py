@@ -20,6 +20,7 @@ from coat_jax.selection.construct import Construction
 from coat_jax.selection.rules import Rules
 from coat_jax.sources import open_source
 from coat_jax.tf_data.seqio_source import SeqioSource
+from coat_jax.tf_data.vocabulary import VOCABULARY
 
 ROWS = support.qa_rows(60)
 
@@ -120,10 +121,7 @@ def test_seqio_s_evaluator_scores_a_few_shot_task(tiny, tmp_path):
 
     metrics, _ = evaluator.evaluate(compute_metrics=True, step=0, predict_fn=right_on_every_other)
     assert metrics.result()["tiny_qa_few_shot"] == {"exact_match": 50, "token_f1": 50, "with_sentinel": 0}
-    assert (
-        tasks.ModelVocabulary.decode_tf(tasks.vocabulary.VOCABULARY, tf.constant(rows[0]["targets"])).numpy()
-        == rows[0]["references"][0]
-    )
+    assert VOCABULARY.decode_tf(tf.constant(rows[0]["targets"])).numpy() == rows[0]["references"][0]
 
 
 class CoatToyReviews(tfds.core.GeneratorBasedBuilder):
