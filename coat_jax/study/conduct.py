@@ -13,16 +13,17 @@ from coat_jax.errors import CoatError
 from coat_jax.evaluation.catalogue import Reading, find_tasks
 from coat_jax.evaluation.prompts import Protocol
 from coat_jax.evaluation.run import evaluate
+from coat_jax.evaluation.suites import own
 from coat_jax.evaluation.suites.files import Folders
 from coat_jax.evaluation.task import CONCEPT, EvaluationTask
 from coat_jax.models.loading import open_model
 from coat_jax.progress import OnProgress, ignore_progress
 from coat_jax.storage.formats import changed_settings
 from coat_jax.storage.outputs import Folder
-from coat_jax.storage.run_folder import RunFolder
-from coat_jax.study import report
-from coat_jax.study.design import SHARED, Design
-from coat_jax.study.report import Control, Findings
+from coat_jax.storage.run_folder import METRICS, RunFolder
+from coat_jax.study import report, short_tasks
+from coat_jax.study.design import SHARED, Design, Replicate
+from coat_jax.study.findings import Control, Findings
 from coat_jax.study.spec import UNTRAINED
 from coat_jax.study.toy import make_toy
 from coat_jax.training.data import training_sources
@@ -108,6 +109,12 @@ def continued(recipe: Recipe, design: Design) -> Recipe:
     return recipe.changed(**moved)
 
 
+def _seconds_trained(replicate: Replicate) -> float:
+    """Of picking and of gradient steps, with the compiling that they waited for."""
+    updates = [row for recipe in replicate.recipes for row in RunFolder(recipe.model_dir).log(METRICS).rows()]
+    return float(sum(row["selection_seconds"] + row["step_seconds"] for row in updates))
+
+
 class Conductor:
     """Finds all of a study's data first, so that nothing missing comes to light after hours of training.
 
@@ -122,17 +129,29 @@ class Conductor:
     ) -> None:
         self._design, self._train, self._on_answers = design, train, on_answers
         claim(design)
-        if design.study.toy:
-            with common_files(design):
-                make_toy(design.study.toy, design.data)
         recipes = [recipe for replicate in design.replicates for recipe in replicate.recipes]
+        self._folders = Folders(recipes[-1].data_dir)
+        with common_files(design):
+            if design.study.toy:
+                make_toy(design.study.toy, design.data)
+            if design.study.collection:
+                short_tasks.make_training_files(design.study.collection, self._folders, design.data)
         for recipe in {tuple(one.data_names): one for one in filter(None, [design.shared, *recipes])}.values():
             training_sources(recipe)
-        self._folders = Folders(recipes[-1].data_dir)
-        self._tasks = self._find(design.tasks)
+        self._tasks = self._test_tasks(recipes[-1])
         self._control_tasks = self._find([design.control_task]) if design.control_task else []
         if self._control_tasks and [CONCEPT in task.conditions for task in self._control_tasks] != [True]:
             raise CoatError(f"The control, {design.control_task}, must be one task with concepts: set its `concept`.")
+
+    def _test_tasks(self, last: Recipe) -> list[EvaluationTask]:
+        study = self._design.study
+        if self._design.asks_held_out:
+            if last.held_out_concepts:
+                raise CoatError("Each seed would hold out other concepts. Name the test's file with --tasks.")
+            return [own.held_out(Path(one.name).stem, one.source) for one in training_sources(last)]
+        if study.collection and not study.evaluation.tasks:
+            return short_tasks.unseen_tasks(study.collection, self._folders)
+        return self._find(self._design.tasks)
 
     def _reading(self, name: str) -> Reading:
         """A data file is read as the last stage's is, with its instruction. A task file has settings of its own."""
@@ -196,8 +215,8 @@ class Conductor:
         if design.study.untrained:
             self._evaluate(design.replicates[0].recipes[0].pretrained_model, self._tasks, UNTRAINED)
             arms = {UNTRAINED: [UNTRAINED], **arms}
-        shared = SHARED if design.shared else None
-        findings = Findings(design.evaluation_folder, arms, control, shared, design.study.contrasts)
+        seconds = {one.name: _seconds_trained(one) for one in design.replicates}
+        findings = Findings(design, arms, control, seconds)
         with common_files(design):
             record(design)
             report.write(findings, design.out)

@@ -2,20 +2,21 @@
 
 import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from coat_jax.errors import CoatError, did_you_mean
 from coat_jax.storage.files import StrPath
 from coat_jax.storage.paths import local_output
-from coat_jax.study import toy
+from coat_jax.study import short_tasks, toy
 from coat_jax.study.spec import Arm, Stage, Study
 from coat_jax.training.gin_files import Macros
 from coat_jax.training.recipe import Recipe
 
 SHARED = "shared"
 _SET_BY_THE_STUDY = ("model_dir", "random_seed")
+_AT_THE_END_ALONE = 10**9
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Replicate:
 
 
 class Design:
-    """`gin_files` and `bindings` go on top of every run's own settings, to choose a model or hardware."""
+    """`gin_files`, `bindings` and `settings` go on top of every run's own, to choose data, a model or hardware."""
 
     def __init__(
         self,
@@ -41,10 +42,11 @@ class Design:
         gin_files: Sequence[str] = (),
         bindings: Sequence[str] = (),
         search_paths: Sequence[str] = (),
+        settings: Mapping[str, Any] | None = None,
     ) -> None:
         self.study, self.out, self._search_paths = study, local_output(out).resolve(), search_paths
         self.data = self.out / "data"
-        self.overrides = self._macros(gin_files, bindings)
+        self.overrides = self._macros(gin_files, bindings) | dict(settings or {})
         stages = [*study.stages.values(), *filter(None, [study.shared])]
         parts: list[Stage | Arm] = [*stages, *study.arms.values()]
         given = {*self.overrides, *study.settings, *(name for part in parts for name in part.settings)}
@@ -72,8 +74,12 @@ class Design:
                 "pretrained_model": toy.MODEL,
             }
             settings |= {name: os.fspath(self.data / file) for name, file in files.items()}
-        own = self.study.settings | stage.settings
-        return Recipe.from_settings(settings | own | self.overrides | fixed | {"model_dir": os.fspath(folder)})
+        if self.study.collection:
+            settings["mixture_or_task_name"] = os.fspath(self.data / short_tasks.TRAIN)
+        settings |= self.study.settings | stage.settings | self.overrides | fixed
+        if self.asks_held_out:
+            settings["eval_period"] = _AT_THE_END_ALONE
+        return Recipe.from_settings(settings | {"model_dir": os.fspath(folder)})
 
     def _replicate(self, name: str, seed: int) -> Replicate:
         arm, recipes = self.study.arms[name], list[Recipe]()
@@ -82,6 +88,8 @@ class Design:
             start = {"initial_checkpoint_path": before.model_dir} if before else {}
             folder = self.out / "runs" / f"{name}-{seed}" / stage
             fixed = arm.settings | {"strategy": arm.strategy, "random_seed": seed, **start}
+            if arm.near_copies:
+                fixed["mixture_or_task_name"] = os.fspath(self.data / short_tasks.WITH_COPIES)
             recipes.append(self._recipe(self.study.stages[stage], folder, **fixed))
         return Replicate(name, seed, tuple(recipes))
 
@@ -93,6 +101,10 @@ class Design:
 
     def evaluation_folder(self, name: str) -> Path:
         return self.out / "evaluations" / name
+
+    @property
+    def asks_held_out(self) -> bool:
+        return self.study.evaluation.held_out and not self.study.evaluation.tasks
 
     @property
     def tasks(self) -> list[str]:

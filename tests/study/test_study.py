@@ -21,7 +21,7 @@ from coat_jax.selection.rules import Rules
 from coat_jax.sources import open_source
 from coat_jax.study import toy
 from coat_jax.study.design import Design
-from coat_jax.study.report import Estimate
+from coat_jax.study.findings import Estimate
 from coat_jax.study.spec import load_study
 
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 
 from coat_jax.data.copies import copy_key
 from coat_jax.data.example import Example, Source, has_labels, is_labelled
-from coat_jax.data.holdout import PassageHoldout
+from coat_jax.data.holdout import ClassHoldout, PassageHoldout
 from coat_jax.data.task_source import TaskSource
 from coat_jax.errors import CoatError
 from coat_jax.evaluation.official import SCRIPTS
@@ -114,3 +114,12 @@ def unseen_concepts(name: str, source: Source, held_out: Collection[str] | None 
         return new_labels.from_examples(name, samples, samples)
     task = from_examples(name, samples, instruction=source.instruction, compare_concepts=True, benchmark=source.name)
     return dataclasses.replace(task, family=CONCEPTS if held_out is None else OWN)
+
+
+def held_out(name: str, source: Source) -> EvaluationTask:
+    """The validation split of what a run trains on, with demonstrations of the kind that its validation shows."""
+    if isinstance(source, ClassHoldout):
+        return unseen_concepts(name, source)
+    if is_labelled(source):
+        return new_labels.from_examples(name, list(source.examples("validation")), list(source.examples("train")))
+    return from_source(name, source, split="validation", compare_concepts=True)
