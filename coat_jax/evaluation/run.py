@@ -20,7 +20,16 @@ from coat_jax.errors import CoatError
 from coat_jax.evaluation import metrics, results, shortfalls
 from coat_jax.evaluation.folder import EvaluationFolder, prompt_hash
 from coat_jax.evaluation.prompts import Prompts, Protocol, in_seeded_order
-from coat_jax.evaluation.task import CONCEPT, LABEL_METRICS, OWN, PLAIN, RANDOM, EvaluationTask, Item
+from coat_jax.evaluation.task import (
+    CONCEPT,
+    LABEL_METRICS,
+    NATURAL_INSTRUCTIONS,
+    OWN,
+    PLAIN,
+    RANDOM,
+    EvaluationTask,
+    Item,
+)
 from coat_jax.inference.answering import Answerer, CutAnswer, warn_of_cuts, warn_of_sentinels
 from coat_jax.inference.choice import DEFAULT_EMBEDDER, ROWS_A_LABEL, SIMILAR_ROWS, Answering, Choice, Weighing
 from coat_jax.inference.demonstrations import questions_for
@@ -200,6 +209,8 @@ def _ask(
         check_texts(model.tokenizer, [row.fields["input"] for row in task.samples], task.name, answering.allow_unknown)
     else:
         shortfalls.warn_of_unknown_tokens(task.name, prompts.records, model.tokenizer)
+    if task.family == NATURAL_INSTRUCTIONS and task.instruction and not prompts.records[0]["labels"]:
+        logger.warning("%s: not all answers stand in the instruction, so exact match will be harsh.", task.name)
     ranks = choice.rank or task.drawn
     if ranks and not all(record["labels"] for record in prompts.records):
         raise CoatError(f"{task.name} has free answers, so there are no labels to rank. Evaluate it without --rank.")

@@ -4,6 +4,7 @@ A decoder-only model may also learn from answers within a prompt. A sample's los
 """
 
 import dataclasses
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -21,7 +22,8 @@ class Batching(NamedTuple):
     """The `shards` that a microbatch's rows are dealt to, and the rows that each holds.
 
     `rows_at` takes the lengths of the longest prompt and target. With `fills`, a microbatch that is short of prompts
-    gets weightless rows, so that each length is one program.
+    gets weightless rows, so that each length is one program. Without it, a shard's rows are a power of two, as every
+    other count would be a program too.
     """
 
     shards: int
@@ -93,13 +95,15 @@ def _answer_rows(
 
 def _groups(requests: Sequence[Request], batching: Batching) -> Iterator[list[int]]:
     """Indices, from the longest prompts down. A group grows for as long as its lengths leave room for another row."""
-    group: list[int] = []
-    for index in sorted(range(len(requests)), key=lambda i: -requests[i].length):
-        if len(group) >= batching.rows(*_longest([requests[i] for i in (*group, index)])):
-            yield group
-            group = []
-        group.append(index)
-    yield group
+    left = sorted(range(len(requests)), key=lambda i: -requests[i].length)
+    while left:
+        count = 1
+        while count < len(left) and count < batching.rows(*_longest([requests[i] for i in left[: count + 1]])):
+            count += 1
+        if not batching.fills and count >= batching.shards:
+            count = batching.shards * 2 ** int(math.log2(count // batching.shards))
+        yield left[:count]
+        left = left[count:]
 
 
 def microbatches(

@@ -8,7 +8,7 @@ seeds: [1, 2, 3]
 collection:
   train: [
     20, 50, 242,  # Answerability
-    102, 1407, 1409, 1631, 1728,  # Data to text
+    102, 1631, 1728,  # Data to text
     36, 645,  # Keyword tagging
     39,  # Overlap extraction
     442, 670, 671, 1195, 1345, 1562, 1622,  # Question rewriting
@@ -34,8 +34,9 @@ settings:
   one_round: true
   audit_period: 0
   max_prompt_tokens: 256
-  max_target_tokens: 24
+  max_target_tokens: 16
   batch_size: 8
+  microbatch_size: 2
   validation_prompts: 8
 stages:
   tuning:

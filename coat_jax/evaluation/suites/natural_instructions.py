@@ -1,7 +1,6 @@
 """Natural-Instructions (Wang et al., 2022): a task's instances under its instruction."""
 
 import functools
-import logging
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -15,8 +14,6 @@ from coat_jax.evaluation.official import CROSS_LINGUAL_ROUGE_L
 from coat_jax.evaluation.suites.files import Folders, layout_of, prepared_tfds
 from coat_jax.evaluation.task import ANSWER_METRICS, NATURAL_INSTRUCTIONS, EvaluationTask, Item
 from coat_jax.text.words import words
-
-logger = logging.getLogger(__name__)
 
 
 def _table() -> dict[str, Any]:
@@ -75,8 +72,6 @@ def _task(name: str, about: Mapping[str, Any], instances: Sequence[Mapping[str, 
                 raise ValueError("its output is empty")
     all_references = [references for _, _, references in read]
     closed = answers_stand_in(instruction, all_references)
-    if not closed:
-        logger.warning("%s: not all answers stand in the instruction, so exact match will be harsh.", name)
     labels = sorted({one for references in all_references for one in references}) if closed else []
     rows = [
         Item(row_id, copy_key(text), {"input": text, "references": references, "labels": labels})
