@@ -3,7 +3,7 @@
 import collections
 import functools
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,8 +15,9 @@ from coat_jax.data.prompt import PromptFormat, Template
 from coat_jax.data.store import open_store
 from coat_jax.data.word_counter import WordCounter
 from coat_jax.errors import CoatError
+from coat_jax.inspection.rules import costs, has_target_of, is_near_copy
 from coat_jax.selection import selectors
-from coat_jax.selection.episode import at_step
+from coat_jax.selection.episode import StoredRow, at_step
 from coat_jax.selection.episodes import Episodes, Verdict
 from coat_jax.selection.picking import Picks, select
 from coat_jax.selection.rules import Rules
@@ -30,10 +31,9 @@ _IDS_NAMED = 3
 _OF_PICKING = ("strategy", "shortlist", "one_round")
 
 
-def _share_with_own_target(all_picks: Sequence[Picks]) -> float:
-    """The share of prompts in which a demonstration has the sample's own target."""
-    targets = [[row.targets[0].casefold() for row in (one.episode.sample, *one.demonstrations)] for one in all_picks]
-    return float(np.mean([own in shown for own, *shown in targets]))
+def _share_showing(all_picks: Sequence[Picks], matches: Callable[[StoredRow, StoredRow], bool]) -> float:
+    """The share of prompts in which a demonstration matches the sample."""
+    return float(np.mean([any(matches(row, one.episode.sample) for row in one.demonstrations) for one in all_picks]))
 
 
 def _spread(values_N: np.ndarray) -> dict[str, int]:
@@ -105,7 +105,9 @@ class Survey:
             "left_out": self._left_out(self.episodes),
             "samples": len(shared),
             "cut_short": float(np.mean([len(one.demonstrations) < one.episode.k for one in shared])),
-            "own_target_shown": {name: _share_with_own_target(arm) for name, arm in self.arms.items()},
+            "own_target_shown": {name: _share_showing(arm, has_target_of) for name, arm in self.arms.items()},
+            "near_copy_shown": _share_showing(shared, is_near_copy),
+            "rule_costs": costs(shared),
             "prompts": [one.record() for one in shared[:prompts]],
         }
 

@@ -72,20 +72,20 @@ def helpful(episodes: Batch, score: Score) -> list[Shown]:
     return coat(episodes, score, best=max)
 
 
-def _words(row: StoredRow) -> set[str]:
+def words_of(row: StoredRow) -> set[str]:
     from coat_jax.text.words import words  # The self-test runs without the library that this needs.
 
     return set(words(row.input))
 
 
-def _likeness(a: set[str], b: set[str]) -> float:
+def likeness(a: set[str], b: set[str]) -> float:
     """The share of their words that both have."""
     return len(a & b) / len(a | b)
 
 
 def _most_similar_first(episode: Episode) -> Shown:
-    own = _words(episode.sample)
-    return sorted(episode.candidates, key=lambda row: -_likeness(_words(row), own))
+    own = words_of(episode.sample)
+    return sorted(episode.candidates, key=lambda row: -likeness(words_of(row), own))
 
 
 def similar(episodes: Batch, score: Score) -> list[Shown]:
@@ -97,12 +97,12 @@ def diverse(episodes: Batch, score: Score) -> list[Shown]:
     """After a random first one, always the candidate that is least like those before it."""
 
     def spread_out(episode: Episode) -> Shown:
-        left = {row: _words(row) for row in episode.candidates}
+        left = {row: words_of(row) for row in episode.candidates}
         nearest, order = dict.fromkeys(left, 0.0), []
         while left:
             order.append(min(left, key=nearest.__getitem__))
             last = left.pop(order[-1])
-            nearest = {row: max(nearest[row], _likeness(own, last)) for row, own in left.items()}
+            nearest = {row: max(nearest[row], likeness(own, last)) for row, own in left.items()}
         return episode.take(order)
 
     return list(map(spread_out, episodes))

@@ -95,7 +95,7 @@ def main_measure(measures: Mapping[str, Estimate]) -> Estimate:
     return next(measures[name] for name in (CONCEPT, NONSENSE, RANDOM) if name in measures)
 
 
-def _in_words(a: str, b: str, difference: Estimate) -> str:
+def in_words(a: str, b: str, difference: Estimate) -> str:
     value, low, high = (100 * number for number in difference.over_samples)
     points = f"{value:+.1f} points [{low:+.1f}, {high:+.1f}]"
     if difference.is_clear:
@@ -186,7 +186,7 @@ class Findings:
     def verdicts(self) -> Iterator[str]:
         for task in self.main_tasks:
             for (a, b), measures in self.differences[task].items():
-                verdict = f"On {task}, {_in_words(a, b, main_measure(measures))}"
+                verdict = f"On {task}, {in_words(a, b, main_measure(measures))}"
                 if {a, b} <= self.seconds.keys():
                     minutes_a, minutes_b = self.seconds[a] / 60, self.seconds[b] / 60
                     verdict += f" Training took {minutes_a:.1f} minutes with {a}, and {minutes_b:.1f} with {b}."

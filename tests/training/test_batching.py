@@ -25,7 +25,7 @@ def batches(lengths, platform="gpu", shards=1, **settings):
         ({"microbatch_tokens": 4096}, [(1, 3072), (3, 1280), (3, 1280), (8, 512)]),
         ({"microbatch_size": 8}, [(8, 3072), (8, 512)]),
         ({"shards": 8}, [(16, 3072)]),
-        ({"platform": "cpu"}, [(1, 3072), *[(1, 1280)] * 6, (6, 320)]),
+        ({"platform": "cpu"}, [(1, 3072), *[(1, 1280)] * 6, (4, 320), (2, 320)]),
     ],
 )
 def test_short_prompts_go_several_at_a_time(settings, shapes):
