@@ -11,10 +11,16 @@ _LINE_CHARS = 240
 _FEWEST_FOR_A_VERDICT = 20
 _DOMINANT_SHARE = 0.8
 _LEAK_MARGIN = 0.25
+_OFTEN = 0.2
+_RULES = {
+    "one_round": "--strategy coat --one-round",
+    "shortlist_3": "--strategy coat --shortlist 3",
+    "coat": "--strategy coat",
+}
 
 
 def describe(findings: Findings) -> str:
-    sections = (_groups, _left_out, _lengths, _duplicates, _prompts, _gain)
+    sections = (_groups, _left_out, _lengths, _duplicates, _rules, _prompts, _gain)
     return "\n\n".join(filter(None, ("\n".join(section(findings)) for section in sections)))
 
 
@@ -69,6 +75,25 @@ def _duplicates(findings: Findings) -> Iterator[str]:
     for split, count in found["also_in"].items():
         if count is not None:
             yield f"  {count} examples of {split} have an input of this split"
+
+
+def _rules(findings: Findings) -> Iterator[str]:
+    """`docs/results.md` has the studies."""
+    if not findings["usable"]:
+        return
+    yield "The rule that our studies support for such data is info: any demonstrations of the concept."
+    if findings["near_copy_shown"] > _OFTEN:
+        yield (
+            f"  {findings['near_copy_shown']:.0%} of the prompts show a near copy of their sample. Picking is meant "
+            "to keep those out, but it didn't pay on such data."
+        )
+    elif findings["own_target_shown"]["shared"] > _OFTEN:
+        yield "  Targets recur here. Picking hides the right one, which taught models to avoid what they are shown."
+    else:
+        yield "  Demonstrations seldom give the answer away here, so picking has little to keep out."
+    yield "  An update's arithmetic, counted and not timed, is this multiple of that under info:"
+    yield from (f"  {findings['rule_costs'][name]:6.1f}  {flags}" for name, flags in _RULES.items())
+    yield "  The studies are of small models. `coat study FILE --model MODEL` compares the rules on yours."
 
 
 def _cut(line: str) -> str:

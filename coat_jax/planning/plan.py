@@ -209,7 +209,7 @@ def make_plan(
     kind = measured_device(selftest) if selftest else find_device(device)
     count = devices or (kind.per_host if selftest or device == HERE else 1)
     untrained = _family(recipe)
-    recipe = recipe.for_model(untrained)
+    recipe = recipe.for_model(untrained).for_rows([False])
     workload = recipe.workload
     family = workload.for_training(untrained, kind.platform)
     tokens = example_tokens or _example_tokens(recipe)

@@ -40,7 +40,7 @@ class Rules(SettingsGroup):
     strategy: str | Callable[..., Any] | None = setting(
         None,
         f"the rule that picks demonstrations: {', '.join(STRATEGIES)} or {OWN_FUNCTION}FILE_OR_MODULE:NAME "
-        "(default: coat, and info for labelled rows)",
+        "(default: info, but coat in `coat construct` or with a setting of picking, unless the rows are labelled)",
         common=True,
         metavar="RULE",
     )

@@ -25,11 +25,12 @@ if TYPE_CHECKING:  # `coat train --help` reads the settings here, and must not w
 MODEL_HELP = "a Hugging Face name or folder, a run folder (its best checkpoint) or a T5X checkpoint"
 DATA_HELP = "a JSONL, JSON, CSV, TSV, Parquet or Excel file, a folder of Natural-Instructions tasks, "
 DATA_HELP += "- for standard input, a task file, or a task's name"
+_OF_PICKING = ("candidates", "shortlist", "one_round", "likelihood", "pick_after")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, init=False, repr=False)
 class Recipe(SettingsGroup):
-    """Every setting of a training run. The defaults are the paper's, with its schedule fitted to the data.
+    """Every setting of a training run. The defaults are the paper's, but for the strategy and a fitted schedule.
 
     It takes and gives each setting by its name, wherever that stands in the tree, and takes a whole group too.
     `docs/reference/settings.md` explains them.
@@ -167,7 +168,12 @@ class Recipe(SettingsGroup):
         return self.changed(rules=self.rules.within(family.config), dropout_rate=dropout_rate)
 
     def for_rows(self, labelled: Sequence[bool]) -> Self:
-        """With the strategy settled, unless it was left to the kind of rows and the sources have both kinds."""
+        """With the strategy settled: `info`, which taught best in the studies, unless a setting of picking was given.
+
+        Then it goes by the kind of rows, and stays open where the sources have both kinds.
+        """
+        if not self.rules.strategy and self.given.isdisjoint(_OF_PICKING):
+            return self.changed(strategy="info")
         return self if len(set(labelled)) > 1 else self.changed(rules=self.rules.for_rows(labelled[0]))
 
     def under_first_defaults(self, earlier: Mapping[str, Any]) -> Self:

@@ -90,6 +90,25 @@ def test_a_concept_that_gives_the_target_away_is_flagged(coat, tmp_path):
     assert [name for name, out in outs.items() if "nearly random" in out] == ["all"]
 
 
+@pytest.mark.parametrize(
+    ("text", "target", "near_copies", "reason"),
+    [
+        (lambda i: f"a b c d e f g h {i}", lambda i: "same", 1, "100% of the prompts show a near copy"),
+        (lambda i: f"a b c d e f g {i} {i}x", lambda i: "same", 0, "Targets recur here"),
+        (lambda i: f"a b c d e f g h {i}", str, 0, "seldom give the answer away"),
+    ],
+)
+def test_the_advice_on_rules_and_their_costs(coat, tmp_path, text, target, near_copies, reason):
+    path = support.write_jsonl(tmp_path / "a.jsonl", [row(f"r{i}", text(i), target(i), "one") for i in range(12)])
+    found, out = inspect(coat, tmp_path, path, "--k", 2, "--candidates", 6, "--concept", "concept")
+    assert (found["near_copy_shown"], reason in " ".join(out.split())) == (near_copies, True)
+    # Every prompt with one demonstration is as long as every other, and so is every one with two.
+    two = found["lengths"]["prompt"]["max"]
+    one = two - found["lengths"]["input"]["max"] - found["lengths"]["target"]["max"]
+    scored = {"one_round": 6 * one, "shortlist_3": 6 * one + 3 * two, "coat": 6 * one + 5 * two}
+    assert found["rule_costs"] == {name: round(1 + tokens / (3 * two), 1) for name, tokens in scored.items()}
+
+
 def test_the_likelihoods_are_those_of_construct_s_prompts_under_another_t5(coat, qa_file, tiny, tiny_dir, tmp_path):
     flags = [qa_file, "--model", tiny_dir, "--k", "2-3", "--max-prompt-tokens", 128, "--seed", 4]
     found, out = inspect(coat, tmp_path, *flags, "--limit", 20)

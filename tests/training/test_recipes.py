@@ -158,3 +158,24 @@ def test_a_schedule_is_fitted_to_the_data_but_given_and_earlier_values_stay():
 def test_the_docs_name_every_setting():
     docs = (support.ROOT / "docs/reference/settings.md").read_text()
     assert [name for name in Recipe.setting_names() if f"`{name.upper()}`" not in docs] == []
+
+
+@pytest.mark.parametrize(
+    ("settings", "labelled", "strategy"),
+    [
+        ({}, False, "info"),
+        ({"k": 3}, False, "info"),
+        ({"strategy": "coat"}, True, "coat"),
+        ({"candidates": 20}, False, "coat"),
+        ({"one_round": True}, False, "coat"),
+        ({"candidates": 20}, True, "info"),
+    ],
+)
+def test_training_picks_only_when_it_is_asked_to(settings, labelled, strategy):
+    recipe = Recipe(model_dir="-", mixture_or_task_name="-", **settings)
+    assert recipe.for_rows([labelled]).rules.strategy == strategy
+
+
+def test_a_run_of_the_first_defaults_goes_on_picking():
+    recipe = Recipe(model_dir="-", mixture_or_task_name="-")
+    assert recipe.under_first_defaults(recipe.settings()).for_rows([False]).rules.strategy == "coat"
