@@ -18,6 +18,7 @@ from coat_jax.errors import CoatError
 from coat_jax.models.family import Family
 from coat_jax.models.hf_files import ADAPTER_FILE, Repository, read_json
 from coat_jax.models.hf_weights import read_file
+from coat_jax.models.lora import Product
 from coat_jax.models.model import RunAdapter
 from coat_jax.models.tensors import Tensors
 from coat_jax.storage.formats import Json
@@ -89,7 +90,7 @@ class LoraAdapter:
     def notes(self) -> Json:
         return read_json(path) if (path := self.repository.find(NOTES_FILE)) else {}
 
-    def merged(self, tensors: Tensors, inputs_first: bool) -> Tensors:
+    def merged(self, tensors: Tensors, inputs_first: bool, product: Product) -> Tensors:
         """With `inputs_first`, the base model's matrices are `[I, O]`. The adapter's are the same either way."""
         filename = next(filter(self.repository.has, _WEIGHT_FILES), _WEIGHT_FILES[0])
         logger.info("Merging the adapter in %s of %s.", filename, self.repository.name)
@@ -118,11 +119,11 @@ class LoraAdapter:
                     f"{module} among its target_modules, whose weights are tied or absent in the base"
                 )
             turned = inputs_first and module != "lm_head"
-            adapted_OI = self._adapted(module, tensors[name].T if turned else tensors[name], parts)
+            adapted_OI = self._adapted(module, tensors[name].T if turned else tensors[name], parts, product)
             tensors[name] = adapted_OI.T if turned else adapted_OI
         return tensors
 
-    def _adapted(self, module: str, weight_OI: np.ndarray, parts: Tensors) -> np.ndarray:
+    def _adapted(self, module: str, weight_OI: np.ndarray, parts: Tensors, product: Product) -> np.ndarray:
         if field := self._field_that_leaves_out(module):
             raise self._unsupported(f"matrices for {module}, although its {field} leaves that out")
         rank, alpha = (
@@ -141,7 +142,7 @@ class LoraAdapter:
                 f"its r, rank_pattern and use_dora calls for {expected}. They don't belong together."
             )
         scale = alpha / (rank**0.5 if self.settings.get("use_rslora") else rank)
-        adapted_OI = weight_OI.astype(np.float32) + scale * parts["lora_B.weight"] @ parts["lora_A.weight"]
+        adapted_OI = weight_OI.astype(np.float32) + product(scale * parts["lora_B.weight"], parts["lora_A.weight"])
         if self.settings.get("use_dora"):
             adapted_OI *= (parts["lora_magnitude_vector"] / np.linalg.norm(adapted_OI, axis=1))[:, None]
         return adapted_OI

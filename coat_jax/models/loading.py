@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import jax
+import numpy as np
 from etils import epath
 
 from coat_jax.data.prompt import PromptFormat
@@ -87,7 +88,7 @@ def _open_hugging_face(name: str, kinds: Mapping[str, type[_Family]]) -> ModelFi
     given.warn_if_unreachable()
     repository.warn_if_unreachable()
 
-    def read_weights() -> tuple[_Family, Params]:
+    def read_weights(product: lora.Product = lora.exact_product) -> tuple[_Family, Params]:
         tensors = read_tensors(repository, raw)
         # Whoever has named another base in the adapter's config means to use that one.
         trained_on = notes.get(adapters.BASE_KEY, {}) if adapter else {}
@@ -98,13 +99,16 @@ def _open_hugging_face(name: str, kinds: Mapping[str, type[_Family]]) -> ModelFi
                 f"Restore that model, or put its new place as base_model_name_or_path in {adapters.CONFIG_FILE}."
             )
         return kind.from_hugging_face(
-            config, adapter.merged(tensors, family.inputs_first) if adapter else tensors, name
+            config, adapter.merged(tensors, family.inputs_first, product) if adapter else tensors, name
         )
 
     notes = raw | (adapter.notes() if adapter else {})
     prompt_format = PromptFormat.from_json(notes.get(PROMPT_FORMAT_KEY, {}))
     history = History.from_json(notes[HISTORY_KEY], name) if HISTORY_KEY in notes else None
-    return ModelFiles(name, family, tokenizer, prompt_format, read_weights, raw, generation, history, plain=not adapter)
+    files = ModelFiles(
+        name, family, tokenizer, prompt_format, read_weights, raw, generation, history, plain=not adapter
+    )
+    return dataclasses.replace(files, first_merge=lambda: read_weights(np.matmul)[1]) if adapter else files
 
 
 def _open_checkpoint(
@@ -153,8 +157,8 @@ def _open_in_run(
         base = _base_weights(adapter.base, note["checksum"], run)
         return dict(lora.with_trained(base, read_trained(family.with_config(lora=adapter.lora))))
 
-    def read_weights() -> tuple[_Family, Params]:
-        return family, lora.merged(adapter.read(), adapter.lora) if adapter else read_trained(family)
+    def read_weights(product: lora.Product = lora.exact_product) -> tuple[_Family, Params]:
+        return family, lora.merged(adapter.read(), adapter.lora, product) if adapter else read_trained(family)
 
     adapter = None
     if note:
@@ -162,9 +166,10 @@ def _open_in_run(
         adapter = RunAdapter(base, Lora(note["rank"], note["alpha"]), read_adapted, note["checksum"])
     own = kind.tokenizer_class.from_files(run.tokenizer_file, str(run.path), manifest["architecture"])
     prompt_format, generation = PromptFormat.from_json(manifest["prompt_format"]), manifest.get("generation", {})
-    return ModelFiles(
+    files = ModelFiles(
         name, family, own, prompt_format, read_weights, {}, generation, History.of_run(run, step), adapter
     )
+    return dataclasses.replace(files, first_merge=lambda: read_weights(np.matmul)[1]) if adapter else files
 
 
 def _base_weights(name: str, expected_checksum: int, run: RunFolder) -> Params:

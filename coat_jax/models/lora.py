@@ -4,7 +4,7 @@ An adapted model's tree has the pair as `lora_a` `[..., I, R]` and `lora_b` `[..
 shapes, axes and specs have the same form, so `trained` and `with_trained` take those too.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import flax
@@ -13,6 +13,8 @@ from flax import traverse_util
 
 from coat_jax.devices.layout import Params
 from coat_jax.models.config import Lora
+
+Product = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 class Place(NamedTuple):
@@ -51,10 +53,25 @@ def new_adapter(shapes: Params, seed: int) -> Params:
     return dict(traverse_util.unflatten_dict(flat))
 
 
-def merged(params: Params, lora: Lora) -> Params:
+def exact_product(a_IR: np.ndarray, b_RO: np.ndarray) -> np.ndarray:
+    """`a @ b`, with the same bits on every machine, so that a merged model keeps its identity.
+
+    A sum's rounding follows the processor and its threads. Here each row and column keeps only so many bits that
+    float64 holds every sum exactly: 24 up to rank 32, as float32 has.
+    """
+    bits = (53 - (a_IR.shape[-1] - 1).bit_length()) // 2
+
+    def rounded(x: np.ndarray, axis: int) -> np.ndarray:
+        unit = np.ldexp(1.0, np.frexp(np.abs(x).max(axis, keepdims=True))[1] - bits)
+        return np.rint(x / unit) * unit
+
+    return (rounded(a_IR, -1) @ rounded(b_RO, -2)).astype(np.float32)
+
+
+def merged(params: Params, lora: Lora, product: Product = exact_product) -> Params:
     """The tree of a model without an adapter that computes the same."""
     flat = traverse_util.flatten_dict(params)
     for *module, _ in [path for path in flat if path[-1] == "lora_a"]:
         a, b = (np.asarray(flat.pop((*module, name))) for name in ("lora_a", "lora_b"))
-        flat[(*module, "kernel")] = flat[(*module, "kernel")] + np.float32(lora.scale) * (a @ b)
+        flat[(*module, "kernel")] = flat[(*module, "kernel")] + np.float32(lora.scale) * product(a, b)
     return dict(traverse_util.unflatten_dict(flat))

@@ -24,6 +24,7 @@ class Model(Generic[_Family]):
     """A network with its float32 weights on the host, its tokenizer and the prompts it was trained on.
 
     `generation` is its generation config, for an export. What of it changes an answer here is in the family's config.
+    Where an adapter was merged, `first_merge` gives the weights by which earlier releases' keys know the model.
     """
 
     family: _Family
@@ -32,6 +33,7 @@ class Model(Generic[_Family]):
     prompt_format: PromptFormat
     generation: Mapping[str, Any] = dataclasses.field(default_factory=dict, kw_only=True)
     history: History | None = dataclasses.field(default=None, kw_only=True)
+    first_merge: Callable[[], Params] | None = dataclasses.field(default=None, kw_only=True, repr=False)
 
     @property
     def config(self) -> Config:
@@ -78,6 +80,7 @@ class ModelFiles(Generic[_Family]):
     history: History | None = None
     adapter: RunAdapter | None = None
     plain: bool = False
+    first_merge: Callable[[], Params] | None = None
 
     def fitting(self, target_tokens: int) -> Callable[[str], bool]:
         """Tells whether the model has the positions for a prompt and such a target."""
@@ -94,7 +97,13 @@ class ModelFiles(Generic[_Family]):
                 "tokens need `resize_token_embeddings`."
             )
         return Model(
-            family, params, self.tokenizer, self.prompt_format, generation=self.generation, history=self.history
+            family,
+            params,
+            self.tokenizer,
+            self.prompt_format,
+            generation=self.generation,
+            history=self.history,
+            first_merge=self.first_merge,
         )
 
 

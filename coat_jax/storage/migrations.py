@@ -10,6 +10,7 @@ generation config apply.
 PET: test rows that are copies of training rows are scored, and a preset's updates don't grow with the labelled rows.
 """
 
+import dataclasses
 import hashlib
 import logging
 from collections.abc import Collection, Mapping
@@ -73,6 +74,19 @@ def version_1_key(identity: Identity) -> str:
     ).hexdigest()
 
 
+def _as_first_merged(identity: Identity) -> Identity:
+    """With any adapter in it merged as it was before: under the machine's own rounding."""
+    if identity.kind == "model" and (model := identity.of).first_merge:
+        earlier: Identity = dataclasses.replace(model, params=model.first_merge()).identity()
+        return earlier
+    parts = {name: _as_first_merged(one) if isinstance(one, Identity) else one for name, one in identity.parts.items()}
+    return Identity(identity.kind, parts, identity.of)
+
+
 def matches(identity: Identity, stored: object) -> bool:
     """Whether a stored key of any version is this thing's."""
-    return stored == identity.key or stored == version_1_key(identity)
+
+    def is_key_of(one: Identity) -> bool:
+        return stored == one.key or stored == version_1_key(one)
+
+    return is_key_of(identity) or is_key_of(_as_first_merged(identity))

@@ -24,6 +24,8 @@ from coat_jax.models.export import export_adapter, export_model
 from coat_jax.models.loading import load_model, open_model
 from coat_jax.models.model import RunAdapter
 from coat_jax.models.tensors import checksum
+from coat_jax.storage.identity import Identity
+from coat_jax.storage.migrations import matches
 from coat_jax.training.embedded import train
 from coat_jax.training.objective import Batching, microbatches
 from coat_jax.training.optimizer import OptaxLearner
@@ -245,3 +247,32 @@ def test_only_a_run_with_lora_has_an_adapter_to_export(coat, llama_dir, tmp_path
     status, _, err = coat("export", llama_dir, "--adapter", "--out", tmp_path / "out")
     assert status == 2
     assert "trained with --lora" in err
+
+
+@pytest.mark.parametrize("rank", [1, 16, 300])
+def test_a_merge_doesn_t_depend_on_the_order_of_its_sums(rank):
+    """Threads and processors differ in that order, and a stored evaluation or classifier knows its model bit by bit."""
+    rng = np.random.default_rng(0)
+    a_IR, b_RO = (rng.normal(size=shape).astype(np.float32) for shape in ((2, 50, rank), (2, rank, 60)))
+    order_R, product_IO = rng.permutation(rank), lora.exact_product(a_IR, b_RO)
+    assert np.array_equal(product_IO, lora.exact_product(a_IR[..., order_R], b_RO[:, order_R]))
+    assert np.array_equal(a_IR @ b_RO, a_IR[..., order_R] @ b_RO[:, order_R]) == (rank == 1)
+    np.testing.assert_allclose(product_IO, a_IR.astype(float) @ b_RO, atol=2e-6 * rank**0.5)
+    assert not lora.exact_product(a_IR, 0 * b_RO).any()
+
+
+def test_a_key_from_the_machine_s_own_merge_is_still_the_model_s(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(support.ROOT / "tests/stored/lora_v1", tmp_path / "stored"))
+    export_adapter(open_model("run"), "adapter")
+    rng, path = np.random.default_rng(0), "adapter/adapter_model.safetensors"
+    # A rank of 1 has no sums to round.
+    shapes = {name: np.maximum(x.shape, 8) for name, x in safetensors.numpy.load_file(path).items()}
+    safetensors.numpy.save_file({name: rng.random(shape, np.float32) for name, shape in shapes.items()}, path)
+    config = tmp_path / "stored/adapter/adapter_config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"r": 8}))
+    model = load_model("adapter")
+    earlier = dataclasses.replace(model, params=model.first_merge()).identity()
+    assert earlier.key != model.identity().key
+    assert matches(model.identity(), earlier.key)
+    assert matches(Identity("PET model", {"model": model.identity()}), Identity("PET model", {"model": earlier}).key)
+    assert not matches(model.identity(), load_model("run").identity().key)
