@@ -40,7 +40,7 @@ def near_copy(text: str, rng: random.Random) -> str:
     """With two words typed twice, or one three times.
 
     >>> near_copy("Who wrote the letter?", random.Random(1))
-    'Who Who wrote the the letter?'
+    'Who Who wrote the letter? letter?'
     """
     words = text.split()
     for _ in range(2):

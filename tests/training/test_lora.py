@@ -266,7 +266,8 @@ def test_a_key_from_the_machine_s_own_merge_is_still_the_model_s(tmp_path, monke
     export_adapter(open_model("run"), "adapter")
     rng, path = np.random.default_rng(0), "adapter/adapter_model.safetensors"
     # A rank of 1 has no sums to round.
-    shapes = {name: np.maximum(x.shape, 8) for name, x in safetensors.numpy.load_file(path).items()}
+    tensors = safetensors.numpy.load_file(path)
+    shapes = {name: (8, x.shape[1]) if "lora_A" in name else (len(x), 8) for name, x in tensors.items()}
     safetensors.numpy.save_file({name: rng.random(shape, np.float32) for name, shape in shapes.items()}, path)
     config = tmp_path / "stored/adapter/adapter_config.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | {"r": 8}))
