@@ -113,7 +113,7 @@ def read_workload(recipe_name: str, changes: Mapping[str, Any]) -> Workload:
     """A hardware file only gives macros literal values, so Python's parser can read it where gin is absent."""
     lines = [line for line in ast.parse((recipes_dir() / recipe_name).read_text()).body if isinstance(line, ast.Assign)]
     settings = {ast.unparse(line.targets[0]).lower(): ast.literal_eval(line.value) for line in lines} | dict(changes)
-    return built(Workload, {"strategy": "coat"} | settings)
+    return built(Workload, settings)
 
 
 def _named_family(name: str) -> Family:
