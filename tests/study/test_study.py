@@ -195,14 +195,15 @@ def test_a_study_of_two_stages_on_a_user_s_file(coat, tiny_dir, qa_file, tmp_pat
     ("flags", "message"),
     [
         (["papre"], "Did you mean 'paper'"),
-        (["paper", "--gin.DATA_DIR=nowhere"], "aren't in nowhere"),
+        (["paper", "--gin.DATA_DIR=nowhere"], "there is no nowhere/adversarial_qa"),
         (["paper", "--control-only"], "has no control"),
         (["paper", "--only", "coat-4"], "has no coat-4"),
         (["paper", "--seeds", "1", "1"], "a seed is given twice"),
         (["paper", "--gin.RANDOM_SEED=4"], "sets RANDOM_SEED for each run itself"),
     ],
 )
-def test_a_mistake_stops_a_study_before_it_trains(coat, tmp_path, flags, message):
+def test_a_mistake_stops_a_study_before_it_trains(coat, tmp_path, monkeypatch, flags, message):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     status, _, err = coat("study", *flags, "--out", tmp_path / "out")
     assert (status, message in err, (tmp_path / "out/runs").exists()) == (2, True, False), err
 
