@@ -52,6 +52,7 @@ def assert_same_with_gradients(ours, expected, inputs, counted=1.0):
     [
         ("plain", 640, 0),
         ("tiles", 640, 0),
+        ("tiles", 160, 0),
         ("tiles", 640, 200),
         ("tiles", 640, -200),
         ("cudnn", 256, 0),
@@ -73,6 +74,16 @@ def test_attention_with_a_bias_by_offset_and_padding(on_a_cpu, kernel, length, r
 
     inputs = random(*[(3, length, 2, 64)] * 3, (2, 2 * length))
     assert_same_with_gradients(ours, expected, inputs, counted=mask[:, :, None, None])
+
+
+def test_a_cpu_s_exponential_is_numpy_s_and_hides_no_nan():
+    x = np.linspace(-80, 80, 100_001, dtype=np.float32)
+    errors = np.abs(jax.jit(kernels.quick_exp)(x) / np.exp(x.astype(np.float64)) - 1)
+    assert (errors < 4e-7 + 1.2e-7 * np.abs(x)).all()
+    masked, huge, nan = kernels.quick_exp(jnp.array([attention.MASKED, 1e30, np.nan]))
+    assert masked == 0
+    assert 1e38 < huge < np.inf
+    assert np.isnan(nan)
 
 
 @pytest.mark.parametrize("kernel", ["plain", "tiles", "cudnn", "pallas"])

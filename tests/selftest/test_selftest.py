@@ -83,8 +83,12 @@ def scores_are_not_numbers(patch):
 
 
 def the_kernel_loses_its_bias(patch):
-    real = kernels.BIASED["tiles"]
-    patch.setitem(kernels.BIASED, "tiles", lambda *operands: real(*operands[:4], 0 * operands[4]))
+    wrap(
+        patch,
+        kernels,
+        "tiled_attention",
+        lambda real, *given: real(*given[:4], jax.tree.map(lambda x: 0 * x, given[4])),
+    )
 
 
 def accumulation_forgets(patch):

@@ -25,80 +25,92 @@ _slice = functools.partial(jax.lax.dynamic_slice, allow_negative_indices=False)
 _update = functools.partial(jax.lax.dynamic_update_slice, allow_negative_indices=False)
 # The queries or keys that a TPU's kernel takes at a time. Pallas's own default is the least that it allows.
 _TPU_BLOCK = 512
+# The queries of a tile in a CPU's forward pass. They are its columns, as a product rearranges only its right side.
+_COLUMNS = 64
+# The polynomial that is nearest to 2**x between -0.5 and 0.5, from the highest power down.
+_POWER_OF_TWO = 0.0013266975, 0.0096754646, 0.055507426, 0.24022122, 0.69314695, 1.0000001
 
 
 class _Operands(NamedTuple):
+    """The bias comes twice. The forward pass reads it by offset, and the backward pass gives the band's gradient."""
+
     q_BLHK: jax.Array
     k_BLHK: jax.Array
     v_BLHK: jax.Array
     mask_BL: jax.Array
     band_HCW: jax.Array
+    by_offset_HO: jax.Array
 
 
 class _Head:
-    """One head of one row. The heads of all rows are numbered in turn."""
+    """One head of one row, whose queries are taken a `block` at a time. The heads of all rows are numbered in turn."""
 
-    def __init__(self, operands: _Operands, number: jax.Array) -> None:
-        self._operands, (_, self._length, heads, _) = operands, operands.q_BLHK.shape
-        self._row, self._head, self._block = (
-            jax.lax.div(number, heads),
-            jax.lax.rem(number, heads),
-            operands.band_HCW.shape[1],
-        )
+    def __init__(self, operands: _Operands, number: jax.Array, block: int) -> None:
+        (_, self._length, heads, _), self._block = operands.q_BLHK.shape, block
+        self._row, self._head = jax.lax.div(number, heads), jax.lax.rem(number, heads)
+        self.mask_1L = _slice(operands.mask_BL, (self._row, 0), (1, self._length))
         # A row of padding alone has no blocks.
-        self._mask_1L = _slice(operands.mask_BL, (self._row, 0), (1, self._length))
-        self.blocks = jax.lax.div(self._mask_1L.sum() + self._block - 1, self._block)
-        self.k_LK, self.v_LK = self.whole(operands.k_BLHK), self.whole(operands.v_BLHK)
-        self._k_KL = transposed(self.k_LK)
-        # Copying the head's band brings it into the cache, where the tiles' scattered reads then find it.
-        self._band_CW = _slice(operands.band_HCW, (self._head, 0, 0), (1, *operands.band_HCW.shape[1:]))[0]
+        self.blocks = jax.lax.div(self.mask_1L.sum() + block - 1, block)
+        self.k_LK, self.v_LK = self._whole(operands.k_BLHK), self._whole(operands.v_BLHK)
 
-    def whole(self, x_BLHK: jax.Array) -> jax.Array:
-        return _slice(x_BLHK, self.corner(0), (1, self._length, 1, x_BLHK.shape[3]))[0, :, 0]
+    def _whole(self, x_BLHK: jax.Array) -> jax.Array:
+        return _slice(x_BLHK, self._corner(0), (1, self._length, 1, x_BLHK.shape[3]))[0, :, 0]
+
+    def own(self, x_HX: jax.Array) -> jax.Array:
+        return jax.lax.dynamic_index_in_dim(x_HX, self._head, keepdims=False, allow_negative_indices=False)
+
+    def start(self, block: jax.Array | int) -> jax.Array:
+        """The last block overlaps the one before it, unless the blocks divide the length."""
+        return jnp.minimum(block * self._block, self._length - self._block)
+
+    def _corner(self, block: jax.Array | int) -> tuple[jax.Array | int, ...]:
+        return self._row, self.start(block), self._head, 0
 
     def part(self, x_BLHK: jax.Array, block: jax.Array) -> jax.Array:
         """`[C, K]`."""
-        return _slice(x_BLHK, self.corner(block), (1, self._block, 1, x_BLHK.shape[3]))[0, :, 0]
-
-    def corner(self, block: jax.Array | int) -> tuple[jax.Array | int, ...]:
-        return self._row, block * self._block, self._head, 0
+        return _slice(x_BLHK, self._corner(block), (1, self._block, 1, x_BLHK.shape[3]))[0, :, 0]
 
     def with_part(self, x_BLHK: jax.Array, block: jax.Array | int, part_CK: jax.Array) -> jax.Array:
-        return _update(x_BLHK, part_CK[None, :, None].astype(x_BLHK.dtype), self.corner(block))
+        return _update(x_BLHK, part_CK[None, :, None].astype(x_BLHK.dtype), self._corner(block))
 
     def band_corner(self, block: jax.Array) -> tuple[jax.Array | int, ...]:
         return self._head, 0, self._length - (block + 1) * self._block
 
-    def band_part(self, band_HCW: jax.Array, block: jax.Array) -> jax.Array:
-        """`[C, L]`."""
-        return _slice(band_HCW, self.band_corner(block), (1, self._block, self._length))[0]
 
-    def logits(self, block: jax.Array) -> jax.Array:
-        """`[C, L]`."""
-        products_CL = einsum("ck,kl->cl", self.part(self._operands.q_BLHK, block), self._k_KL, jnp.float32)
-        bias_CL = _slice(self._band_CW, self.band_corner(block)[1:], (self._block, self._length))
-        return jnp.where(self._mask_1L, products_CL + bias_CL, MASKED)
+def quick_exp(x: jax.Array) -> jax.Array:
+    """`exp` in float32, in fewer steps than XLA takes. It errs as much as rounding `x` does, and stays finite."""
+    exponent = jnp.clip(x * math.log2(math.e), -127, 127)
+    whole = jnp.round(exponent)
+    two_to_the_whole = jax.lax.bitcast_convert_type((whole.astype(jnp.int32) + 127) << 23, jnp.float32)
+    two_to_the_rest = jnp.full_like(x, _POWER_OF_TWO[0])
+    for coefficient in _POWER_OF_TWO[1:]:
+        two_to_the_rest = two_to_the_rest * (exponent - whole) + coefficient
+    return two_to_the_whole * two_to_the_rest
 
 
 def _attend(operands: _Operands, shifted: bool) -> tuple[jax.Array, jax.Array]:
     """The result in float32, and the logarithm of each softmax's sum, `[B, L, H, 1]`."""
+    rows, length, heads, size = operands.q_BLHK.shape
+    columns = min(_COLUMNS, length)
 
     def add_head(number: jax.Array, results: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        head = _Head(operands, number)
+        head = _Head(operands, number, columns)
+        # With a row of ones under the values, their product also sums the weights.
+        v_KL = transposed(jnp.pad(head.v_LK, ((0, 0), (0, 1)), constant_values=1))
+        backwards_O = jax.lax.optimization_barrier(head.own(operands.by_offset_HO)[::-1])
 
         def add_block(block: jax.Array, results: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-            logits_CL = head.logits(block)
-            peak_C1 = logits_CL.max(axis=1, keepdims=True) if shifted else 0.0
-            weights_CL = jnp.exp(logits_CL - peak_C1)
-            total_C1 = weights_CL.sum(axis=1, keepdims=True)
-            mixed_CK = einsum("cl,lk->ck", weights_CL.astype(head.v_LK.dtype), head.v_LK, jnp.float32) / total_C1
-            return head.with_part(results[0], block, mixed_CK), head.with_part(
-                results[1], block, peak_C1 + jnp.log(total_C1)
-            )
+            products_LC = einsum("lk,kc->lc", head.k_LK, transposed(head.part(operands.q_BLHK, block)), jnp.float32)
+            firsts_L = length + head.start(block) - jnp.arange(length)
+            bias_LC = jax.vmap(lambda first: _slice(backwards_O, (first,), (columns,)))(firsts_L)
+            logits_LC = jnp.where(head.mask_1L.T, products_LC + bias_LC, MASKED)
+            peak_C = logits_LC.max(axis=0) if shifted else 0.0
+            sums_KC = einsum("kl,lc->kc", v_KL, quick_exp(logits_LC - peak_C), jnp.float32)
+            mixed_CK, log_total_C1 = (sums_KC[:-1] / sums_KC[-1]).T, (peak_C + jnp.log(sums_KC[-1]))[:, None]
+            return head.with_part(results[0], block, mixed_CK), head.with_part(results[1], block, log_total_C1)
 
         return jax.lax.fori_loop(0, head.blocks, add_block, results)
 
-    rows, length, heads, size = operands.q_BLHK.shape
     empty = jnp.zeros((rows, length, heads, size)), jnp.zeros((rows, length, heads, 1))
     return jax.lax.fori_loop(0, rows * heads, add_head, empty)
 
@@ -131,18 +143,25 @@ def _backward(saved: _Saved, grad_BLHK: jax.Array) -> tuple[_Operands]:
     operands, mixed_BLHK, log_total_BLH1 = saved
     (rows, length, heads, size), dtype = grad_BLHK.shape, operands.q_BLHK.dtype
     mean_grad_BLH1, grad_BLHK = (grad_BLHK * mixed_BLHK).sum(axis=-1, keepdims=True), grad_BLHK.astype(dtype)
+    # The forward pass may have skipped a query of padding. This gives it no weights.
+    log_total_BLH1 = jnp.where(operands.mask_BL[:, :, None, None], log_total_BLH1, -MASKED)
+    tile = operands.band_HCW.shape[1], length
 
     def add_head(number: jax.Array, grads: _Sums) -> _Sums:
-        head = _Head(operands, number)
-        v_KL = transposed(head.v_LK)
+        head = _Head(operands, number, tile[0])
+        # Copying the head's band brings it into the cache, where the tiles' scattered reads then find it.
+        k_KL, v_KL, band_CW = transposed(head.k_LK), transposed(head.v_LK), head.own(operands.band_HCW)
 
         def add_block(block: jax.Array, sums: _Sums) -> _Sums:
             q_grad_BLHK, k_grad_KL, v_grad_KL, band_grad_HCW = sums
             q_CK, grad_CK = head.part(operands.q_BLHK, block), head.part(grad_BLHK, block)
-            weights_CL = jnp.exp(head.logits(block) - head.part(log_total_BLH1, block))
+            logits_CL = einsum("ck,kl->cl", q_CK, k_KL, jnp.float32) + _slice(
+                band_CW, head.band_corner(block)[1:], tile
+            )
+            weights_CL = jnp.exp(jnp.where(head.mask_1L, logits_CL, MASKED) - head.part(log_total_BLH1, block))
             weights_grad_CL = einsum("ck,kl->cl", grad_CK, v_KL, jnp.float32)
             logits_grad_CL = weights_CL * (weights_grad_CL - head.part(mean_grad_BLH1, block))
-            bias_grad_CL = head.band_part(band_grad_HCW, block) + logits_grad_CL
+            bias_grad_CL = _slice(band_grad_HCW, head.band_corner(block), (1, *tile))[0] + logits_grad_CL
             q_grad_CK = einsum("cl,lk->ck", logits_grad_CL.astype(dtype), head.k_LK, jnp.float32)
             return (
                 head.with_part(q_grad_BLHK, block, q_grad_CK),
@@ -160,16 +179,16 @@ def _backward(saved: _Saved, grad_BLHK: jax.Array) -> tuple[_Operands]:
     zeros = zeros_BLHK, zeros_BLHK, zeros_BLHK, jnp.zeros_like(operands.band_HCW)
     *grads, band_grad_HCW = jax.lax.fori_loop(0, rows * heads, add_head, zeros)
     q_grad, k_grad, v_grad = (x.astype(dtype) for x in grads)
-    return (_Operands(q_grad, k_grad, v_grad, None, band_grad_HCW),)  # type: ignore[arg-type]
+    return (_Operands(q_grad, k_grad, v_grad, None, band_grad_HCW, None),)  # type: ignore[arg-type]
 
 
 _tiled.defvjp(_forward, _backward)
 
 
 def tiled_attention(
-    q_BLHK: jax.Array, k_BLHK: jax.Array, v_BLHK: jax.Array, mask_BL: jax.Array, band_HCW: jax.Array
+    q_BLHK: jax.Array, k_BLHK: jax.Array, v_BLHK: jax.Array, mask_BL: jax.Array, bias: OffsetBias
 ) -> jax.Array:
-    return _tiled(_Operands(q_BLHK, k_BLHK, v_BLHK, mask_BL, band_HCW)).astype(q_BLHK.dtype)
+    return _tiled(_Operands(q_BLHK, k_BLHK, v_BLHK, mask_BL, band_of(bias), bias.by_offset_NO)).astype(q_BLHK.dtype)
 
 
 def cudnn_biased(
@@ -246,7 +265,7 @@ def pallas_causal(
     return mixed_BNQK.swapaxes(1, 2)
 
 
-BIASED: dict[str, Callable[..., jax.Array]] = {"cudnn": cudnn_biased, "pallas": pallas_biased, "tiles": tiled_attention}
+BIASED: dict[str, Callable[..., jax.Array]] = {"cudnn": cudnn_biased, "pallas": pallas_biased}
 CAUSAL: dict[str, Callable[..., jax.Array]] = {"cudnn": cudnn_causal, "pallas": pallas_causal}
 
 
@@ -279,7 +298,7 @@ def biased_attention(
     def with_band(q: jax.Array, k: jax.Array, v: jax.Array, mask: jax.Array, own_bias: OffsetBias) -> jax.Array:
         return BIASED[kernel](q, k, v, mask, band_of(own_bias))
 
-    return _on_each_device(with_band, q_BLNK, k_BLNK, v_BLNK, mask_BL, bias)
+    return _on_each_device(tiled_attention if kernel == "tiles" else with_band, q_BLNK, k_BLNK, v_BLNK, mask_BL, bias)
 
 
 def causal_attention(
