@@ -1,4 +1,4 @@
-"""A model's accuracy under made-up labels, beside the embedder's nearest demonstration on the same prompts.
+"""A model's accuracy under made-up or other labels, beside the embedder's nearest demonstration on the same prompts.
 
     python benchmarks/label_learner.py --out evals/made_up runs/label_learner google/flan-t5-small
 
@@ -19,10 +19,12 @@ from coat_jax.evaluation.folder import EvaluationFolder
 from coat_jax.evaluation.prompts import Prompts, Protocol
 from coat_jax.evaluation.run import evaluate
 from coat_jax.evaluation.suites.files import Folders
-from coat_jax.evaluation.task import NEW_LABELS, NONSENSE, EvaluationTask
+from coat_jax.evaluation.task import FLIPPED, NEW_LABELS, NONSENSE, RANDOM, EvaluationTask
 from coat_jax.inference.choice import DEFAULT_EMBEDDER
 from coat_jax.inference.sentences import SentenceEmbedder
 from coat_jax.models.loading import open_model
+
+LABELS = {"made-up": NONSENSE, "flipped": FLIPPED, "real": RANDOM}
 
 
 def nearest_demonstration(task: EvaluationTask, protocol: Protocol, embedder: SentenceEmbedder) -> list[float]:
@@ -50,15 +52,18 @@ def main() -> None:
     parser.add_argument("models", nargs="+", help="the first is compared with each of the others")
     parser.add_argument("--out", required=True, type=Path)
     parser.add_argument("--limit", type=int, default=300, help="prompts a set")
+    parser.add_argument("--labels", choices=LABELS, default="made-up")
+    parser.add_argument("--seed", type=int, default=0, help="of the prompts")
     parser.add_argument("--embedder", default=DEFAULT_EMBEDDER)
     parser.add_argument("--data-dir")
     args = parser.parse_args()
     runtime.configure()
-    tasks = [dataclasses.replace(one, conditions=(NONSENSE,)) for one in find_tasks(NEW_LABELS, Folders(args.data_dir))]
-    protocol, embedder = Protocol(limit=args.limit), SentenceEmbedder(args.embedder)
+    found = find_tasks(NEW_LABELS, Folders(args.data_dir))
+    tasks = [dataclasses.replace(one, conditions=(LABELS[args.labels],)) for one in found]
+    protocol, embedder = Protocol(limit=args.limit, seed=args.seed), SentenceEmbedder(args.embedder)
     hits = {}
     for name in args.models:
-        folder = args.out / Path(name).name
+        folder = args.out / args.labels / Path(name).name
         evaluate(open_model(name), tasks, folder, protocol)
         _, samples = EvaluationFolder(folder).read()
         hits[name] = {task.name: [one["score"] for one in samples if one["task"] == task.name] for task in tasks}

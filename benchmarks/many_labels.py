@@ -1,4 +1,4 @@
-"""`coat predict --rank --choose similar` on a set with many labels, beside frozen embeddings and the neighbours alone.
+"""`coat predict` on a set with many labels, beside the same without its language model, and frozen embeddings.
 
     python benchmarks/many_labels.py runs/label_learner --validation    # other training rows, for choosing settings
     python benchmarks/many_labels.py runs/label_learner                 # the test rows
@@ -19,8 +19,7 @@ from sklearn.linear_model import LogisticRegression
 from coat_jax.cli.main import main as coat
 from coat_jax.data.example import Example
 from coat_jax.evaluation import statistics
-from coat_jax.inference.choice import DEFAULT_EMBEDDER, Choice
-from coat_jax.inference.demonstrations import Chooser
+from coat_jax.inference.choice import DEFAULT_EMBEDDER
 from coat_jax.inference.sentences import SentenceEmbedder
 from coat_jax.sources import open_source
 
@@ -64,11 +63,6 @@ def logistic_regression(train: Sequence[Example], validation: Sequence[Example],
     return list(max(fits, key=lambda fit: fit.score(*validated)).predict(table(asked)[0]))
 
 
-def neighbours_alone(demonstrations: Sequence[Example], asked: Sequence[Example], embedder: str) -> list[str]:
-    chooser = Chooser(demonstrations, Choice(rank=True, embedder=embedder))
-    return [chooser.labels[np.argmax(one)] for one in chooser.neighbours([row.input for row in asked])]
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
@@ -77,17 +71,18 @@ def main() -> None:
     parser.add_argument("--limit", type=int, help="a seeded choice of so many rows to ask about")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--validation", action="store_true")
-    parser.add_argument("--embedder", default=DEFAULT_EMBEDDER)
+    parser.add_argument("--embedder", help="(default: the labelled rows choose)")
     parser.add_argument("--data-dir")
     args, flags = parser.parse_known_args()
     source = open_source(args.task, args.data_dir)
     demonstrations, validation = split_rows(list(source.examples("train")), args.rows, args.seed)
     asked = validation if args.validation else list(source.examples("test"))
     asked = [asked[i] for i in np.random.default_rng(args.seed).permutation(len(asked))[: args.limit]]
-    ours, seconds = run_predict(args.model, demonstrations, asked, [f"--embedder={args.embedder}", *flags])
+    embedder = [f"--embedder={args.embedder}"] if args.embedder else []
+    ours, seconds = run_predict(args.model, demonstrations, asked, [*embedder, *flags])
     answers = {
         "coat predict": ours,
-        "the neighbours alone": neighbours_alone(demonstrations, asked, args.embedder),
+        "the neighbours alone": run_predict(args.model, demonstrations, asked, [*embedder, "--model-weight=0"])[0],
         "MiniLM and logistic regression": logistic_regression(demonstrations, validation, asked),
     }
     hits = {name: np.array(some) == [row.targets[0] for row in asked] for name, some in answers.items()}

@@ -19,7 +19,7 @@ HISTORY_KEY = "coat_training"
 _RECIPE = "strategy concept k_min k_max candidates shortlist one_round likelihood max_prompt_tokens max_target_tokens"
 _RECIPE += " batch_size learning_rate warmup_steps decay_steps weight_decay dropout_rate lora_rank lora_alpha"
 _RECIPE += " random_seed rates"
-_OF_LABELS = "label_shares classes_min classes_max"
+_OF_LABELS = "label_shares classes_min classes_max close_share"
 
 
 def _without_folders(name: str) -> str:

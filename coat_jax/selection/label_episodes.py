@@ -3,6 +3,9 @@
 The classes, their labels and the class of each place in the prompt are drawn first, and the sample's class last, from
 those shown. So every episode shows the right label, and no label's count or place says which one that is. Picking
 chooses only which row of its class fills a place.
+
+A close episode is like the prompts of prediction: its classes are easily confused, and every class, right or wrong,
+shows those of a few rows that are most like the sample.
 """
 
 import dataclasses
@@ -18,11 +21,14 @@ from coat_jax.data.store import TokenStore
 from coat_jax.errors import CoatError
 from coat_jax.selection.episode import Episode, StoredRow, summary_of
 from coat_jax.selection.rules import FRESH, PERMUTED, LabelRules, Rules
+from coat_jax.selection.selectors import likeness, words_of
 
 # Keeps this random stream apart from those of `episodes`.
 _LABELS = 2
 # Beside a token for each character, a label may have one for its space and one for its end.
 _MADE_UP_TOKENS = label_words.LONGEST + 2
+# A class is known by the words of so many rows. A close episode shows one in so many of the rows that it looks at.
+_TELLING_ROWS, _LOOKED_AT = 64, 4
 
 
 class ClassRows:
@@ -49,7 +55,13 @@ class ClassRows:
         self.names = sorted(self._rows)
         shown_lengths_N = store.demonstration_lengths - store.query_lengths
         self.longest_label = int(shown_lengths_N.max(where=kept_N, initial=0))
-        self.within = functools.cache(self._within)
+        self.within, self.words = functools.cache(self._within), functools.cache(self._words)
+
+    def _words(self, name: str) -> set[str]:
+        """Those of some rows from all over the file."""
+        rows_N = self._rows[name]
+        some_N = rows_N[:: max(len(rows_N) // _TELLING_ROWS, 1)][:_TELLING_ROWS]
+        return {word for row in some_N.tolist() for word in words_of(StoredRow(self._store, row))}
 
     def _within(self, name: str, query_tokens: int) -> np.ndarray:
         """The rows of a class whose queries have at most so many tokens."""
@@ -191,16 +203,30 @@ class LabelEpisodes:
             return kind, label_words.made_up_words(rng, len(classes))
         return kind, [classes[i] for i in rng.permutation(len(classes))] if kind == PERMUTED else list(classes)
 
+    def _close_classes(self, rng: np.random.Generator, known: Sequence[str], count: int) -> list[str]:
+        """Some of those that share the most words with a random class."""
+        centre = self._showable.words(known[rng.integers(len(known))])
+        nearest = sorted(known, key=lambda name: -likeness(self._showable.words(name), centre))[: count + 1]
+        return [nearest[i] for i in rng.choice(len(nearest), count, replace=False)]
+
+    def _close_rows(self, rng: np.random.Generator, rows_N: np.ndarray, count: int, sample: int) -> np.ndarray:
+        own = words_of(StoredRow(self.samples, sample))
+        some = rng.choice(rows_N, min(_LOOKED_AT * count, len(rows_N)), replace=False).tolist()
+        return rng.permutation(sorted(some, key=lambda r: -likeness(words_of(StoredRow(self.pool, r)), own))[:count])
+
     def at(self, position: int) -> LabelEpisode:
         rules, label_rules = self.rules, self._label_rules
         # A stream each, so that runs with other labels or more candidates have the same classes, samples and rows.
-        rng, label_rng, rival_rng, rule_rng = np.random.default_rng([self.seed, _LABELS, position]).spawn(4)
+        rng, label_rng, rival_rng, rule_rng, coin = np.random.default_rng([self.seed, _LABELS, position]).spawn(5)
         k = max(int(rng.integers(rules.k_min, rules.k_max + 1)), self._least_k)
         while len(self._classes(k)) < 2:
             k -= 1
         known, longest = self._classes(k), self._longest_query(k)
         count = min(int(rng.integers(label_rules.classes_min, label_rules.classes_max + 1)), len(known), k)
-        classes = [known[i] for i in rng.choice(len(known), count, replace=False)]
+        if close := coin.random() < label_rules.close_share:
+            classes = self._close_classes(rng, known, count)
+        else:
+            classes = [known[i] for i in rng.choice(len(known), count, replace=False)]
         members = [self._showable.within(name, longest) for name in classes]
         drawn = draw_places(rng, count, k)
         # Every class keeps a row back, as any of them may become the sample's.
@@ -212,7 +238,10 @@ class LabelEpisodes:
         for c, rows_N in enumerate(members):
             own = [place for place, one in enumerate(places) if one == c]
             others_N = rows_N[self.pool.input_hashes[rows_N] != self.samples.input_hashes[sample]]
-            firsts = rng.choice(others_N, len(own), replace=False)
+            if close:
+                firsts = self._close_rows(rng, others_N, len(own), sample)
+            else:
+                firsts = rng.choice(others_N, len(own), replace=False)
             rest_N = np.setdiff1d(others_N, firsts)
             wanted = len(own) * (-(-rules.candidates // len(places)) - 1)
             more = rival_rng.choice(rest_N, min(wanted, len(rest_N)), replace=False)

@@ -133,6 +133,9 @@ class LabelRules(SettingsGroup):
     )
     classes_min: int = setting(2, "the fewest classes in a prompt of labelled rows", short="classes")
     classes_max: int = setting(4, "the most", short="classes")
+    close_share: float = setting(
+        0.0, "the share of such prompts with easily confused classes, and each one's nearest rows", least=0, most=1
+    )
     learn_from_demonstrations: bool = setting(True, "a decoder-only model also learns the labels that it is shown")
 
     def __post_init__(self) -> None:

@@ -8,8 +8,14 @@ stages:
   short:
     gin_files: gin/label_learner.gin
     # Validated at the end alone, so that every arm is judged after the same updates.
-    # Prompts are shorter than the learner's, because picking reads each one many times.
+    # Prompts are shorter than the learner's, because picking reads each one many times. None is a close episode,
+    # whose rows would be picked already.
     settings:
+      mixture_or_task_name: [clinc150, clinc150_domains, hwu64, sib200, go_emotions, go_emotions_sentiment, poem_sentiment]
+      rates: [2, 1, 2, 2, 2, 2, 1]
+      close_share: 0.0
+      batch_size: 4
+      microbatch_tokens: null
       train_steps: 80
       decay_steps: 120
       warmup_steps: 5

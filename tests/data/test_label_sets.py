@@ -25,6 +25,7 @@ _EMOTIONS = {"train.tsv": '"Wow\t1\tx\nBoth\t0,1\ty\nHm\t2\tz\n', "labels.txt": 
         ),
         ("go_emotions", _EMOTIONS, [('"Wow', "joy"), ("Hm", "surprise")]),
         ("go_emotions_sentiment", _EMOTIONS, [('"Wow', "positive"), ("Hm", "ambiguous")]),
+        ("go_emotions_polarity", _EMOTIONS, [('"Wow', "positive")]),
         ("poem_sentiment", {"train.tsv": "0\tso sad,\t-1\n"}, [("so sad,", "negative")]),
         ("trec", {"TREC.train": b"LOC:city Where is Z\xfcrich ?\n"}, [("Where is Zürich ?", "location")]),
         ("sst5", {"stsa.fine.train": "4 so good .\n"}, [("so good .", "very positive")]),

@@ -49,9 +49,10 @@ def records(episodes, count):
     classes=st.tuples(st.integers(2, 4), st.integers(0, 3)),
     tokens=st.sampled_from([130, 200, 3072]),
     strategy=st.sampled_from(["coat", "info"]),
+    close=st.sampled_from([0, 1]),
     seed=st.integers(0, 9),
 )
-def test_every_episode_can_be_solved(tiny, tmp_path_factory, cells, k, classes, tokens, strategy, seed):
+def test_every_episode_can_be_solved(tiny, tmp_path_factory, cells, k, classes, tokens, strategy, close, seed):
     # Texts repeat, under one label and under several, and some classes have a single row.
     rows = [{"text": f"{text} cats" + " far" * (text % 7), "label": labelled.PLACES[c]} for text, c in cells]
     labels_of = collections.defaultdict(set)
@@ -60,8 +61,9 @@ def test_every_episode_can_be_solved(tiny, tmp_path_factory, cells, k, classes, 
     sizes = collections.Counter(min(labels) for labels in labels_of.values() if len(labels) == 1)
     store = labelled.store_of(support.write_jsonl(tmp_path_factory.mktemp("rows") / "a.jsonl", rows), tiny.tokenizer)
     rules = Rules(strategy=strategy, k_min=k[0], k_max=sum(k), max_prompt_tokens=tokens)
+    label_rules = LabelRules(classes_min=classes[0], classes_max=sum(classes), close_share=close)
     try:
-        episodes = LabelEpisodes(store, rules, LabelRules(classes_min=classes[0], classes_max=sum(classes)), seed)
+        episodes = LabelEpisodes(store, rules, label_rules, seed)
     except CoatError:
         assert tokens < 3072 or sum(size >= 2 for size in sizes.values()) < 2
         return
@@ -98,12 +100,13 @@ def assert_at_chance(cases):
         assert abs(hits - chances.sum()) < 4 * np.sqrt((chances * (1 - chances)).sum()), name
 
 
-@pytest.mark.parametrize("strategy", ["info", "coat"])
-def test_a_model_that_ignores_the_inputs_is_at_chance(tiny, tmp_path, strategy):
+@pytest.mark.parametrize(("strategy", "close"), [("info", 0), ("coat", 0), ("info", 1)])
+def test_a_model_that_ignores_the_inputs_is_at_chance(tiny, tmp_path, strategy, close):
     # One class has most of the rows, and one has so few that it can't fill its places.
     rows = [row for i, row in enumerate(labelled.rows(150, classes=5)) if i % 5 == 0 or i < 10 * (i % 5)]
     store = labelled.store_of(support.write_jsonl(tmp_path / "a.jsonl", rows), tiny.tokenizer)
-    episodes = LabelEpisodes(store, dataclasses.replace(RULES, strategy=strategy), RELABELLED)
+    label_rules = dataclasses.replace(RELABELLED, close_share=close)
+    episodes = LabelEpisodes(store, dataclasses.replace(RULES, strategy=strategy), label_rules)
     _, found = records(episodes, 1200)
     cases = [([label for _, label in labelled.lines_of(one["inputs"])[0]], one["targets"]) for one in found]
     assert_at_chance(cases)
@@ -117,6 +120,31 @@ def test_a_model_that_ignores_the_inputs_is_at_chance(tiny, tmp_path, strategy):
     assert hits == pytest.approx(expected, abs=50)
     with pytest.raises(AssertionError, match="rarest"):
         assert_at_chance([(labels, blind_guesses(labels)["rarest"]) for labels, _ in cases if len(labels) == 7][:25])
+
+
+@pytest.mark.parametrize(("close", "of_one_family", "of_one_name"), [(0, 2 / 8, 1 / 4), (1, 1, 0.6)])
+def test_a_close_episode_has_like_classes_and_near_rows_for_right_and_wrong_alike(
+    tiny, tmp_path, close, of_one_family, of_one_name
+):
+    # Three classes share each place. A row's name has nothing to do with its class.
+    rows = [
+        {"text": f"{name} lives in {place} with {own} cats" + " far" * i, "label": f"{place} {own}"}
+        for own, place in enumerate(3 * labelled.PLACES[:3])
+        for name in ("Ann", "Bob", "Eva", "Ian")
+        for i in range(1, 9)
+    ]
+    store = labelled.store_of(support.write_jsonl(tmp_path / "a.jsonl", rows), tiny.tokenizer)
+    label_rules = LabelRules(classes_max=2, close_share=close, label_shares={"real": 1})
+    episodes = LabelEpisodes(store, Rules(strategy="info", k_min=4, k_max=4), label_rules)
+    families, shares_name = [], {True: [], False: []}
+    for record in records(episodes, 400)[1]:
+        shown, asked = labelled.lines_of(record["inputs"])
+        families.append(len({label.split()[0] for _, label in shown}) == 1)
+        for text, label in shown:
+            shares_name[label == record["targets"]].append(text[:3] == asked[:3])
+    assert np.mean(families) == pytest.approx(of_one_family, abs=0.07)
+    assert np.mean(shares_name[True]) == pytest.approx(np.mean(shares_name[False]), abs=0.07)
+    assert np.mean(shares_name[False]) == pytest.approx(of_one_name, abs=0.07 + 0.15 * close)
 
 
 @hypothesis.settings(max_examples=12)

@@ -70,6 +70,10 @@ def _go_sentiments(path: Path, split: str) -> _Rows:
     return ((number, text, sentiment_of.get(label, "ambiguous")) for number, text, label in _go_emotions(path, split))
 
 
+def _go_polarities(path: Path, split: str) -> _Rows:
+    return (row for row in _go_sentiments(path, split) if row[2] in ("positive", "negative"))
+
+
 def _poem_sentiment(path: Path, split: str) -> _Rows:
     for number, line in _lines(path):
         _, text, label = line.split("\t")
@@ -115,6 +119,7 @@ LAYOUTS = {
     "hwu64": Layout(_hwu64, ("label",)),
     "go_emotions": Layout(_go_emotions, ("labels.txt",)),
     "go_emotions_sentiment": Layout(_go_sentiments, ("labels.txt",)),
+    "go_emotions_polarity": Layout(_go_polarities, ("labels.txt",)),
     "poem_sentiment": Layout(_poem_sentiment),
     "trec": Layout(_trec),
     "sst5": Layout(lambda path, split: _digit_first(path, _SST5)),
