@@ -6,7 +6,7 @@ Shape suffixes: N rows, C labels, G the grid's weights.
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -22,6 +22,8 @@ FEWEST_ROWS = 12
 SETTLED_LOSS = 0.1
 # Before any evidence, scores are worth nothing with this probability. They keep a trace of weight, and so their order.
 _WORTHLESS, _TRACE = 0.15, 1e-3
+# Under the likeliest weights, mean confidence is usually within this much of the accuracy.
+_USUAL_GAP = 0.08
 # This share of the labelled rows would count as unlike the others.
 _UNUSUAL = 0.03
 
@@ -45,13 +47,31 @@ class Weights(NamedTuple):
         return self.log_prior_G - np.array([loss_of(value * scores_NC, labels_N) for value in self.values_G])
 
     def mean(self, log_posterior_G: np.ndarray) -> float:
-        """Rounded, so that another processor's rounding seldom changes it."""
-        return float(f"{softmax(log_posterior_G) @ self.values_G:.3g}")
+        return rounded(softmax(log_posterior_G) @ self.values_G)
+
+
+def rounded(weight: float) -> float:
+    """So that another processor's rounding seldom changes it."""
+    return float(f"{weight:.3g}")
 
 
 def loss_of(scores_NC: np.ndarray, labels_N: np.ndarray) -> float:
     """The summed cross-entropy."""
     return -float(log_softmax(scores_NC.astype(np.float64), axis=1)[np.arange(len(labels_N)), labels_N].sum())
+
+
+def damping(log_probs_under: Callable[[float], np.ndarray], labels_N: np.ndarray) -> float:
+    """A factor for all weights, up to 1, that lowers the rows' mean confidence towards their accuracy.
+
+    The likeliest weights are too sure of the best label where the labels are grades, since they must also rule out the
+    far ones. Few rows show little of that gap, so only a part of it is closed.
+    """
+    log_probs_NC = log_probs_under(1.0)
+    confidence_N, accuracy = np.exp(log_probs_NC.max(axis=1)), np.mean(log_probs_NC.argmax(axis=1) == labels_N)
+    luck = np.mean(confidence_N * (1 - confidence_N)) / len(labels_N)
+    wanted = confidence_N.mean() - (confidence_N.mean() - accuracy) * _USUAL_GAP**2 / (_USUAL_GAP**2 + luck)
+    factors = np.geomspace(1, 0.25, 25).tolist()
+    return float(min(factors, key=lambda factor: abs(np.exp(log_probs_under(factor).max(axis=1)).mean() - wanted)))
 
 
 def least_nearness(nearness_N: Sequence[float] | np.ndarray) -> float:

@@ -22,7 +22,7 @@ from coat_jax.data.copies import copy_key
 from coat_jax.data.example import Example
 from coat_jax.data.prompt import Template
 from coat_jax.inference.choice import BM25, SIMILAR, Answering, Choice, Weighing
-from coat_jax.inference.confidence import FEWEST_ROWS, SETTLED_LOSS, Weights, least_nearness, loss_of
+from coat_jax.inference.confidence import FEWEST_ROWS, SETTLED_LOSS, Weights, damping, least_nearness, loss_of, rounded
 from coat_jax.inference.demonstrations import Chooser, questions_for
 from coat_jax.inference.embedders import candidates_for, is_english
 from coat_jax.inference.ranking import WEIGHT_AMONG_NEAREST, Question, Ranker, label_log_probs, likings, without
@@ -74,6 +74,15 @@ class LeftOut(NamedTuple):
     def is_settled(self) -> bool:
         loss = loss_of(OF_NEIGHBOURS.mean(self.log_posterior_G) * self.log_probs_NC, self.labels_N)
         return loss < SETTLED_LOSS * len(self.rows)
+
+    def log_probs(self, weight: float) -> np.ndarray:
+        """`[N, C]`."""
+        return np.asarray(log_softmax(weight * self.log_probs_NC, axis=1))
+
+    def chosen(self) -> dict[str, Any]:
+        weight = OF_NEIGHBOURS.mean(self.log_posterior_G)
+        weight *= damping(lambda factor: self.log_probs(factor * weight), self.labels_N)
+        return {"neighbours_weight": rounded(weight), "accuracy": self.accuracy}
 
 
 def _rows_to_leave_out(demonstrations: Sequence[Example], seed: int) -> list[Example]:
@@ -143,11 +152,11 @@ class _Trial:
 
     def _log_probs(self, of_neighbours: float, of_model: float) -> np.ndarray:
         """`[N, C]`. The rows that weren't asked keep the neighbours'."""
-        log_probs_NC = log_softmax(of_neighbours * self.left.log_probs_NC, axis=1)
+        log_probs_NC = self.left.log_probs(of_neighbours)
         for n, one, scores_R in zip(self.asked, self.questions, self._unbiased, strict=True):
             weighed = dataclasses.replace(one, neighbours=log_probs_NC[n], weight=of_model)
             log_probs_NC[n] = label_log_probs(weighed, scores_R)
-        return np.asarray(log_probs_NC)
+        return log_probs_NC
 
     @functools.cached_property
     def _unbiased(self) -> list[np.ndarray]:
@@ -168,6 +177,9 @@ class _Trial:
     def chosen(self) -> dict[str, Any]:
         of_neighbours = OF_NEIGHBOURS.mean(logsumexp(self.log_posterior_GH, axis=1))
         of_model = self.weights.mean(logsumexp(self.log_posterior_GH, axis=0))
+        if self.weights is _OF_THE_MODEL:  # A weight that the user has named stays.
+            factor = damping(lambda one: self._log_probs(one * of_neighbours, one * of_model), self.left.labels_N)
+            of_neighbours, of_model = rounded(factor * of_neighbours), rounded(factor * of_model)
         accuracy = float(np.mean(self._log_probs(of_neighbours, of_model).argmax(axis=1) == self.left.labels_N))
         return {"neighbours_weight": of_neighbours, "model_weight": of_model, "accuracy": accuracy}
 
@@ -211,8 +223,7 @@ def weigh(
     candidates = [(choice.embedder,)] if choice.embedder else candidates_for(texts)
     if not (left := best_neighbours(demonstrations, candidates, choice.seed)):
         return fixed
-    chosen: dict[str, Any] = {"neighbours_weight": OF_NEIGHBOURS.mean(left.log_posterior_G)}
-    chosen |= {"model_weight": choice.model_weight or 0.0, "accuracy": left.accuracy}
+    chosen = left.chosen() | {"model_weight": choice.model_weight or 0.0}
     if choice.model_weight or (choice.model_weight is None and not left.is_settled):
         chosen |= _with_the_model(
             left, model if isinstance(model, Model) else model.load(), choice, answering, template

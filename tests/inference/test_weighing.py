@@ -8,13 +8,13 @@ import numpy as np
 import pet_support
 import pytest
 import support
-from scipy.special import softmax
+from scipy.special import log_softmax, softmax
 from sklearn.kernel_ridge import KernelRidge
 
 import coat_jax
 from coat_jax.errors import CoatError
 from coat_jax.evaluation.results import confidence_figures
-from coat_jax.inference import embedders, ranking, weighing
+from coat_jax.inference import confidence, embedders, ranking, weighing
 from coat_jax.inference.choice import DEFAULT_EMBEDDER
 from coat_jax.inference.sentences import SentenceEmbedder, unit_length
 
@@ -64,6 +64,14 @@ def test_a_weight_is_found_from_labels_that_were_drawn_under_it(true):
     labels = (true * scores + rng.gumbel(size=scores.shape)).argmax(axis=1)
     weights = weighing.OF_NEIGHBOURS
     assert weights.mean(weights.log_posterior(scores, labels)) == pytest.approx(true, rel=0.1, abs=0.01)
+
+
+@pytest.mark.parametrize(("rows", "right", "expected"), [(2000, 0.6, 0.6), (20, 0.6, 0.71), (2000, 0.9, 0.8)])
+def test_confidence_falls_towards_the_accuracy_as_far_as_the_rows_show_it_and_never_rises(rows, right, expected):
+    # With 20 rows, 0.08**2 / (0.08**2 + 0.8 * 0.2 / 20) of the gap is closed, which is 44%.
+    scores, labels = np.tile(np.log([0.8, 0.2]), (rows, 1)), (np.arange(rows) >= right * rows).astype(int)
+    factor = confidence.damping(lambda one: log_softmax(one * scores, axis=1), labels)
+    assert softmax(factor * scores[0])[0] == pytest.approx(expected, abs=0.01)
 
 
 def test_the_calibration_error_and_the_accuracy_of_the_surest():
