@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import json
 import logging
 import os
@@ -259,6 +260,8 @@ def evaluate(
     to add tasks or raise the limit. `allow_unknown` and `penalties` are as in `predict`.
     """
     protocol, folder = protocol or Protocol(prompt_format=model.prompt_format), EvaluationFolder(out)
+    # The labelled rows may try the model before it answers, and its weights are read once for both.
+    model = dataclasses.replace(model, read_weights=functools.cache(model.read_weights))
     model = with_format(model, protocol.prompt_format)
     protocol = dataclasses.replace(protocol, prompt_format=model.prompt_format)
     tasks = [tasks] if isinstance(tasks, EvaluationTask) else list(tasks)

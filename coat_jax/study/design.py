@@ -53,6 +53,8 @@ class Design:
         of_arms = {"strategy", *(name for arm in study.arms.values() for name in arm.settings)}
         if taken := sorted(given.intersection(_SET_BY_THE_STUDY) | of_arms.intersection(self.overrides)):
             raise CoatError(f"A study sets {taken[0].upper()} for each run itself. Use --out, --seeds or its `arms`.")
+        if self.asks_held_out and "eval_period" in (settings or {}):
+            raise CoatError("The validation rows are this study's test, so they choose nothing. Leave out EVAL_PERIOD.")
         self.shared = self._recipe(study.shared, self.out / "runs" / SHARED) if study.shared else None
         self.replicates = [self._replicate(arm, seed) for seed in study.seeds for arm in study.arms]
         firsts = [replicate.recipes[0] for replicate in self.replicates]

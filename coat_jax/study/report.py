@@ -1,6 +1,7 @@
 """A study's findings as tables, plots and a page."""
 
 import io
+from collections.abc import Collection
 from pathlib import Path
 
 from matplotlib.axes import Axes
@@ -61,7 +62,8 @@ def tables(findings: Findings) -> list[Table]:
         Table(
             f"{prefix}arms",
             "Arms, by their demonstrations at test time",
-            f"{failed}Means over seeds, with 95% intervals over samples. By seed is the gain, or else the score.",
+            f"{failed}Means over seeds, with 95% intervals over samples. By seed is the gain, or else the score. "
+            "Random demonstrations are any rows of the sample's own task.",
             ["Task", "Arm", *_TITLES.values(), "By seed"],
             arms,
         ),
@@ -87,6 +89,16 @@ def _bars(panel: Axes, estimates: list[Estimate], shift: float, width: float, co
         panel.plot([place + width / 4] * len(one.by_seed), [100 * value for value in one.by_seed], "k.", markersize=4)
 
 
+def _by_arm(figure: Figure, findings: Findings, arms: Collection[str]) -> Figure:
+    """Gives every panel the arms' names, and the figure its caption."""
+    for panel in figure.axes:
+        panel.set_xticks(range(len(arms)), list(arms))
+        panel.spines[["top", "right"]].set_visible(False)
+    failed = _FAILED * findings.is_uninformative
+    figure.supxlabel(f"{failed}Lines are 95% intervals over samples, and dots are seeds.", fontsize=9)
+    return figure
+
+
 def _figure(findings: Findings) -> Figure | None:
     tasks = {task: arms for task, arms in findings.scores.items() if GAIN in next(iter(arms.values()))}
     if not tasks:
@@ -100,12 +112,7 @@ def _figure(findings: Findings) -> Figure | None:
         gains.set(title="Gain from concept-sharing demonstrations", ylabel="points")
         scores.margins(y=0.25)
         scores.legend(ncols=2, frameon=False, loc="upper center")
-        for panel in (scores, gains):
-            panel.set_xticks(range(len(arms)), list(arms))
-            panel.spines[["top", "right"]].set_visible(False)
-    failed = _FAILED * findings.is_uninformative
-    figure.supxlabel(f"{failed}Lines are 95% intervals over samples, and dots are seeds.", fontsize=9)
-    return figure
+    return _by_arm(figure, findings, arms)
 
 
 def _labels_figure(findings: Findings) -> Figure | None:
@@ -119,25 +126,17 @@ def _labels_figure(findings: Findings) -> Figure | None:
     rows = [row for task in of.tasks(NEW_LABELS) for row in of.rows(of.models[0], task)]
     panel.axhline(100 * chance(rows), color="#555", linestyle=":", label="Chance")
     panel.set(ylabel="accuracy over all sets, %", ylim=(0, 100))
-    panel.set_xticks(range(len(arms)), list(arms))
-    panel.spines[["top", "right"]].set_visible(False)
     panel.legend(ncols=4, frameon=False, loc="upper center")
-    figure.supxlabel("Lines are 95% intervals over samples, and dots are seeds.", fontsize=9)
-    return figure
+    return _by_arm(figure, findings, arms)
 
 
 def _tasks_figure(findings: Findings) -> Figure | None:
     if not (arms := findings.scores.get(ALL_NI_TASKS)):
         return None
     figure = Figure(figsize=(9, 3.6), layout="constrained")
-    panel = figure.subplots()
+    panel = figure.add_subplot(ylabel="score over all tasks, %")
     _bars(panel, [one[RANDOM] for one in arms.values()], 0, 0.6, "#4c8fbd", "")
-    panel.set(ylabel="score over all tasks, %")
-    panel.set_xticks(range(len(arms)), list(arms))
-    panel.spines[["top", "right"]].set_visible(False)
-    failed = _FAILED * findings.is_uninformative
-    figure.supxlabel(f"{failed}Lines are 95% intervals over samples, and dots are seeds.", fontsize=9)
-    return figure
+    return _by_arm(figure, findings, arms)
 
 
 def write(findings: Findings, out: Path) -> None:

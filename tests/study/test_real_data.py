@@ -77,9 +77,12 @@ def test_a_study_of_tasks(coat, tiny_dir, data_dir, tmp_path):
 
 
 def test_a_data_file_stands_for_a_study_of_picking(coat, tiny_dir, qa_file, tmp_path):
-    flags = ["--model", tiny_dir, "--seeds", 1, "--steps", 2, "--eval-every", 1, "--batch-size", 5, "--k", "2-3"]
+    flags = ["--model", tiny_dir, "--seeds", 1, "--steps", 2, "--batch-size", 5, "--k", "2-3"]
     flags += ["--candidates", 4, "--max-prompt-tokens", 128, "--max-target-tokens", 8, "--limit", 3]
-    status, printed, err = coat("study", qa_file, "--out", tmp_path, *flags)
+    status, _, err = coat("study", qa_file, "--out", tmp_path, "--eval-every", 1, *flags)
+    assert status == 2
+    assert "Leave out --eval-every" in err
+    status, printed, err = coat("study", qa_file, "--out", tmp_path, "--gin.EVAL_PERIOD=1", *flags)
     assert status == 0, err
     runs = {arm: tmp_path / f"runs/{arm}-1/tuning" for arm in ("info", "coat")}
     updates = {arm: support.read_jsonl(run / "metrics.jsonl") for arm, run in runs.items()}

@@ -8,7 +8,7 @@ Shape suffixes: N rows, E width, F features, C labels.
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -112,6 +112,33 @@ def label_vectors(vectors_NE: np.ndarray, labels_N: np.ndarray) -> np.ndarray:
     return np.asarray((left_CC @ right_CE)[numbers_N])
 
 
+Updates = Iterator[list[Term]]
+
+
+def towards_label_vectors(
+    embedder: SentenceEmbedder, texts: Sequence[str], labels_N: np.ndarray, plan: UpdatePlan, rng: np.random.Generator
+) -> Updates:
+    targets_NE, queries = label_vectors(unit_length(embedder.embed(texts)), labels_N), embedder.queries(texts)
+    for chosen in draws(len(texts), plan.labeled, plan.steps, rng):
+        some = [queries[i] for i in chosen]
+        yield [Term(embedder.model.head, heads.cosine_distance, some, 1 / len(some), targets_NE[chosen])]
+
+
+def by_contrast(
+    embedder: SentenceEmbedder, texts: Sequence[str], labels_N: np.ndarray, plan: UpdatePlan, rng: np.random.Generator
+) -> Updates:
+    """An update has labels that are easily confused with one that is drawn."""
+    by_label, vectors_NE = [np.flatnonzero(labels_N == c) for c in range(labels_N.max() + 1)], embedder.embed(texts)
+    means_CE = np.stack([unit_length(vectors_NE[some]).mean(axis=0) for some in by_label])
+    means_CE, queries = unit_length(means_CE - means_CE.mean(axis=0)), embedder.queries(texts)
+    for _ in range(plan.steps):
+        likeness_C = means_CE @ rng.choice(means_CE) + _STRAYING * rng.gumbel(size=len(by_label))
+        nearest = np.argsort(-likeness_C)[:CONTRASTED_LABELS]
+        chosen = [i for c in nearest for i in rng.permutation(by_label[c])[:CONTRASTED_ROWS]]
+        one_hot_NC = np.eye(len(by_label), dtype=np.float32)[labels_N[chosen]]
+        yield [Term(embedder.model.head, heads.contrast, [queries[i] for i in chosen], 1 / len(chosen), one_hot_NC)]
+
+
 def tune_embedder(
     embedder: SentenceEmbedder,
     like: LanguageModel,
@@ -119,48 +146,12 @@ def tune_embedder(
     plan: UpdatePlan,
     rng: np.random.Generator,
     watch: Watch = UNWATCHED,
+    updates: Callable[..., Updates] = towards_label_vectors,
 ) -> Trained:
     """The tuned network, with the devices and the size of batches of `like`, and its losses."""
-    texts, head = [row.texts[0] for row in rows], embedder.model.head
-    targets_NE = label_vectors(unit_length(embedder.embed(texts)), np.array([row.label for row in rows]))
+    texts, (_, labels_N) = [row.texts[0] for row in rows], np.unique([r.label or 0 for r in rows], return_inverse=True)
     model = dataclasses.replace(like, family=embedder.model.family, params=embedder.model.params).on_device()
-    queries = embedder.queries(texts)
-    updates = (
-        [Term(head, heads.cosine_distance, [queries[i] for i in chosen], 1 / len(chosen), targets_NE[chosen])]
-        for chosen in draws(len(rows), plan.labeled, plan.steps, rng)
-    )
-    return run_updates(model, plan.schedule, updates, rng, watch)
-
-
-def contrast_embedder(
-    embedder: SentenceEmbedder,
-    like: LanguageModel,
-    rows: Sequence[Row],
-    plan: UpdatePlan,
-    rng: np.random.Generator,
-    watch: Watch = UNWATCHED,
-) -> Trained:
-    """As `tune_embedder`, for many labels. An update has labels that are easily confused with one that is drawn."""
-    texts, (_, labels_N) = (
-        [row.texts[0] for row in rows],
-        np.unique([row.label or 0 for row in rows], return_inverse=True),
-    )
-    by_label, vectors_NE = [np.flatnonzero(labels_N == c) for c in range(labels_N.max() + 1)], embedder.embed(texts)
-    means_CE = np.stack([unit_length(vectors_NE[some]).mean(axis=0) for some in by_label])
-    means_CE, queries = unit_length(means_CE - means_CE.mean(axis=0)), embedder.queries(texts)
-
-    def update() -> list[Term]:
-        likeness_C = means_CE @ rng.choice(means_CE) + _STRAYING * rng.gumbel(size=len(by_label))
-        chosen = [
-            i
-            for c in np.argsort(-likeness_C)[:CONTRASTED_LABELS]
-            for i in rng.permutation(by_label[c])[:CONTRASTED_ROWS]
-        ]
-        one_hot_NC = np.eye(len(by_label), dtype=np.float32)[labels_N[chosen]]
-        return [Term(embedder.model.head, heads.contrast, [queries[i] for i in chosen], 1 / len(chosen), one_hot_NC)]
-
-    model = dataclasses.replace(like, family=embedder.model.family, params=embedder.model.params).on_device()
-    return run_updates(model, plan.schedule, (update() for _ in range(plan.steps)), rng, watch)
+    return run_updates(model, plan.schedule, updates(embedder, texts, labels_N, plan, rng), rng, watch)
 
 
 def save_tuned(model: LanguageModel, folder: Path) -> None:
@@ -219,12 +210,13 @@ def embed(
     names, texts = settings.embedder, texts_to_embed(task, data)
     contrasts = settings.contrasts(len(task.label_names))
     named = [Row("", words, label) for label, words in enumerate(texts[: len(task.label_names)]) if words[0]]
-    tune, rows = (contrast_embedder, [*examples, *named]) if contrasts else (tune_embedder, examples)
+    updates, rows = (by_contrast, [*examples, *named]) if contrasts else (towards_label_vectors, examples)
 
     def work(watch: Watch, on_rows: Tick) -> tuple[LanguageModel, Scores]:
         (first, *others), tuned, scores = map(SentenceEmbedder, names), model, {}
         if stage.plan:
-            tuned, scores["losses"] = tune(first, model, rows, stage.plan, runner.rng(stage.name), watch)
+            rng = runner.rng(stage.name)
+            tuned, scores["losses"] = tune_embedder(first, model, rows, stage.plan, rng, watch, updates)
             first = first.with_params(tuned.params)
         return tuned, scores | {"features": features([first, *others], texts, on_rows)}
 
