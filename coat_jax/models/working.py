@@ -8,7 +8,7 @@ import collections
 import dataclasses
 import functools
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -22,7 +22,6 @@ from coat_jax.models.lora import trained
 
 STACKED = "layers"
 _Path = tuple[str, ...]
-_Flat = Mapping[_Path, Any]
 
 
 def _stacks(tree: Params) -> dict[_Path, list[_Path]]:
