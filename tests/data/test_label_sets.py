@@ -38,7 +38,7 @@ _EMOTIONS = {"train.tsv": '"Wow\t1\tx\nBoth\t0,1\ty\nHm\t2\tz\n', "labels.txt": 
     ],
 )
 def test_a_published_layout(tmp_path, task, files, expected):
-    folder = tmp_path / task.removesuffix("_domains").replace("emotions_sentiment", "emotions")
+    folder = tmp_path / ("go_emotions" if task.startswith("go_") else task.removesuffix("_domains"))
     for name, content in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
