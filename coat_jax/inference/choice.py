@@ -66,6 +66,7 @@ class Weighing:
         neighbours_weight: What the similar rows' log-probabilities are multiplied by.
         model_weight: The same for the language model, which isn't run at 0.
         likings: Each label's usual score from that model, which is taken out of its scores.
+        by_length: Whether that model compares only labels of about one length.
         rows_left_out: How many rows these figures are from.
         accuracy: On those rows.
         least_nearness: A text that is less near to every labelled row is unlike them.
@@ -76,6 +77,7 @@ class Weighing:
     neighbours_weight: float = 1.0
     model_weight: float | None = None
     likings: dict[str, float] = dataclasses.field(default_factory=dict)
+    by_length: bool = True
     rows_left_out: int = 0
     accuracy: float | None = None
     least_nearness: float | None = None

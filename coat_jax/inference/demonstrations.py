@@ -180,6 +180,7 @@ def questions_for(
     """
     demonstrations, weight, texts = labelled.rows, labelled.weighing.model_weight, [one.input for one in inputs]
     chooser = Chooser(demonstrations, choice, hides_copies, labelled)
+    by_length = by_length and labelled.weighing.by_length
     if choice.rank:
         _check_labels(chooser)
     lengths_D, unknown = _shown_lengths(demonstrations, template)

@@ -27,6 +27,7 @@ from coat_jax.inference.demonstrations import Chooser, questions_for
 from coat_jax.inference.embedders import candidates_for, is_english
 from coat_jax.inference.ranking import WEIGHT_AMONG_NEAREST, Question, Ranker, label_log_probs, likings, without
 from coat_jax.inference.similarity import Neighbours
+from coat_jax.models.history import ranks_by_default
 from coat_jax.models.loading import Model, ModelFiles
 from coat_jax.storage.cache import cached
 from coat_jax.storage.identity import Identity
@@ -192,10 +193,13 @@ def _with_the_model(
         return {}
     unbiased = dataclasses.replace(raw, liked=likings(raw.questions, raw.scores))
     best = unbiased if choice.calibrate or unbiased.gain > raw.gain else raw
+    # A label learner copies a label from its prompt, and so may not mind how long that is.
+    whole = dataclasses.replace(best, questions=[dataclasses.replace(one, groups=()) for one in best.questions])
+    best = whole if ranks_by_default(model.history) and whole.gain > best.gain else best
     if choice.model_weight is None and best.gain < _WORTHWHILE * len(left.rows) - _BENEFIT:
         return {}
     # With `calibrate`, the likings are taken from the inputs themselves.
-    return best.chosen() | {"likings": {} if choice.calibrate else best.liked}
+    return best.chosen() | {"likings": {} if choice.calibrate else best.liked, "by_length": best is not whole}
 
 
 def _cannot_spell(texts: Sequence[str], template: Template) -> bool:

@@ -135,6 +135,21 @@ def test_a_model_that_knows_counts_where_the_neighbours_do_not(roberta, llama_di
     assert fitted.predict_proba(new).max(axis=1).mean() > 0.9
 
 
+@pytest.mark.parametrize("is_learner", [False, True])
+def test_only_a_label_learner_may_compare_a_long_label_with_short_ones(
+    roberta, llama_dir, asked, monkeypatch, tmp_path, is_learner
+):
+    monkeypatch.setattr(weighing, "ranks_by_default", lambda history: is_learner)
+    (texts, labels), (new, right) = table(TICKETS), table(TEST)
+    long = {labels[0]: "a label that goes on for a good many words"}
+    labels, right = ([long.get(label, label) for label in some] for some in (labels, right))
+    asked[1].update(zip([*texts, *new], [*labels, *right], strict=True))
+    coat_jax.FewShotClassifier(llama_dir, embedder=roberta, model_weight=3).fit(texts, labels).save(tmp_path / "saved")
+    loaded = coat_jax.FewShotClassifier.load(tmp_path / "saved")
+    assert loaded.chosen_["by_length"] != is_learner
+    assert (loaded.score(new, right) == 1) == is_learner
+
+
 @pytest.mark.pretrained
 def test_labels_that_nothing_can_tell_get_a_guess_s_confidence(minilm, llama_dir):
     texts, labels = table(TEST)[0], np.random.default_rng(0).permutation(["x", "y"] * 20)
