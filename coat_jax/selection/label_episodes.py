@@ -205,7 +205,7 @@ class LabelEpisodes:
 
     def _close_classes(self, rng: np.random.Generator, known: Sequence[str], count: int) -> list[str]:
         """Some of those that share the most words with a random class."""
-        centre = self._showable.words(known[rng.integers(len(known))])
+        centre = self._showable.words(known[int(rng.integers(len(known)))])
         nearest = sorted(known, key=lambda name: -likeness(self._showable.words(name), centre))[: count + 1]
         return [nearest[i] for i in rng.choice(len(nearest), count, replace=False)]
 
