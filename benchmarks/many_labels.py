@@ -72,14 +72,16 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--validation", action="store_true")
     parser.add_argument("--embedder", help="(default: the labelled rows choose)")
+    parser.add_argument("--model-weight", help="(default: the labelled rows choose)")
     parser.add_argument("--data-dir")
-    args, flags = parser.parse_known_args()
+    args = parser.parse_args()
     source = open_source(args.task, args.data_dir)
     demonstrations, validation = split_rows(list(source.examples("train")), args.rows, args.seed)
     asked = validation if args.validation else list(source.examples("test"))
     asked = [asked[i] for i in np.random.default_rng(args.seed).permutation(len(asked))[: args.limit]]
     embedder = [f"--embedder={args.embedder}"] if args.embedder else []
-    ours, seconds = run_predict(args.model, demonstrations, asked, [*embedder, *flags])
+    weight = [f"--model-weight={args.model_weight}"] if args.model_weight else []
+    ours, seconds = run_predict(args.model, demonstrations, asked, [*embedder, *weight])
     answers = {
         "coat predict": ours,
         "the neighbours alone": run_predict(args.model, demonstrations, asked, [*embedder, "--model-weight=0"])[0],

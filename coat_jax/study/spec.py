@@ -17,13 +17,16 @@ UNTRAINED = "untrained"
 
 Name = Annotated[str, pydantic.StringConstraints(pattern=r"^\w[\w.]*$")]
 Texts = Annotated[tuple[str, ...], ONE_OR_MORE]
+# A file's values arrive as text. YAML's `null` and gin's `None` unset what a gin file or an outer level has set.
+_Value = Annotated[Any, pydantic.AfterValidator(lambda value: None if value in ("null", "~", "None") else value)]
+RunSettings = dict[str, _Value]
 
 
 class Stage(Section):
     """A training run: gin files, and then settings by their lower-case names."""
 
     gin_files: Texts = ()
-    settings: dict[str, Any] = {}
+    settings: RunSettings = {}
 
 
 class Arm(Section):
@@ -33,7 +36,7 @@ class Arm(Section):
     """
 
     strategy: str
-    settings: dict[str, Any] = {}
+    settings: RunSettings = {}
     stages: Texts = ()
     near_copies: bool = False
 
@@ -102,7 +105,7 @@ class Study(Section):
     seeds: Annotated[tuple[NonNegativeInt, ...], pydantic.Field(min_length=1), ONE_OR_MORE] = (1, 2, 3)
     toy: Toy | None = None
     collection: Collection | None = None
-    settings: dict[str, Any] = {}
+    settings: RunSettings = {}
     shared: Stage | None = None
     stages: Annotated[dict[Name, Stage], pydantic.Field(min_length=1)]
     arms: Annotated[dict[Name, Arm], pydantic.Field(min_length=2)]

@@ -211,3 +211,18 @@ def test_a_mistake_stops_a_study_before_it_trains(coat, tmp_path, monkeypatch, f
 def test_other_toy_settings_need_another_folder(finished):
     with pytest.raises(CoatError, match="other `toy` settings"):
         toy.make_toy(load_study("small").toy, finished[1] / "data")
+
+
+@pytest.mark.parametrize("nothing", ["null", "~", "None"])
+def test_an_arm_can_unset_what_the_study_sets(tmp_path, nothing):
+    (tmp_path / "study.yaml").write_text(
+        "settings: {mixture_or_task_name: rows.jsonl, lora_rank: 4, tokenizer: mine}\n"
+        "stages: {only: {}}\n"
+        "evaluation: {held_out: true}\n"
+        "seeds: 1\n"
+        "arms:\n"
+        "  adapter: {strategy: info}\n"
+        f"  whole: {{strategy: info, settings: {{lora_rank: {nothing}, tokenizer: {nothing}}}}}\n"
+    )
+    recipes = [one.recipes[0] for one in Design(load_study(tmp_path / "study.yaml"), tmp_path).replicates]
+    assert [(one.workload.lora_rank, one.tokenizer) for one in recipes] == [(4, "mine"), (None, None)]
