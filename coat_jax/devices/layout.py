@@ -5,6 +5,7 @@ import functools
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol, TypeVar
 
 import jax
@@ -16,6 +17,7 @@ _Item = TypeVar("_Item")
 Params = Mapping[str, Any]
 # Takes weights, then trees of arrays whose first axis is rows.
 RowFunction = Callable[..., Any]
+_COMPILED_AT_ONCE = 4
 
 
 class RowLayout(Protocol):
@@ -189,6 +191,13 @@ def concurrent_calls(layout: RowLayout) -> int:
         return 1
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return max(1, min(cores // layout.shards, 8))
+
+
+def compile_together(programs: Iterable[jax.stages.Lowered]) -> None:
+    """One compilation leaves a CPU's cores partly idle, and so does tracing the next. Later calls find the programs."""
+    with ThreadPoolExecutor(_COMPILED_AT_ONCE) as threads:
+        for compilation in [threads.submit(program.compile) for program in programs]:
+            compilation.result()
 
 
 def one_ahead(items: Iterable[_Item]) -> Iterator[_Item]:

@@ -58,6 +58,7 @@ class Execution:
         training: Whether a gradient is taken.
         remat: Whether the backward pass computes each layer's activations again, to save memory.
         fine_padding: Whether prompts are padded less, to more lengths, each of which has to be compiled.
+        scores_little: Whether so few prompts will be scored that finer lengths wouldn't repay their compiling.
     """
 
     platform: str = "cpu"
@@ -66,6 +67,7 @@ class Execution:
     training: bool = False
     remat: bool = False
     fine_padding: bool = False
+    scores_little: bool = False
 
     def __post_init__(self) -> None:
         check_dtype(self.dtype)
@@ -109,9 +111,9 @@ class Execution:
 
     def scored_length(self, length: int) -> int:
         """The length that the scorer pads a prompt to. A CPU pays for every padded token."""
-        if self.fine_padding:
+        if self.fine_padding and not self.scores_little:
             return round_up(length_bucket(length, 32, shortest=64), 64 if length <= 512 else 32)
-        if self.on_cpu:
+        if self.on_cpu and not self.fine_padding:
             return round_up(length_bucket(length, 8), 32)
         return round_up(length_bucket(length, 4), TILE)
 
@@ -120,7 +122,7 @@ class Execution:
         return max(coarse_length(length), 1024 if self.fine_padding else 0)
 
     def scored_target_length(self, length: int) -> int:
-        if self.fine_padding and length <= 4:
+        if self.fine_padding and not self.scores_little and length <= 4:
             return 4
         return target_bucket(length, 8 if self.on_cpu else 16)
 

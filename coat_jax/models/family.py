@@ -197,7 +197,8 @@ class Family(Architecture):
 
     def for_inference(self, platform: str, dtype: str | None = None) -> Self:
         """Set to run as fast as it can without gradients. `dtype` may be "auto", and None keeps the config's."""
-        return self._running(Execution.fastest(platform, dtype or self.config.dtype, self.config.width), 0.0)
+        execution = Execution.fastest(platform, dtype or self.config.dtype, self.config.width)
+        return self._running(dataclasses.replace(execution, scores_little=self.config.execution.scores_little), 0.0)
 
     def shallow(self) -> Self:
         """With the same sizes and only two layers, so that it compiles fast."""

@@ -32,16 +32,15 @@ class EmbeddedEngine(OptaxLearner):
         layout = training_layout(job.family, devices, job.recipe.workload.num_partitions, job.splits_over_data)
         super().__init__(layout, job.recipe.optimizer, shapes)
         self._folder, self.step = job.folder, max(job.folder.steps(), default=0)
+        # A real model's update takes a CPU seconds to compile, and placing the weights leaves a core idle.
+        if job.family.config.execution.fine_padding:
+            threading.Thread(target=self.lowered_update(trained(shapes)).compile).start()
         with out_of_memory_advice("placing the weights", STATE_TOO_LARGE):
             if job.family.config.lora or not self.step:
                 self.start(job.take_initial_params())
             if self.step:
                 frozen = self.params if job.family.config.lora else None
                 restore_state(self, self._folder.checkpoint(self.step), shapes, frozen)
-        # A real model's update takes a CPU seconds to compile, and tracing the scorer leaves a core idle.
-        if job.family.config.execution.fine_padding:
-            weights = trained(self.params)
-            threading.Thread(target=self.update.lower(weights, self.optimizer_state, weights).compile).start()
         self._events = EventFile(job.folder.path / "train", self.step + 1)
 
     def save(self) -> None:

@@ -40,6 +40,9 @@ from coat_jax.training.validation import SourcePrompts, validation_prompts
 
 logger = logging.getLogger(__name__)
 
+# Up to about this many prompts, coarser padding costs a CPU less than compiling the finer lengths.
+_FEW_PROMPTS = 2000
+
 
 class Start(NamedTuple):
     """`adapter` is what the manifest says of one. Where that names no base, the run has to keep `own_base`."""
@@ -145,6 +148,13 @@ def _dtype(recipe: Recipe, earlier: Json) -> str:
     return str(earlier.get("dtype") or device_dtype("auto", earlier["devices"][0]))
 
 
+def prompts_scored(recipe: Recipe, validation: Sequence[SourcePrompts]) -> int:
+    """In the whole run, at most about."""
+    rules, validations = recipe.rules, recipe.train_steps // recipe.eval_period + 1
+    picking = recipe.workload.batch_size * rules.candidates * rules.k_max if rules.may_score else 0
+    return recipe.train_steps * picking + validations * sum(len(one.requests) for one in validation)
+
+
 def prepare(recipe: Recipe) -> Job:
     """Checks the recipe against its data, its model and its folder, and records it there. Hold its lock meanwhile."""
     trackers.require_installed(recipe.trackers)
@@ -224,5 +234,7 @@ def prepare(recipe: Recipe) -> Job:
     if jax.process_count() > 1:
         multihost_utils.sync_global_devices("run folder ready")
     validation = validation_prompts(validated, recipe.validation_prompts)
+    if family.config.execution.fine_padding:
+        family = family.with_execution(scores_little=prompts_scored(recipe, validation) <= _FEW_PROMPTS)
     batches = PickedBatches(episodes.at, recipe.workload.batch_size, pick_after=recipe.pick_after)
     return Job(recipe, folder, family, files, episodes, batches, validated, validation, weights.params)

@@ -24,9 +24,18 @@ def learning_rate(schedule: OptimizerSettings, updates_done: jax.Array | int) ->
     return schedule.learning_rate * jnp.where(updates_done < schedule.warmup_steps, rising, jnp.maximum(falling, 0))
 
 
+def _clipping(most: float) -> optax.GradientTransformation:
+    """Optax's own divides each tensor, which XLA does in a pass and a copy of its own. A product joins AdamW's pass."""
+
+    def clip(gradient: optax.Updates, _: optax.Params | None) -> Any:
+        return optax.tree.scale(most / jnp.maximum(optax.tree.norm(gradient), most), gradient)
+
+    return optax.stateless(clip)
+
+
 def make_optimizer(schedule: OptimizerSettings, decayed: Decayed = None) -> optax.GradientTransformation:
     return optax.chain(
-        optax.clip_by_global_norm(schedule.clip_norm),
+        _clipping(schedule.clip_norm),
         optax.adamw(
             lambda count: learning_rate(schedule, jnp.asarray(count)),
             b1=schedule.adam_b1,
@@ -72,6 +81,15 @@ class OptaxLearner:
         update = _update_function(schedule, decayed)
         self.update = layout.partition(update, (weights, moments, weights), (weights, moments), (0, 1))
         self.initialise = layout.partition(self._optimizer.init, (weights,), moments)
+
+    def lowered_update(self, shapes: Params) -> jax.stages.Lowered:
+        """From the shapes of the `trained` weights alone. Once it is compiled, `apply_gradient` finds it."""
+        specs, arguments = (trained(self.param_specs), self.state_specs), (shapes, self.state_shapes)
+        weights, state = jax.tree.map(
+            lambda x, sharding: x.update(sharding=sharding), arguments, self.layout.shardings(specs, arguments)
+        )
+        lowered: jax.stages.Lowered = self.update.lower(weights, state, weights)
+        return lowered
 
     def start(self, params: Params) -> None:
         """Updates overwrite the weights, so it takes a copy."""

@@ -6,7 +6,6 @@ import logging
 import math
 import signal
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -16,7 +15,7 @@ import optax
 from jax.experimental import multihost_utils
 from jax.sharding import PartitionSpec
 
-from coat_jax.devices.layout import MeshLayout, Params
+from coat_jax.devices.layout import MeshLayout, Params, compile_together
 from coat_jax.errors import Interrupted, TrainingDiverged, out_of_memory_advice
 from coat_jax.models.lora import trained, with_trained
 from coat_jax.models.working import WorkingCopy, working_layout
@@ -25,7 +24,6 @@ from coat_jax.runtime import handling
 logger = logging.getLogger(__name__)
 
 STATE_TOO_LARGE = "Use more devices, with SPLIT_WEIGHTS_OVER_DATA = True, or a smaller model."
-_COMPILED_AT_ONCE = 4
 
 # From the weights, a microbatch's `rows` and its `shared` arrays to its part of the loss. Equal ones share a program.
 Objective = Callable[[Params, Any, Any], jax.Array]
@@ -82,8 +80,7 @@ def _shapes_met(program: Callable[..., Any]) -> set[tuple[Any, ...]]:
     return set()
 
 
-def _compile_together(layout: MeshLayout, params: Params, total: Params, parts: Sequence[Microbatch]) -> None:
-    """Each new shape takes a core many seconds to compile, or to read from the cache, so they take a core each."""
+def _compile_new(layout: MeshLayout, params: Params, total: Params, parts: Sequence[Microbatch]) -> None:
     new = []
     for objective, *arrays in parts:
         program, shapes = adding_program(objective, layout), tuple(x.shape for x in jax.tree.leaves(arrays))
@@ -91,10 +88,7 @@ def _compile_together(layout: MeshLayout, params: Params, total: Params, parts: 
             _shapes_met(program).add(shapes)
             new.append((program, arrays))
     if len(new) > 1:
-        with ThreadPoolExecutor(_COMPILED_AT_ONCE) as threads:
-            started = [threads.submit(program.lower(params, total, *arrays).compile) for program, arrays in new]
-            for compilation in started:
-                compilation.result()
+        compile_together(program.lower(params, total, *arrays) for program, arrays in new)
 
 
 def _summed(layout: MeshLayout, params: Params, parts: Iterable[Microbatch]) -> tuple[float, Params, float]:
@@ -106,7 +100,7 @@ def _summed(layout: MeshLayout, params: Params, parts: Iterable[Microbatch]) -> 
     ]
     # An accelerator's compiler times kernels on the device, and hosts must compile in one order.
     if layout.platform == "cpu" and jax.process_count() == 1:
-        _compile_together(layout, params, total, placed)
+        _compile_new(layout, params, total, placed)
     for objective, rows, shared in placed:
         total, loss = adding_program(objective, layout)(params, total, rows, shared)
         losses.append(loss)

@@ -6,16 +6,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import support
 from networks import gradient_of, pairs_of, requests_of
 
 from coat_jax.devices import layout as layouts
 from coat_jax.devices.buckets import buckets_up_to
-from coat_jax.devices.layout import PmapLayout
+from coat_jax.devices.layout import MeshLayout, PmapLayout
 from coat_jax.inference.scoring import Scorer
 from coat_jax.models.attention import query_block
 from coat_jax.models.execution import Execution
 from coat_jax.models.layers import product
-from coat_jax.training.workload import Workload
+from coat_jax.training.job import prepare
+from coat_jax.training.optimizer import OptaxLearner
+from coat_jax.training.recipe import Recipe
+from coat_jax.training.workload import OptimizerSettings, Workload
 
 ONE_DEVICE = PmapLayout(tuple(jax.devices()[:1]))
 
@@ -35,9 +39,10 @@ def test_every_length_that_a_cpu_pads_to_has_tiles_that_fit_its_cache():
     assert max(query_block(cpu, length) * length for length in lengths) <= 128 * 3072
 
 
-def test_a_real_model_s_finer_shapes_change_no_score(tiny):
+@pytest.mark.parametrize("scores_little", [False, True])
+def test_a_real_model_s_finer_shapes_change_no_score(tiny, scores_little):
     pairs = [(prompt, target[:length]) for (prompt, target), length in zip(pairs_of(40, 200), (3, 2), strict=True)]
-    fine = tiny.family.for_inference("cpu").with_execution(fine_padding=True)
+    fine = tiny.family.for_inference("cpu").with_execution(fine_padding=True, scores_little=scores_little)
     plain, found = (
         dict(one.scorer(ONE_DEVICE, 4096).log_probs(tiny.params, requests_of(pairs))) for one in (tiny.family, fine)
     )
@@ -70,3 +75,34 @@ def test_shapes_that_are_compiled_together_are_compiled_once(tiny, compilations)
     for _ in ("new", "known"):
         gradient_of(family, tiny.params, pairs_of(20, 300), microbatch_size=1)
         assert compilations.count("jit(add)") == 2
+
+
+def test_compiling_the_encoder_s_shapes_beforehand_adds_no_program(tiny, compilations, monkeypatch):
+    counts = []
+    for epsilon, cores in ((7e-6, 1), (8e-6, 1), (9e-6, 4)):  # The first also compiles what all models share.
+        monkeypatch.setattr(layouts.os, "sched_getaffinity", lambda _, cores=cores: range(cores), raising=False)
+        scorer = Scorer(tiny.family.with_config(norm_epsilon=epsilon), ONE_DEVICE)
+        scorer.log_probs(tiny.params, requests_of(pairs_of(20, 150, 270, 300)))
+        counts.append(len(compilations))
+        compilations.clear()
+    assert counts[2] == counts[1] > 3
+
+
+def test_an_update_that_is_compiled_before_the_weights_are_placed_is_compiled_once(tiny, compilations):
+    shapes = tiny.family.param_shapes
+    learner = OptaxLearner(MeshLayout.data_parallel(ONE_DEVICE.devices), OptimizerSettings(clip_norm=0.37), shapes)
+    learner.lowered_update(shapes).compile()
+    learner.start(tiny.params)
+    learner.apply_gradient(learner.layout.replicate(tiny.params))
+    assert compilations.count("jit(update)") == 1
+
+
+@pytest.mark.parametrize(
+    ("strategy", "steps", "padded"), [("coat", 5, 640), ("coat", 500, 544), ("info", 500, 640), ("info", 50_000, 544)]
+)
+def test_only_a_run_that_scores_many_prompts_compiles_the_finer_lengths(tmp_path, qa_file, strategy, steps, padded):
+    support.write_model(tmp_path / "model", support.MT5 | {"d_model": 256})
+    settings = support.small_run(tmp_path / "model", qa_file)
+    settings |= {"strategy": strategy, "train_steps": steps, "decay_steps": 10**6, "eval_period": 50}
+    job = prepare(Recipe.from_settings(settings | {"model_dir": str(tmp_path / "run")}))
+    assert Scorer(job.family, ONE_DEVICE).of_family.module.config.execution.scored_length(520) == padded

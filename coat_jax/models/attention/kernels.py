@@ -88,41 +88,57 @@ def quick_exp(x: jax.Array) -> jax.Array:
     return two_to_the_whole * two_to_the_rest
 
 
-def _attend(operands: _Operands, shifted: bool) -> tuple[jax.Array, jax.Array]:
-    """The result in float32, and the logarithm of each softmax's sum, `[B, L, H, 1]`."""
-    rows, length, heads, size = operands.q_BLHK.shape
+# The result in float32, and the logarithm of each softmax's sum, `[B, L, H, 1]`.
+_Results = tuple[jax.Array, jax.Array]
+_Tries = tuple[jax.Array, jax.Array, jax.Array]
+
+
+def _attend(operands: _Operands, shifted: jax.Array, results: _Results) -> _Results:
+    """Writes over the `results` of all blocks that aren't padding."""
+    rows, length, heads, _ = operands.q_BLHK.shape
     columns = min(_COLUMNS, length)
 
-    def add_head(number: jax.Array, results: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+    def add_head(number: jax.Array, results: _Results) -> _Results:
         head = _Head(operands, number, columns)
         # With a row of ones under the values, their product also sums the weights.
         v_KL = transposed(jnp.pad(head.v_LK, ((0, 0), (0, 1)), constant_values=1))
         backwards_O = jax.lax.optimization_barrier(head.own(operands.by_offset_HO)[::-1])
 
-        def add_block(block: jax.Array, results: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-            products_LC = einsum("lk,kc->lc", head.k_LK, transposed(head.part(operands.q_BLHK, block)), jnp.float32)
+        def logits(block: jax.Array, products_LC: jax.Array) -> jax.Array:
             firsts_L = length + head.start(block) - jnp.arange(length)
             bias_LC = jax.vmap(lambda first: _slice(backwards_O, (first,), (columns,)))(firsts_L)
-            logits_LC = jnp.where(head.mask_1L.T, products_LC + bias_LC, MASKED)
-            peak_C = logits_LC.max(axis=0) if shifted else 0.0
-            sums_KC = einsum("kl,lc->kc", v_KL, quick_exp(logits_LC - peak_C), jnp.float32)
+            return jnp.where(head.mask_1L.T, products_LC + bias_LC, MASKED)
+
+        def add_block(block: jax.Array, results: _Results) -> _Results:
+            products_LC = einsum("lk,kc->lc", head.k_LK, transposed(head.part(operands.q_BLHK, block)), jnp.float32)
+            # Logits that were handed to the branch would have to be written to memory first.
+            peak_C = jax.lax.cond(shifted, lambda: logits(block, products_LC).max(axis=0), lambda: jnp.zeros(columns))
+            sums_KC = einsum("kl,lc->kc", v_KL, quick_exp(logits(block, products_LC) - peak_C), jnp.float32)
             mixed_CK, log_total_C1 = (sums_KC[:-1] / sums_KC[-1]).T, (peak_C + jnp.log(sums_KC[-1]))[:, None]
             return head.with_part(results[0], block, mixed_CK), head.with_part(results[1], block, log_total_C1)
 
         return jax.lax.fori_loop(0, head.blocks, add_block, results)
 
-    empty = jnp.zeros((rows, length, heads, size)), jnp.zeros((rows, length, heads, 1))
-    return jax.lax.fori_loop(0, rows * heads, add_head, empty)
+    return jax.lax.fori_loop(0, rows * heads, add_head, results)
 
 
-def _attend_safely(operands: _Operands) -> tuple[jax.Array, jax.Array]:
+def _attend_safely(operands: _Operands) -> _Results:
     """A softmax subtracts its largest logit only to stay within float32's range, which takes two more passes.
 
     Trained models' logits are well within that range, so the passes are made only if a sum turns out to have left it.
+    Both tries are one loop's, so that they are compiled once.
     """
-    results, (least, most) = _attend(operands, shifted=False), jnp.log(jnp.array(_SAFE_TOTALS))
-    safe = ((least < results[1]) & (results[1] < most)).all()
-    return jax.lax.cond(safe, lambda: results, lambda: _attend(operands, shifted=True))
+    least, most = map(math.log, _SAFE_TOTALS)
+
+    def unfinished(state: _Tries) -> jax.Array:
+        tries, _, log_total_BLH1 = state
+        return (tries == 0) | ((tries == 1) & ~((least < log_total_BLH1) & (log_total_BLH1 < most)).all())
+
+    def try_once(state: _Tries) -> _Tries:
+        return state[0] + 1, *_attend(operands, state[0] > 0, state[1:])
+
+    shape = operands.q_BLHK.shape
+    return jax.lax.while_loop(unfinished, try_once, (jnp.int32(0), jnp.zeros(shape), jnp.zeros((*shape[:3], 1))))[1:]
 
 
 @jax.custom_vjp

@@ -18,7 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from coat_jax.devices.buckets import buckets_up_to, coarse_length, pad_rows, real_mask
-from coat_jax.devices.layout import Params, RowFunction, RowLayout, concurrent_calls, one_ahead
+from coat_jax.devices.layout import Params, RowFunction, RowLayout, compile_together, concurrent_calls, one_ahead
 from coat_jax.errors import CoatError
 from coat_jax.models.attention import query_block
 from coat_jax.models.execution import Execution
@@ -52,6 +52,10 @@ def _split(items: Sequence[_Item], size: int) -> list[list[_Item]]:
     return [list(items[start : start + size]) for start in range(0, len(items), size)]
 
 
+def _prompts_like(shape: tuple[int, int]) -> tuple[jax.ShapeDtypeStruct, jax.ShapeDtypeStruct]:
+    return jax.ShapeDtypeStruct(shape, np.int32), jax.ShapeDtypeStruct(shape, bool)
+
+
 @functools.cache
 def encoder_program(module: T5) -> RowFunction:
     def encode(params: Params, inputs_RL: jax.Array, mask_RL: jax.Array) -> Part:
@@ -77,7 +81,8 @@ def joining_program(execution: Execution) -> RowFunction:
 class PromptEncoder:
     def __init__(self, module: T5, layout: RowLayout) -> None:
         self._layout, self._execution = layout, module.config.execution
-        self._encode = layout.map_rows(encoder_program(module))
+        self._program, self._shapes_met = encoder_program(module), set[tuple[int, int]]()
+        self._encode = layout.map_rows(self._program)
         self._join = layout.map_rows(joining_program(self._execution))
 
     def calls(
@@ -94,6 +99,8 @@ class PromptEncoder:
         groups = collections.defaultdict(list)
         for i in sorted(range(len(prompts)), key=lambda i: -len(prompts[i])):
             groups[coarse_length(len(prompts[i])), kind_of(i)].append(i)
+        if concurrent_calls(self._layout) > 1:
+            self._compile_new(params, [([prompts[i] for i in one], shape_for(one[0])) for one in groups.values()])
         for group in groups.values():
             shape = shape_for(group[0])
             rows = shape.rows * self._layout.shards
@@ -104,6 +111,15 @@ class PromptEncoder:
                 order = [index for row in range(rows) for index in filled[row::rows]]
                 real_B = self._layout.put_rows(np.array([index is not None for index in order]))
                 yield order, self._join(params, parts + parts[-1:] * (shape.parts - len(parts)), real_B)
+
+    def _compile_new(self, params: Params, groups: Sequence[tuple[list[np.ndarray], CallShape]]) -> None:
+        """Left to the calls, all threads would wait for one shape after another."""
+        new = set[tuple[int, int]]()
+        for prompts, shape in groups:
+            rows = shape.rows * self._layout.shards
+            new |= {(rows, self._execution.scored_length(len(first))) for first in prompts[::rows]} - self._shapes_met
+        self._shapes_met |= new
+        compile_together(self._layout.lower(self._program, params, *_prompts_like(shape)) for shape in new)
 
     def _encoded(
         self, params: Params, batches: Sequence[Sequence[np.ndarray]], rows: int, at_once: int
@@ -205,7 +221,7 @@ class T5Scorer:
         cfg, like = self.module.config, jax.ShapeDtypeStruct
         for length, targets, shape in self._shapes(prompt_length, target_length):
             rows, coarse = shape.rows * self.layout.shards, coarse_length(length)
-            prompts = like((rows, length), np.int32), like((rows, length), bool)
+            prompts = _prompts_like((rows, length))
             yield RowProgram("score", length, shape.rows * length, encoder_program(self.module), prompts)
             parts = [(like((rows, coarse, cfg.d_model), cfg.dtype), like((rows, coarse), bool))] * shape.parts
             batch, padded = rows * shape.parts, self._execution.decoded_length(length)
