@@ -14,7 +14,7 @@ FAST = ["--k", "2", "--candidates", "4", "--max-prompt-tokens", "128", "--max-ta
 def test_from_a_user_s_file_to_answers(coat, tiny_dir, tmp_path):
     rows = [row for i, row in enumerate(support.qa_rows(12)) if i % 3 < 2]
     data, run = support.write_jsonl(tmp_path / "eight.jsonl", rows), tmp_path / "run"
-    training = ["--steps=400", "--batch-size=8", "--microbatch-size=2", "--lr=0.01", "--eval-every=400"]
+    training = ["--steps=400", "--batch-size=8", "--microbatch-size=2", "--lr=0.003", "--eval-every=400"]
     training += ["--save-every=400", "--gin.DROPOUT_RATE=0", "--gin.DECAY_STEPS=400"]
     selection = ["--strategy=random", "--prompt-format=authors", "--k=1"]
     validation = support.write_jsonl(tmp_path / "others.jsonl", support.qa_rows(18)[12:])
