@@ -1,6 +1,5 @@
 """Turns rows into examples: what each field may contain, and which rows are left out."""
 
-import collections
 import itertools
 import logging
 from collections.abc import Iterable, Iterator
@@ -16,8 +15,6 @@ from coat_jax.data.task_file import TaskSpec
 from coat_jax.errors import CoatError
 
 logger = logging.getLogger(__name__)
-
-_NAME_THE_ANSWER = "To keep such rows, name their target with --unanswerable."
 
 
 def _scalar(value: Any, record: Record, name: str) -> str:
@@ -74,10 +71,8 @@ class _ExampleMaker:
         self._may_be_absent = {"id", "system", *(["context"] if self._context_is_optional else [])}
         if chosen["input"] == "instruction" and not spec.fields.input and "input" not in chosen.values():
             self._names.setdefault("context", "input")  # Alpaca's first row may lack what later ones have.
-        self._doubts = Doubts()
+        self._doubts, self._left_out = Doubts(), Doubts()
         self._labels = LabelDoubts(self._doubts, self._names.get("target", ""), named=bool(spec.fields.target))
-        self._left_out: collections.Counter[tuple[str, str]] = collections.Counter()
-        self._first_left_out: dict[tuple[str, str], str] = {}
 
     def _values(self, record: Record) -> dict[str, Any]:
         if late := self._late.intersection(record.fields):
@@ -99,15 +94,13 @@ class _ExampleMaker:
     def _leave_out(self, record: Record, target: Any) -> None:
         """Counts a row without a target, if its file's conventions allow for one."""
         if isinstance(target, ClassName):
-            reason = f"no label ({NO_LABEL})", ""
+            self._left_out.note(record.where, f"no label ({NO_LABEL})")
         elif _is_unanswerable(record, target):
-            reason = "no answer", _NAME_THE_ANSWER
+            self._left_out.note(record.where, "no answer", "To keep such rows, name their target with --unanswerable.")
         elif self._published or record.origin == Origin.CHAT:
-            reason = "an empty answer", ""
+            self._left_out.note(record.where, "an empty answer")
         else:
             raise self._empty(record.where, "target")
-        self._first_left_out.setdefault(reason, record.where)
-        self._left_out[reason] += 1
 
     def _note_printed(self, record: Record, values: dict[str, Any]) -> None:
         for role, value in values.items():
@@ -157,9 +150,9 @@ class _ExampleMaker:
         )
 
     def report(self, rows: int) -> None:
-        for (reason, advice), count in self._left_out.items():
-            where = self._first_left_out[reason, advice]
-            if self._left_out.total() == rows:
+        none_is_kept = sum(count for _, count in self._left_out.noted.values()) == rows
+        for (reason, advice), (where, count) in self._left_out.noted.items():
+            if none_is_kept:
                 problem = f"the target ({self._names['target']!r}) is empty, as the row has {reason}"
                 raise CoatError(f"{where}: {problem}. No row has one: use a file with targets. {advice}".strip())
             counted = f"{count} of {rows} rows are left out for having {reason}"

@@ -1,6 +1,5 @@
 """A row of any file before its fields are given roles, and the doubts about rows, which each make one warning."""
 
-import collections
 import dataclasses
 import enum
 import json
@@ -93,14 +92,14 @@ class Doubts:
     """Notes doubts row by row, and reports them at the file's end."""
 
     def __init__(self) -> None:
-        self._counts: collections.Counter[tuple[str, str]] = collections.Counter()
-        self._firsts: dict[tuple[str, str], str] = {}
+        # For each doubt and its advice, the first row that raised it and how many did.
+        self.noted: dict[tuple[str, str], tuple[str, int]] = {}
 
     def note(self, where: str, doubt: str, advice: str = "") -> None:
-        self._counts[doubt, advice] += 1
-        self._firsts.setdefault((doubt, advice), where)
+        first, count = self.noted.get((doubt, advice), (where, 0))
+        self.noted[doubt, advice] = first, count + 1
 
     def report(self) -> None:
-        for (doubt, advice), count in self._counts.items():
+        for (doubt, advice), (first, count) in self.noted.items():
             rows = "1 row" if count == 1 else f"the first of {count} such rows"
-            logger.warning("%s", f"{self._firsts[doubt, advice]}: {doubt}, in {rows}. {advice}".strip())
+            logger.warning("%s", f"{first}: {doubt}, in {rows}. {advice}".strip())
