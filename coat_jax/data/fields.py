@@ -8,8 +8,8 @@ from typing import Any
 from coat_jax.data import concepts, field_names, layouts
 from coat_jax.data.example import Example, with_context
 from coat_jax.data.field_names import MISSING
-from coat_jax.data.label_tables import LabelDoubts
-from coat_jax.data.readers.class_labels import NO_LABEL, ClassName
+from coat_jax.data.label_tables import Spellings
+from coat_jax.data.readers.class_labels import NO_LABEL, ClassName, label_number
 from coat_jax.data.readers.records import Doubts, Origin, Record, is_printed
 from coat_jax.data.task_file import TaskSpec
 from coat_jax.errors import CoatError
@@ -17,16 +17,12 @@ from coat_jax.errors import CoatError
 logger = logging.getLogger(__name__)
 
 
-def _scalar(value: Any, record: Record, name: str) -> str:
-    return record.as_text(value, name).strip()
-
-
 def _texts(value: Any, record: Record, name: str) -> list[str]:
     """The non-empty texts in a value: one, a list, SQuAD's answers in either layout, or TeaBReaC's."""
     if isinstance(value, list):
         return [text for item in value for text in _texts(item, record, name)]
     if not isinstance(value, dict):
-        text = _scalar(value, record, name)
+        text = record.as_text(value, name).strip()
         return [text] if text else []
     if "text" in value:
         return _texts(value["text"], record, name)
@@ -72,7 +68,8 @@ class _ExampleMaker:
         if chosen["input"] == "instruction" and not spec.fields.input and "input" not in chosen.values():
             self._names.setdefault("context", "input")  # Alpaca's first row may lack what later ones have.
         self._doubts, self._left_out = Doubts(), Doubts()
-        self._labels = LabelDoubts(self._doubts, self._names.get("target", ""), named=bool(spec.fields.target))
+        self._is_label = field_names.is_label_name(self._names.get("target", ""))
+        self._spellings = Spellings(self._doubts)
 
     def _values(self, record: Record) -> dict[str, Any]:
         if late := self._late.intersection(record.fields):
@@ -86,7 +83,7 @@ class _ExampleMaker:
         return values | dict.fromkeys(absent)
 
     def _text(self, record: Record, values: dict[str, Any], role: str) -> str:
-        return _scalar(values[role], record, self._names[role]) if role in values else ""
+        return record.as_text(values[role], self._names[role]).strip() if role in values else ""
 
     def _empty(self, where: str, role: str) -> CoatError:
         return CoatError(f"{where}: the {role} ({self._names[role]!r}) is empty. Fill it in or remove the row.")
@@ -112,6 +109,21 @@ class _ExampleMaker:
                     "It is read as one text, brackets and all. To keep its parts, save the rows as JSONL or Parquet.",
                 )
 
+    def _note_labels(self, where: str, target: Any) -> None:
+        if isinstance(target, list) and len(target) > 1 and (self._is_label or isinstance(target[0], ClassName)):
+            advice = "Each counts as a right answer, and only the first is trained on."
+            self._doubts.note(where, "there are several labels", advice)
+        if not (self._is_label and isinstance(target, str)):
+            return
+        if label_number(target) == NO_LABEL and not self._spec.fields.target:
+            self._doubts.note(
+                where,
+                f"the label is {NO_LABEL}",
+                "It is read as a target. If it means no label, as in Hugging Face's datasets, remove such rows or "
+                f"export them as Parquet. If it is a class, say so with --target-field {self._names['target']}.",
+            )
+        self._spellings.check(where, target)
+
     def make(self, record: Record, number: int) -> Example | None:
         """None for a row that is left out."""
         values, spec = self._values(record), self._spec
@@ -131,7 +143,7 @@ class _ExampleMaker:
         if found.get("concept") == []:
             raise self._empty(record.where, "concept")
         self._note_printed(record, values)
-        self._labels.check(record.where, values.get("target"))
+        self._note_labels(record.where, values.get("target"))
         if "context" in values and not context and not self._context_is_optional:
             self._doubts.note(record.where, "the context is empty")
         labels = self._labeller.label(record.where, text, found.get("target", []), found.get("concept", []))
