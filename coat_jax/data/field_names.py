@@ -2,11 +2,11 @@
 
 import logging
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from coat_jax.data import concepts
-from coat_jax.data.layouts import CHATS, DIALOGUE
+from coat_jax.data.layouts import CHATS, DIALOGUE, flattened
 from coat_jax.data.readers.class_labels import ClassName, name_field
 from coat_jax.data.readers.records import Origin, Record, field_key, is_printed
 from coat_jax.data.task_file import TaskSpec
@@ -63,13 +63,11 @@ def wanted_names(spec: TaskSpec) -> set[str]:
     return {*_given_names(spec).values(), *usual, *_CLASSES, *CHATS}
 
 
-def input_names(spec: TaskSpec) -> Sequence[str]:
-    """The fields whose text leaves no doubt that a row is one example."""
-    return [field_key(spec.fields.input)] if spec.fields.input else _INPUTS
-
-
-def target_names(spec: TaskSpec) -> Sequence[str]:
-    return [field_key(spec.fields.target)] if spec.fields.target else USUAL_NAMES["target"]
+def example_rows(records: Iterable[Record], spec: TaskSpec, roles: Collection[str] = ("target",)) -> Iterator[Record]:
+    """The rows with their passages and chats taken apart, so that each is one example."""
+    inputs = [field_key(spec.fields.input)] if spec.fields.input else _INPUTS
+    targets = [field_key(spec.fields.target)] if spec.fields.target else USUAL_NAMES["target"]
+    return flattened(records, inputs, targets if "target" in roles else ())
 
 
 def no_fields(record: Record, missing: Mapping[str, Sequence[str]]) -> CoatError:

@@ -187,8 +187,7 @@ def to_examples(
     A row with `max_context_chars` or more needs no target, as the caller drops it. The files of a `published` dataset
     aren't the user's to mend, so their rows with an empty target are left out.
     """
-    targets = field_names.target_names(spec) if "target" in roles else ()
-    rows = layouts.flattened(records, field_names.input_names(spec), targets)
+    rows = field_names.example_rows(records, spec, roles)
     if (first := next(rows, None)) is None:
         return
     maker, number = _ExampleMaker(first, spec, roles, max_context_chars, published), 0
@@ -201,7 +200,7 @@ def to_examples(
 def columns_read(records: Iterable[Record], spec: TaskSpec, roles: tuple[str, ...]) -> set[str]:
     """The top-level fields that `to_examples` depends on, for a file that has at least one row."""
     first = next(iter(records))
-    row = next(layouts.flattened([first], field_names.input_names(spec), field_names.target_names(spec)), first)
+    row = next(field_names.example_rows([first], spec), first)
     names = field_names.choose_names(row, spec, roles).values()
     columns = {
         *names,

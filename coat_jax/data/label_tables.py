@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from coat_jax.data import field_names, layouts, limits
+from coat_jax.data import field_names, limits
 from coat_jax.data.readers.class_labels import ClassName, name_field
 from coat_jax.data.readers.records import Doubts, Origin, Record, composed
 from coat_jax.data.task_file import TaskSpec
@@ -27,7 +27,7 @@ class TableKind(NamedTuple):
 
 def kind_of_table(records: Iterable[Record], spec: TaskSpec) -> TableKind:
     """Targets are labels if their field is called so, or if they keep recurring beside texts that ask nothing."""
-    rows = layouts.flattened(records, field_names.input_names(spec), field_names.target_names(spec))
+    rows = field_names.example_rows(records, spec)
     if (first := next(rows, None)) is None or first.origin in (Origin.PASSAGE, Origin.CHAT):
         return TableKind()
     names = field_names.guess_names(first, spec)

@@ -45,10 +45,6 @@ def _is_turns(value: Any) -> bool:
     return isinstance(value, list) and any(isinstance(one, dict) and one.keys() & {"role", "from"} for one in value)
 
 
-def is_chat(record: Record) -> bool:
-    return any(_is_turns(record.fields.get(name)) for name in CHATS)
-
-
 def _text(message: Record) -> str:
     """A message's content is a text, or a list of parts. One that only calls a tool has none."""
     content = next((message.fields[name] for name in ("content", "value", "text") if name in message.fields), None)
@@ -87,12 +83,11 @@ def _exchange(record: Record, before: list[_Turn], answer: _Turn | None) -> dict
     return fields | ({"target": answer.text} if answer else {})
 
 
-def exchanges(record: Record, targets: Collection[str]) -> Iterator[Record]:
-    """A row for each answer of the assistant. Without `targets`, one for the user's last message alone.
+def exchanges(record: Record, name: str, targets: Collection[str]) -> Iterator[Record]:
+    """A row for each answer of the chat in the field `name`. Without `targets`, one for the user's last message alone.
 
     A chat that ends in the user's message has its answer in one of the fields `targets`, or else has none.
     """
-    name = next(name for name in CHATS if _is_turns(record.fields.get(name)))
     is_prompt = name in ("prompt", "input")
     turns = list(_turns(record, name, learned=not is_prompt))
     if is_prompt and _is_turns(record.fields.get("completion")):
@@ -276,7 +271,7 @@ def flattened(records: Iterable[Record], inputs: Collection[str], targets: Colle
             yield from questions(record)
         elif any(isinstance(record.fields.get(name), str) for name in inputs):
             yield record
-        elif is_chat(record):
-            yield from exchanges(record, targets)
+        elif chat := next((name for name in CHATS if _is_turns(record.fields.get(name))), None):
+            yield from exchanges(record, chat, targets)
         elif not is_header(record):
             yield from questions(record)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from coat_jax.data import collections, concepts, field_names, fields, generator, label_tables, layouts
+from coat_jax.data import collections, concepts, field_names, fields, generator, label_tables
 from coat_jax.data.example import Example
 from coat_jax.data.label_tables import TableKind, kind_of_table
 from coat_jax.data.readers.class_labels import descriptions_beside
@@ -242,8 +242,7 @@ class TaskSource:
             named = spec.fields.model_copy(update={"instruction": spec.fields.instruction or found.get("instruction")})
             spec = spec.model_copy(update={"fields": named, "concept": spec.concept or found["task"]})
         if self.whole_inputs and not self.published:
-            targets = field_names.target_names(spec) if "target" in self.roles else ()
-            row = next(layouts.flattened([first], field_names.input_names(spec), targets), first)
+            row = next(field_names.example_rows([first], spec, self.roles), first)
             spec = field_names.with_whole_input(row, label_tables.with_table_fields(row, spec))
         return itertools.chain([first], records), spec
 
