@@ -105,11 +105,8 @@ def parse(setting: str | Callable[..., Any]) -> Rule:
     >>> parse("topic").field, parse("clusters:12").count, parse("field:clusters").field
     ('topic', 12, 'clusters')
     """
-    return Rule(PYTHON) if callable(setting) else _parsed(setting)
-
-
-@functools.cache
-def _parsed(setting: str) -> Rule:
+    if callable(setting):
+        return Rule(PYTHON)
     kind, colon, argument = setting.partition(":")
     if setting in (FIRST_WORD, ANSWER_TYPE, LABEL_MAPPING):
         return Rule(setting)
@@ -159,8 +156,6 @@ class Labeller:
     def __init__(self, setting: str | None) -> None:
         """Without a setting, a row's concept field counts, or else its first word."""
         self.rule = parse(setting) if setting else Rule(FIELD)
-        if self.rule.kind in COMPUTED:
-            raise CoatError(f"The concept {setting} needs a source from coat_jax.sources.open_source.")
         self._rows = self._unsuited = 0
         self._first_unsuited = ""
 
