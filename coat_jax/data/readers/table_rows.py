@@ -131,8 +131,8 @@ def refuse_rule(where: str, cells: Sequence[str], delimiter: str) -> None:
 class TableFaults:
     """Watches the rows of one table. `spaced` says that its header has a space after each delimiter."""
 
-    def __init__(self, columns: Columns, delimiter: str, spaced: bool) -> None:
-        self._columns, self._delimiter, self._doubts = columns, delimiter, Doubts()
+    def __init__(self, columns: Columns, delimiter: str, spaced: bool, doubts: Doubts) -> None:
+        self._columns, self._delimiter, self._doubts = columns, delimiter, doubts
         # In prose a comma has a space or a line break after it, or groups a number's digits.
         in_prose = r"[^\S\n]|\n" if columns.width <= 2 else r"[^\S\n]"
         between_cells = "" if spaced or delimiter in "\t|" else rf"(?!{in_prose}|(?<=\d,)\d{{3}}\b)"
@@ -178,9 +178,6 @@ class TableFaults:
         if (len(lines) > 1 and like_rows) or (len(lines) > 2 and widths == {len(cells)}):
             doubt = "a quotation mark joins lines that could each be a row"
             self._doubts.note(where, doubt, f"They are read as one. {mend}")
-
-    def report(self) -> None:
-        self._doubts.report()
 
 
 def first_row(lines: Iterable[str], delimiter: str) -> list[str]:
@@ -253,7 +250,7 @@ def read_table_rows(
         rows, spaced = read_cells(path, encoding, delimiter, skipped), f"{delimiter} " in head[skipped]
         where, names = next(rows, (str(path), []))
     columns = Columns(names, where)
-    faults = TableFaults(columns, delimiter, spaced)
+    faults = TableFaults(columns, delimiter, spaced, doubts := Doubts())
     for number, (where, cells) in enumerate(rows):
         if number == 0:
             refuse_rule(where, cells, delimiter)
@@ -265,4 +262,4 @@ def read_table_rows(
         if not columns.are_repeated_by(cells):
             faults.check(where, cells)
             yield Record(where, columns.fields(cells), Origin.TABLE)
-    faults.report()
+    doubts.report()

@@ -69,6 +69,7 @@ def _cells(sheet: Any, path: str, size: int) -> Cells:
 
 
 def _sheets(file: Path, path: str, named: str) -> dict[str, Cells]:
+    """The named sheet, or else all that are visible. Those without a value are left out."""
     import python_calamine  # Absent from a bare accelerator image.
 
     size = file.stat().st_size
@@ -109,11 +110,6 @@ def _read_apart(path: Path, named: str, version: tuple[int, ...]) -> dict[str, C
     return dict(answer["sheets"])
 
 
-def read_sheets(path: Path, named: str | None) -> dict[str, Cells]:
-    """The named sheet, or else all that are visible. Those without a value are left out."""
-    return _read_apart(path, named or "", version_of(path))
-
-
 def serve(file: str, path: str, named: str) -> None:
     """The child's part. `file` has the bytes, and `path` is what a message calls it."""
     most = limits.workbook_bytes(Path(file).stat().st_size)
@@ -131,7 +127,7 @@ def read_workbook_rows(
     path: Path, sheet: str | None, wanted: Collection[str], headerless: Headerless | None
 ) -> Iterator[Record]:
     """Without a `sheet`, it takes the first whose header names the most of the wanted fields."""
-    sheets = read_sheets(path, sheet)
+    sheets = _read_apart(path, sheet or "", version_of(path))
     if not sheets:
         return
     headers = {name: find_header({"": rows[:HEADER_WITHIN]}, wanted) for name, rows in sheets.items()}
