@@ -9,7 +9,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -76,28 +76,19 @@ def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
-class _Rows(NamedTuple):
-    """Dictionaries, or for a Hugging Face dataset an Arrow table, whose schema has the names of its classes."""
+def _content(rows: Any, columns: Collection[str] | None = None) -> bytes:
+    """A list as JSONL, or an Arrow table as Parquet. With `columns`, it has only those."""
 
-    rows: Any
+    def is_kept(name: str) -> bool:
+        return columns is None or field_key(name) in columns
 
-    @property
-    def suffix(self) -> str:
-        return ".jsonl" if isinstance(self.rows, list) else ".parquet"
+    if isinstance(rows, list):
+        kept = ({name: value for name, value in row.items() if is_kept(name)} for row in rows)
+        return "".join(json.dumps(row, default=_plain) + "\n" for row in kept).encode()
+    import pyarrow.parquet
 
-    def content(self, columns: Collection[str] | None = None) -> bytes:
-        def is_kept(name: str) -> bool:
-            return columns is None or field_key(name) in columns
-
-        if isinstance(self.rows, list):
-            rows = ({name: value for name, value in row.items() if is_kept(name)} for row in self.rows)
-            return "".join(json.dumps(row, default=_plain) + "\n" for row in rows).encode()
-        import pyarrow.parquet
-
-        pyarrow.parquet.write_table(
-            self.rows.select(list(filter(is_kept, self.rows.column_names))), out := io.BytesIO()
-        )
-        return out.getvalue()
+    pyarrow.parquet.write_table(rows.select(list(filter(is_kept, rows.column_names))), out := io.BytesIO())
+    return out.getvalue()
 
 
 def split_rows(source: Source, split: str) -> list[dict[str, Any]]:
@@ -115,28 +106,29 @@ def split_rows(source: Source, split: str) -> list[dict[str, Any]]:
     return rows
 
 
-def _rows(data: Any, argument: str, pair: tuple[str, str]) -> _Rows:
+def _rows(data: Any, argument: str, pair: tuple[str, str]) -> Any:
+    """Dictionaries, or for a Hugging Face dataset an Arrow table, whose schema has the names of its classes."""
     data = split_rows(data, "train") if isinstance(data, Source) else data
     if hasattr(data, "features") and hasattr(data, "num_rows"):
         import pyarrow.parquet
 
         data.to_parquet(buffer := io.BytesIO())
-        return _Rows(pyarrow.parquet.read_table(buffer))
+        return pyarrow.parquet.read_table(buffer)
     if schema := getattr(getattr(data, "features", None), "arrow_schema", None):  # An IterableDataset's.
         import pyarrow
 
-        return _Rows(pyarrow.Table.from_pylist(list(data.with_format(None)), schema))
+        return pyarrow.Table.from_pylist(list(data.with_format(None)), schema)
     if isinstance(data, bytes) or not isinstance(data, Iterable):
         raise CoatError(f"{argument} must be {_KINDS}, not {data!r:.60}.")
     rows = [_row(item, f"{argument}[{i}]", pair) for i, item in enumerate(listed_rows(data, argument))]
     if not rows:
         raise CoatError(f"{argument} has no rows.")
-    return _Rows(rows)
+    return rows
 
 
-def _written(rows: _Rows, argument: str) -> Path:
-    path = Path(tempfile.mkdtemp(dir=fleeting_dir()), argument + rows.suffix)
-    path.write_bytes(rows.content())
+def _written(rows: Any, argument: str) -> Path:
+    path = Path(tempfile.mkdtemp(dir=fleeting_dir()), argument + (".jsonl" if isinstance(rows, list) else ".parquet"))
+    path.write_bytes(_content(rows))
     return path
 
 
@@ -165,7 +157,7 @@ def as_lasting_file(data: Any, argument: str, columns_read: Callable[[str], Coll
     rows = _rows(data, argument, WITH_ANSWER)
     whole = _written(rows, argument)
     try:
-        content = rows.content(columns_read(str(whole)))
+        content = _content(rows, columns_read(str(whole)))
     finally:
         shutil.rmtree(whole.parent)
     path = cache_dir() / "rows" / hashlib.sha256(content).hexdigest()[:16] / whole.name
