@@ -1,7 +1,7 @@
 """Generated multi-step questions in TeaBReaC's schema: the built-in data, which needs no download.
 
-A chain (`chains`) names primitives (`forms`, `operations`). It is typed (`wiring`) and given a program (`planning`,
-`programs`), which is executed on drawn facts (`scenes`), and put into words (`wording`, `narration`, `rows`).
+A chain names primitives (`forms`). It is typed and given a program (`planning`, `programs`), which is executed on
+drawn facts (`scenes`), and put into words (`wording`, `narration`, `rows`).
 """
 
 from coat_jax.data.generator.rows import VERSION, Generator, generate, part_of, read_chains, sample_chains

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from coat_jax.data.generator import forms
 from coat_jax.data.generator.forms import PRIMITIVES, Form
 from coat_jax.data.generator.programs import Chain, Program, Step
-from coat_jax.data.generator.scenes import Scene, draw_scene
+from coat_jax.data.generator.scenes import Drafter, Scene
 from coat_jax.data.generator.settings import Settings
 from coat_jax.data.generator.values import LISTS, ROLES, Draws, Type, UnfitFacts
 
@@ -170,7 +170,7 @@ def _scenes(program: Program, settings: Settings, draws: Draws, attempts: int) -
     """The attempts that succeed, with their numbers."""
     for attempt in range(1, attempts + 1):
         try:
-            yield attempt, draw_scene(program, settings, draws)
+            yield attempt, Drafter(program, settings, draws).scene()
         except UnfitFacts:
             continue
 

@@ -33,11 +33,6 @@ class Scene:
     results: list[Any]
 
 
-def draw_scene(program: Program, settings: Settings, draws: Draws) -> Scene:
-    """One attempt, which may raise `UnfitFacts`."""
-    return Drafter(program, settings, draws).scene()
-
-
 class Drafter:
     """A form's `draw` names one of the methods, which is given the step and the results that it reads."""
 
@@ -49,6 +44,7 @@ class Drafter:
         self._scene = Scene(len(self._names), {relation: {} for relation in program.roles}, [], [])
 
     def scene(self) -> Scene:
+        """One attempt, which may raise `UnfitFacts`."""
         scene = self._scene
         for step in self._program.steps:
             form, arguments = step.form, step.arguments(scene.results)

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 import pydantic
 
-from coat_jax.data.validation import validated
+from coat_jax.data.validation import Section, validated
 from coat_jax.storage.identity import recorded
 
 MIN_STEPS, MAX_STEPS = 2, 6
@@ -12,10 +12,8 @@ MAX_SPARE = 4
 
 
 @recorded("Settings", "language chain_count max_steps part spare max_facts max_number short_names")
-class Settings(pydantic.BaseModel):
+class Settings(Section):
     """A field is a flag of `coat data generate`, and a key under `generator:` in a task file."""
-
-    model_config = pydantic.ConfigDict(extra="forbid", frozen=True)
 
     language: str = "en"
     """A built-in language, or the path of a language file."""

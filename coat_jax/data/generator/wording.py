@@ -15,17 +15,13 @@ from coat_jax.data.generator.scenes import LABELS_IN_A_SCENE
 from coat_jax.data.generator.settings import MAX_SPARE, MAX_STEPS
 from coat_jax.data.generator.values import ROLES, Type
 from coat_jax.data.readers.files import read_yaml
-from coat_jax.data.validation import validated
+from coat_jax.data.validation import ONE_OR_MORE, Section, validated
 from coat_jax.errors import CoatError
 
 _FOLDER = Path(__file__).parent
 _NOUN_FIELDS = {"one", "many", "at"}
 _ASKED = ("name", "names", "number", "numbers", "date", "label", "truth", "verdict")
 _MEASURES = ("project", "grouped_count", "grouped_sum", "grouped_mean")
-
-
-def _as_list(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
 
 
 def _distinct(words: list[str]) -> list[str]:
@@ -38,7 +34,7 @@ def _words(fewest: int, most: int | None = None) -> tuple[Any, ...]:
     return pydantic.Field(min_length=fewest, max_length=most), pydantic.AfterValidator(_distinct)
 
 
-Choices = Annotated[list[str], pydantic.BeforeValidator(_as_list), pydantic.Field(min_length=1)]
+Choices = Annotated[list[str], ONE_OR_MORE, pydantic.Field(min_length=1)]
 
 
 class Noun(NamedTuple):
@@ -86,10 +82,8 @@ def _check_templates(
                 raise ValueError(f"{section}.{key} must hold {wanted}, unlike {template!r}")
 
 
-class Wording(pydantic.BaseModel):
+class Wording(Section):
     """A language file's contents. `en.yaml` explains them."""
-
-    model_config = pydantic.ConfigDict(extra="forbid", frozen=True)
 
     names: Annotated[list[str], *_words(MAX_NAMES + MAX_SPARE)]
     places: Annotated[list[str], *_words(MAX_STEPS)]
