@@ -1,6 +1,5 @@
 """The files of an evaluation."""
 
-import hashlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -18,46 +17,43 @@ RESULTS, SAMPLES, ANSWERS = "results.json", "samples.jsonl", "answers.jsonl"
 PREDICTIONS = "predictions.jsonl"
 
 
-def prompt_hash(prompt: str) -> str:
-    return hashlib.sha256(prompt.encode()).hexdigest()[:32]
-
-
 class EvaluationFolder(Folder):
     """`answers.jsonl` grows as answers come, under a first line that names who gave them. The rest is written last."""
 
     holds, manifest, format = "an evaluation", ANSWERS, Format((dict,))  # Version 1 differs in its keys alone.
 
     @property
-    def _answers(self) -> Journal:
+    def journal(self) -> Journal:
+        """A line has a `prompt` hash and its `answer`, with `cut` if that was written, or `scores` if it was ranked."""
         return Journal(self.path / ANSWERS)
 
     def require_ours_or_free(self) -> None:
         """A user's own file may have the manifest's name."""
         super().require_ours_or_free()
         if self.exists():
-            with self._answers.path.open("rb") as file:
+            with self.journal.path.open("rb") as file:
                 if (first := file.readline(_LONGEST_MANIFEST)) and b'"format_version"' not in first:
-                    raise CoatError(f"{self._answers.path} wasn't written by `coat eval`. Name a new folder.")
+                    raise CoatError(f"{self.journal.path} wasn't written by `coat eval`. Name a new folder.")
 
     def is_in_the_way(self, name: str) -> bool:
         return name in (RESULTS, SAMPLES)
 
     def read_manifest(self) -> Json:
-        return self.format.migrated(self._answers.rows()[0], self._answers.path)
+        return self.format.migrated(self.journal.rows()[0], self.journal.path)
 
     def write_manifest(self, content: Mapping[str, Any]) -> None:
-        self._answers.rewrite([self.format.stamped(content)])
+        self.journal.rewrite([self.format.stamped(content)])
 
     def began_under_first_defaults(self) -> bool:
         self.require_ours_or_free()
-        rows = self._answers.rows()
+        rows = self.journal.rows()
         return len(rows) > 1 and has_first_defaults(rows[0])
 
     def answers(
         self, model: str, weights: Identity, settings: Mapping[str, Any], defaults: Mapping[str, Any]
     ) -> dict[str, Json]:
-        """The lines of the answers so far, by `prompt_hash`. Refuses those of other weights or settings."""
-        if self._answers.mend() < 2:
+        """The lines of the answers so far, by their `prompt`. Refuses those of other weights or settings."""
+        if self.journal.mend() < 2:
             self.write_manifest({"model": model, "weights": weights.key, **edition_entry(False), **settings})
         theirs = self.read_manifest()
         changed = list(changed_settings(theirs, settings, defaults))
@@ -68,11 +64,7 @@ class EvaluationFolder(Folder):
                 f"{self.path} holds the answers of {theirs.get('model')}, with other {' and '.join(changed)}. "
                 "Evaluate into another folder."
             )
-        return {row["prompt"]: row for row in self._answers.rows() if row.keys() >= {"prompt", "answer"}}
-
-    def add_answer(self, row: Mapping[str, Any]) -> None:
-        """Its `prompt` hash and `answer`, with `cut` if that was written, or the labels' `scores` if it was ranked."""
-        self._answers.append(row)
+        return {row["prompt"]: row for row in self.journal.rows() if row.keys() >= {"prompt", "answer"}}
 
     def write(self, results: Mapping[str, Any], samples: Sequence[Mapping[str, Any]]) -> Json:
         with replacing(self.path / RESULTS) as results_file, replacing(self.path / SAMPLES) as samples_file:

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import functools
+import hashlib
 import json
 import logging
 import os
@@ -19,7 +20,7 @@ from coat_jax.data.prompt import Template
 from coat_jax.data.unknown_tokens import check_texts
 from coat_jax.errors import CoatError
 from coat_jax.evaluation import metrics, results, shortfalls
-from coat_jax.evaluation.folder import EvaluationFolder, prompt_hash
+from coat_jax.evaluation.folder import EvaluationFolder
 from coat_jax.evaluation.prompts import Prompts, Protocol, in_seeded_order
 from coat_jax.evaluation.task import (
     CONCEPT,
@@ -49,7 +50,9 @@ logger = logging.getLogger(__name__)
 
 
 def _key(question: Question) -> str:
-    return prompt_hash(json.dumps([question.prompt, question.ranked]) if question.ranked else question.prompt)
+    """The `prompt` of its line in `answers.jsonl`."""
+    text = json.dumps([question.prompt, question.ranked]) if question.ranked else question.prompt
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
 class Answers:
@@ -75,13 +78,13 @@ class Answers:
                 yield {"prompt": key, "answer": wanted[key].ranked[scores_R.argmax()], "scores": scores_R.tolist()}
 
     def complete(self, questions: Sequence[Question], report: OnProgress) -> None:
-        distinct = {_key(question): question for question in questions if question.weight != 0}
+        distinct = {_key(question): question for question in questions}
         wanted = {key: question for key, question in distinct.items() if key not in self._known}
         if before := len(distinct) - len(wanted):
             logger.info("%d of %d prompts are answered already.", before, len(distinct))
         report(before, len(distinct), "")
         for done, row in enumerate(self._new_rows(wanted), before + 1):
-            self._folder.add_answer(row)
+            self._folder.journal.append(row)
             self._known[row["prompt"]] = row
             report(done, len(distinct), "")
 
@@ -94,7 +97,7 @@ class Answers:
         return CutAnswer(row["answer"]) if cut else str(row["answer"])
 
     def scores(self, question: Question) -> np.ndarray:
-        return np.zeros(0) if question.weight == 0 else np.array(self._known[_key(question)]["scores"])
+        return np.array(self._known[_key(question)]["scores"])
 
 
 def _example(row: Item) -> Example:
@@ -111,52 +114,6 @@ def _warn_of_gaps(task: EvaluationTask) -> None:
         )
 
 
-class ChosenPrompts:
-    """Like `Prompts`, for a protocol with a `choice`. `questions` go with the `records`."""
-
-    def __init__(
-        self,
-        task: EvaluationTask,
-        protocol: Protocol,
-        choice: Choice,
-        model: ModelFiles,
-        answering: Answering,
-        first_defaults: bool,
-    ) -> None:
-        if choice.rank and task.pool is task.samples:
-            _warn_of_gaps(task)
-        samples = [_example(row) for row in in_seeded_order(task, protocol)[: protocol.limit]]
-        template = Template(protocol.prompt_format, task.instruction, model.tokenizer)
-        pool, config = list(map(_example, task.pool)), model.family.config
-        self.records: list[dict[str, Any]] = []
-        self.questions: list[Question] = []
-        fixed = Neighbours(pool, Weighing.named(choice, DEFAULT_EMBEDDER))
-        labelled = fixed if first_defaults else weigh(pool, model, choice, answering, template)
-        self.chosen = dataclasses.asdict(labelled.weighing) if labelled.weighing.rows_left_out else None
-        asked = questions_for(
-            samples, labelled, choice, answering, template, config, hides_copies=True, by_length=not first_defaults
-        )
-        for sample, (shown, question) in zip(samples, asked, strict=True):
-            self.questions.append(question)
-            self.records.append(
-                {
-                    "task": task.name,
-                    "condition": RANDOM,
-                    "template": PLAIN,
-                    "id": sample.id,
-                    "demonstrations": [one.id for one in shown],
-                    "prompt": question.prompt,
-                    "references": list(sample.targets),
-                    "labels": list(question.labels or task.samples[0].fields["labels"]),
-                    "family": task.family,
-                    "metrics": list(LABEL_METRICS if choice.rank else task.metrics),
-                }
-            )
-        if choice.rank and (new := [one for one in self.records if {*one["references"]}.isdisjoint(one["labels"])]):
-            message = "%s: %d samples count as wrong, as no demonstration has their label, such as %.60r."
-            logger.warning(message, task.name, len(new), new[0]["references"][0])
-
-
 @dataclasses.dataclass(frozen=True)
 class _Asked:
     """A task's lines of `samples.jsonl` before they are answered, each with its question."""
@@ -164,12 +121,58 @@ class _Asked:
     task: str
     records: list[dict[str, Any]]
     questions: list[Question]
-    left_out: collections.Counter[str]
+    left_out: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     chosen: dict[str, Any] | None = None
 
     @property
     def is_ranked(self) -> bool:
         return bool(self.questions[0].labels)
+
+    @property
+    def needs_model(self) -> bool:
+        """At a weight of 0, the similar rows alone give the labels."""
+        return self.questions[0].weight != 0
+
+
+def _ask_as_predict(
+    task: EvaluationTask,
+    protocol: Protocol,
+    choice: Choice,
+    model: ModelFiles,
+    answering: Answering,
+    first_defaults: bool,
+) -> _Asked:
+    """With the prompts of `coat predict`, in place of `Prompts`."""
+    if choice.rank and task.pool is task.samples:
+        _warn_of_gaps(task)
+    samples = [_example(row) for row in in_seeded_order(task, protocol)[: protocol.limit]]
+    template = Template(protocol.prompt_format, task.instruction, model.tokenizer)
+    pool, config = list(map(_example, task.pool)), model.family.config
+    fixed = Neighbours(pool, Weighing.named(choice, DEFAULT_EMBEDDER))
+    labelled = fixed if first_defaults else weigh(pool, model, choice, answering, template)
+    asked = questions_for(
+        samples, labelled, choice, answering, template, config, hides_copies=True, by_length=not first_defaults
+    )
+    records: list[dict[str, Any]] = [
+        {
+            "task": task.name,
+            "condition": RANDOM,
+            "template": PLAIN,
+            "id": sample.id,
+            "demonstrations": [one.id for one in shown],
+            "prompt": question.prompt,
+            "references": list(sample.targets),
+            "labels": list(question.labels or task.samples[0].fields["labels"]),
+            "family": task.family,
+            "metrics": list(LABEL_METRICS if choice.rank else task.metrics),
+        }
+        for sample, (shown, question) in zip(samples, asked, strict=True)
+    ]
+    if choice.rank and (new := [one for one in records if {*one["references"]}.isdisjoint(one["labels"])]):
+        message = "%s: %d samples count as wrong, as no demonstration has their label, such as %.60r."
+        logger.warning(message, task.name, len(new), new[0]["references"][0])
+    chosen = dataclasses.asdict(labelled.weighing) if labelled.weighing.rows_left_out else None
+    return _Asked(task.name, records, [question for _, question in asked], chosen=chosen)
 
 
 def _sample(record: Mapping[str, Any], answer: str) -> dict[str, Any]:
@@ -196,8 +199,7 @@ def _ask(
     if choice.rank and task.family == OWN and not task.drawn:
         _refuse_several_labels(task)
     if given and is_plain_own:
-        chosen = ChosenPrompts(task, protocol, choice, model, answering, first_defaults)
-        return _Asked(task.name, chosen.records, chosen.questions, collections.Counter(), chosen.chosen)
+        return _ask_as_predict(task, protocol, choice, model, answering, first_defaults)
     if protocol.max_prompt_tokens and not protocol.choice:
         raise CoatError("--max-prompt-tokens goes with --rank or --choose. Without them, use --max-prompt-chars.")
     if choice.choose or choice.embedder or choice.model_weight is not None:
@@ -224,8 +226,8 @@ def _samples(asked: _Asked, answers: Answers, calibrate: bool) -> list[dict[str,
     records, questions = asked.records, asked.questions
     if not asked.is_ranked:
         return [_sample(record, answers.text(one)) for record, one in zip(records, questions, strict=True)]
-    scores = [answers.scores(one) for one in questions]
-    if calibrate and questions[0].weight != 0:
+    scores = [answers.scores(one) if asked.needs_model else np.zeros(0) for one in questions]
+    if calibrate and asked.needs_model:
         kinds = collections.defaultdict(list)
         for number, record in enumerate(records):
             kinds[record["condition"], record["template"]].append(number)
@@ -286,7 +288,8 @@ def evaluate(
     }
     with folder.locked("evaluating into"):
         answers = Answers(folder, model.name, model.load(), answering)
-        answers.complete([one for asked in all_asked for one in asked.questions], on_progress or ignore_progress)
+        questions = [one for asked in all_asked if asked.needs_model for one in asked.questions]
+        answers.complete(questions, on_progress or ignore_progress)
         calibrate = bool(protocol.choice and protocol.choice.calibrate)
         samples = [sample for asked in all_asked for sample in _samples(asked, answers, calibrate)]
         for sample in samples:
