@@ -90,7 +90,7 @@ def _row(row_id: str, text: str, answer: str, concepts: Iterable[str], labels: S
     return Item(row_id, text_hash(text), fields, tuple(sorted(set(concepts) - {""})))
 
 
-def _task(name: str, samples: Sequence[Item], more: Sequence[Item] = ()) -> EvaluationTask:
+def _task(name: str, samples: Sequence[Item], more: Sequence[Item] = (), *, without_concept: int = 0) -> EvaluationTask:
     """Demonstrations come from the other samples and from `more`."""
     return EvaluationTask(
         name=f"concepts_{name}",
@@ -100,6 +100,7 @@ def _task(name: str, samples: Sequence[Item], more: Sequence[Item] = ()) -> Eval
         pool=[*samples, *more],
         conditions=(RANDOM, CONCEPT),
         metrics=ANSWER_METRICS + SCRIPTS.get(name, ()),
+        without_concept=without_concept,
     )
 
 
@@ -209,15 +210,14 @@ def worldtree(folders: Folders) -> EvaluationTask:
     facts = _worldtree_facts(folders.require("worldtree/tablestore/v2.1/tables/*.tsv", "worldtree").parent)
     files = [folders.require(f"worldtree/questions/questions.{split}.tsv", "worldtree") for split in ("dev", "train")]
     dev, train = (list(_worldtree_rows(path, facts)) for path in files)
-    task = _task("worldtree", list(filter(None, dev)), list(filter(None, train)))
-    return dataclasses.replace(task, without_concept=len(dev) - len(task.samples))
+    samples = list(filter(None, dev))
+    return _task("worldtree", samples, list(filter(None, train)), without_concept=len(dev) - len(samples))
 
 
 def _item(row_id: str, pair: tuple[str, str], answer: str, labels: Sequence[str], logic: Iterable[str]) -> Item:
     options = "True, False, or Neither?" if len(labels) == 3 else "True or False?"
-    text = f"{pair[0]} Question: {pair[1]} {options}"
-    fields = {"input": text, "references": [answer], "labels": labels}
-    return Item(row_id, text_hash(text), fields, tuple(sorted(set(logic) - {""})), super_glue.sentences_of(pair))
+    row = _row(row_id, f"{pair[0]} Question: {pair[1]} {options}", answer, logic, labels)
+    return dataclasses.replace(row, sentences=super_glue.sentences_of(pair))
 
 
 def _three_way_rows(path: Path) -> Iterator[Item]:
@@ -241,12 +241,4 @@ def glue_diagnostics(folders: Folders) -> EvaluationTask:
     path = folders.find("glue/diagnostic-full.tsv")
     rows = list(_three_way_rows(path) if path else _two_way_rows(folders))
     samples = [row for row in rows if row.concepts]
-    return EvaluationTask(
-        name="concepts_glue_diagnostics",
-        family=CONCEPTS,
-        dataset="glue_diagnostics",
-        samples=samples,
-        pool=samples,
-        conditions=(RANDOM, CONCEPT),
-        without_concept=len(rows) - len(samples),
-    )
+    return _task("glue_diagnostics", samples, without_concept=len(rows) - len(samples))
