@@ -133,11 +133,7 @@ def _own_task(name: str, folders: Folders, reading: Reading) -> EvaluationTask:
     if not reading.as_predict or options.concept:
         return own.from_source(label, source, split=split, demos=demos, compare_concepts=bool(options.concept))
     history, instruction = reading.as_predict, (demos and demos.instruction) or source.instruction
-    source, demos = (
-        sources.with_default_fields(source, history.fields),
-        demos and sources.with_default_fields(demos, history.fields),
-    )
-    task = own.from_source(label, source, split=split, demos=demos)
+    task = own.from_source(label, source, split=split, demos=demos, fields=history.fields)
     return dataclasses.replace(task, instruction=history.instruction_to_use(instruction, options.instruction))
 
 

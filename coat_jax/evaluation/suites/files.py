@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from coat_jax.data.example import Source
 from coat_jax.data.readers.records import Record
 from coat_jax.errors import CoatError
 from coat_jax.evaluation.task import MissingData
@@ -34,6 +35,15 @@ class Folders:
         if path := self.find(pattern):
             return path
         raise self.missing(pattern, download)
+
+
+def require_splits(source: Source) -> None:
+    """A split without its file is `MissingData`."""
+    try:
+        for split in source.splits:
+            source.describe(split)
+    except CoatError as error:
+        raise MissingData(str(error)) from error
 
 
 def prepared_tfds(name: str, split: str) -> Iterator[Record] | None:

@@ -14,7 +14,7 @@ from coat_jax.data.copies import copy_key
 from coat_jax.data.example import Example
 from coat_jax.data.label_words import made_up_words
 from coat_jax.errors import CoatError
-from coat_jax.evaluation.suites.files import Folders
+from coat_jax.evaluation.suites.files import Folders, require_splits
 from coat_jax.evaluation.task import (
     FLIPPED,
     LABEL_METRICS,
@@ -23,7 +23,6 @@ from coat_jax.evaluation.task import (
     RANDOM,
     EvaluationTask,
     Item,
-    MissingData,
     WordedItem,
 )
 
@@ -93,9 +92,5 @@ def from_examples(name: str, samples: Sequence[Example], pool: Sequence[Example]
 
 def built_in(dataset: str, folders: Folders) -> EvaluationTask:
     source = sources.open_source(dataset, folders.data_dir)
-    try:
-        for split in source.splits:
-            source.describe(split)
-    except CoatError as error:
-        raise MissingData(str(error)) from error
+    require_splits(source)
     return from_examples(f"{NEW_LABELS}_{dataset}", list(source.examples("test")), list(source.examples("train")))

@@ -1,23 +1,19 @@
 """Tasks made of anything that training reads: a data file, a task file, a built-in task or a SeqIO Task."""
 
 import dataclasses
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from coat_jax.data.copies import copy_key
 from coat_jax.data.example import Example, Source, has_labels, is_labelled
 from coat_jax.data.holdout import ClassHoldout, PassageHoldout
 from coat_jax.data.task_source import TaskSource
-from coat_jax.errors import CoatError
 from coat_jax.evaluation.official import SCRIPTS
 from coat_jax.evaluation.suites import new_labels
+from coat_jax.evaluation.suites.files import require_splits
 from coat_jax.evaluation.task import ANSWER_METRICS, CONCEPT, CONCEPTS, OWN, RANDOM, EvaluationTask, Item, MissingData
+from coat_jax.sources import with_default_fields
 
 _MAX_LABELS = 20
-
-
-def _without_concepts(source: Source) -> Source:
-    """A source whose rows needn't have a concept."""
-    return dataclasses.replace(source, roles=("input", "target")) if isinstance(source, TaskSource) else source
 
 
 def _labels(examples: Sequence[Example]) -> list[str]:
@@ -67,14 +63,21 @@ def from_examples(
 
 
 def from_source(
-    name: str, source: Source, *, split: str | None = None, demos: Source | None = None, compare_concepts: bool = False
+    name: str,
+    source: Source,
+    *,
+    split: str | None = None,
+    demos: Source | None = None,
+    compare_concepts: bool = False,
+    fields: Mapping[str, str] = {},
 ) -> EvaluationTask:
     """Asks about a split, with demonstrations from the training split of `demos` or of the source itself.
 
-    The default split is the validation split, or else the tenth that training holds out.
+    The default split is the validation split, or else the tenth that training holds out. Unless concepts are
+    compared, rows needn't have one, and `fields` are read where a file has them.
     """
     if not compare_concepts:
-        source, demos = _without_concepts(source), demos and _without_concepts(demos)
+        source, demos = with_default_fields(source, fields), demos and with_default_fields(demos, fields)
     if split is None and source.splits == ("train",):
         source = PassageHoldout(source)
     split = split or next((one for one in ("validation", "test") if one in source.splits), source.splits[-1])
@@ -92,11 +95,7 @@ def unseen_concepts(name: str, source: Source, held_out: Collection[str] | None 
     Those are the `held_out` concepts of a run, or else the ones that the training split lacks.
     """
     if isinstance(source, TaskSource):
-        try:
-            for split in source.splits:
-                source.path(split)
-        except CoatError as error:
-            raise MissingData(str(error)) from error
+        require_splits(source)
     if held_out is None:
         split = "test" if "test" in source.splits else "validation"
         trained = {concept for example in source.examples("train") for concept in example.concepts}
