@@ -14,7 +14,6 @@ from coat_jax.evaluation.task import LABEL_METRICS, OWN, PLAIN, RANDOM
 from coat_jax.settings import picked
 from coat_jax.text.tokenizer import SENTINEL
 
-_Samples = Sequence[Mapping[str, Any]]
 # A line of `samples.jsonl`.
 Sample = Mapping[str, Any]
 
@@ -27,12 +26,12 @@ def _label_meant(answer: str, labels: tuple[str, ...]) -> str | None:
     return answer if answer in labels else next((label for label in labels if exact_match(answer, [label])), None)
 
 
-def chance(samples: _Samples) -> float:
+def chance(samples: Sequence[Sample]) -> float:
     """What a guess among each sample's labels scores on average."""
     return float(np.mean([len({*one["references"]} & {*one["labels"]}) / len(one["labels"]) for one in samples]))
 
 
-def confidence_figures(samples: _Samples) -> dict[str, Any]:
+def confidence_figures(samples: Sequence[Sample]) -> dict[str, Any]:
     """Empty unless every sample has a confidence.
 
     The calibration error is the mean gap between confidence and accuracy, in ten equal ranges of confidence.
@@ -60,7 +59,7 @@ def confidence_figures(samples: _Samples) -> dict[str, Any]:
     }
 
 
-def class_figures(samples: _Samples) -> dict[str, Any] | None:
+def class_figures(samples: Sequence[Sample]) -> dict[str, Any] | None:
     """None unless every sample has labels, and `chance` alone unless they all have the same, and one right one.
 
     The confusion matrix has a row for each true label and a column for each answer, and a last column for answers that
@@ -129,8 +128,7 @@ def metric_mean(name: str, samples: Sequence[Sample]) -> float | None:
 
 def outside_labels(samples: Sequence[Sample]) -> float | None:
     """The share of answers that are none of their sample's labels; None where any text is a fair answer."""
-    given = [(one["prediction"], one["labels"]) for one in samples if one["labels"]]
-    outside = [answer not in labels and not exact_match(answer, labels) for answer, labels in given]
+    outside = [_label_meant(one["prediction"], tuple(one["labels"])) is None for one in samples if one["labels"]]
     return float(np.mean(outside)) if outside else None
 
 
