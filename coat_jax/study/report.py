@@ -4,6 +4,7 @@ import io
 from collections.abc import Collection
 from pathlib import Path
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -14,7 +15,7 @@ from coat_jax.evaluation.statistics import Interval
 from coat_jax.evaluation.task import CONCEPT, FLIPPED, NEW_LABELS, NONSENSE, RANDOM
 from coat_jax.storage.files import write_whole
 from coat_jax.storage.formats import Format
-from coat_jax.study.findings import ALL_NI_TASKS, ALL_SETS, GAIN, Estimate, Findings
+from coat_jax.study.findings import ALL_NI_TASKS, ALL_SETS, GAIN, Estimate, Findings, main_measure
 
 RESULTS, REPORT, PLOT = "results.json", "report.html", "concepts.png"
 LABELS_PLOT, TASKS_PLOT = "labels.png", "tasks.png"
@@ -31,19 +32,15 @@ def _cell(interval: Interval | None, sign: str = "", *, significant: bool = Fals
 
 
 def tables(findings: Findings) -> list[Table]:
-    arms, of_labels, differences = [], [], []
+    arms: list[list[Cell]] = []
+    of_labels: list[list[Cell]] = []
+    differences = []
     for task, by_arm in findings.scores.items():
-        titles = _OF_LABELS if NONSENSE in next(iter(by_arm.values())) else _TITLES
+        titles, rows = (_OF_LABELS, of_labels) if NONSENSE in next(iter(by_arm.values())) else (_TITLES, arms)
         for arm, measures in by_arm.items():
-            if titles is _OF_LABELS:
-                seeds = ", ".join(f"{100 * value:.1f}" for value in measures[NONSENSE].by_seed)
-                of_labels.append(
-                    [Cell(task), Cell(arm), *(_cell(measures[m].over_samples) for m in titles), Cell(seeds)]
-                )
-                continue
-            cells = [_cell(measures[m].over_samples if m in measures else None, "+" * (m == GAIN)) for m in _TITLES]
-            seeds = ", ".join(f"{100 * value:.1f}" for value in measures.get(GAIN, measures[RANDOM]).by_seed)
-            arms.append([Cell(task), Cell(arm), *cells, Cell(seeds)])
+            cells = [_cell(measures[m].over_samples if m in measures else None, "+" * (m == GAIN)) for m in titles]
+            seeds = ", ".join(f"{100 * value:.1f}" for value in (measures.get(GAIN) or main_measure(measures)).by_seed)
+            rows.append([Cell(task), Cell(arm), *cells, Cell(seeds)])
         for (a, b), measures in findings.differences[task].items():
             for name, one in measures.items():
                 cells = [_cell(each, "+", significant=one.is_clear) for each in (one.over_samples, one.over_seeds)]
@@ -81,10 +78,9 @@ def tables(findings: Findings) -> list[Table]:
 
 def _bars(panel: Axes, estimates: list[Estimate], shift: float, width: float, colour: str, label: str) -> None:
     places = [place + shift for place in range(len(estimates))]
-    values, lows, highs = zip(*([100 * number for number in one.over_samples] for one in estimates), strict=True)
-    errors = [[value - low for value, low in zip(values, lows, strict=True)]]
-    errors += [[high - value for value, high in zip(values, highs, strict=True)]]
-    panel.bar(places, values, width, yerr=errors, color=colour, label=label, capsize=3, ecolor="#555")
+    values_A, lows_A, highs_A = 100 * np.transpose([one.over_samples for one in estimates])
+    errors = [values_A - lows_A, highs_A - values_A]
+    panel.bar(places, values_A, width, yerr=errors, color=colour, label=label, capsize=3, ecolor="#555")
     for place, one in zip(places, estimates, strict=True):
         panel.plot([place + width / 4] * len(one.by_seed), [100 * value for value in one.by_seed], "k.", markersize=4)
 
