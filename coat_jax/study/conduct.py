@@ -26,7 +26,7 @@ from coat_jax.study.design import SHARED, Design, Replicate
 from coat_jax.study.findings import Control, Findings
 from coat_jax.study.spec import UNTRAINED
 from coat_jax.study.toy import make_toy
-from coat_jax.training.data import training_sources
+from coat_jax.training.data import RatedSource, training_sources
 from coat_jax.training.embedded import train
 from coat_jax.training.recipe import Recipe, default_settings
 
@@ -136,19 +136,19 @@ class Conductor:
                 make_toy(design.study.toy, design.data)
             if design.study.collection:
                 short_tasks.make_training_files(design.study.collection, self._folders, design.data)
-        for recipe in {tuple(one.data_names): one for one in filter(None, [design.shared, *recipes])}.values():
-            training_sources(recipe)
-        self._tasks = self._test_tasks(recipes[-1])
+        by_data = {tuple(one.data_names): one for one in filter(None, [design.shared, *recipes])}
+        sources = {names: training_sources(recipe) for names, recipe in by_data.items()}
+        self._tasks = self._test_tasks(recipes[-1], sources[tuple(recipes[-1].data_names)])
         self._control_tasks = self._find([design.control_task]) if design.control_task else []
         if self._control_tasks and [CONCEPT in task.conditions for task in self._control_tasks] != [True]:
             raise CoatError(f"The control, {design.control_task}, must be one task with concepts: set its `concept`.")
 
-    def _test_tasks(self, last: Recipe) -> list[EvaluationTask]:
+    def _test_tasks(self, last: Recipe, sources: Sequence[RatedSource]) -> list[EvaluationTask]:
         study = self._design.study
         if self._design.asks_held_out:
             if last.held_out_concepts:
                 raise CoatError("Each seed would hold out other concepts. Name the test's file with --tasks.")
-            return [own.held_out(Path(one.name).stem, one.source) for one in training_sources(last)]
+            return [own.held_out(Path(one.name).stem, one.source) for one in sources]
         if study.collection and not study.evaluation.tasks:
             return short_tasks.unseen_tasks(study.collection, self._folders)
         return self._find(self._design.tasks)
@@ -200,7 +200,7 @@ class Conductor:
 
     def replicates(self, names: Sequence[str]) -> None:
         """Trains and evaluates the named ones, such as "coat-1". Call `control` first."""
-        for replicate in self._design.chosen([names] if isinstance(names, str) else names):
+        for replicate in self._design.chosen(names):
             for recipe in replicate.recipes:
                 self._run(recipe)
             self._evaluate(replicate.recipes[-1].model_dir, self._tasks, replicate.name)
