@@ -7,8 +7,6 @@ from coat_jax.cli import flags
 from coat_jax.cli.overwrites import EVALUATION_FILES, in_out
 from coat_jax.errors import CoatError
 from coat_jax.facade import calls
-from coat_jax.inference.choice import Answering
-from coat_jax.settings import fields_of, picked
 from coat_jax.training.recipe import MODEL_HELP
 
 
@@ -47,7 +45,6 @@ def run(args: argparse.Namespace) -> None:
     from coat_jax.evaluation import catalogue
     from coat_jax.evaluation.report import text
     from coat_jax.evaluation.report.comparison import Comparison
-    from coat_jax.evaluation.run import evaluate
     from coat_jax.evaluation.suites import super_glue
     from coat_jax.evaluation.suites.files import Folders
     from coat_jax.models.loading import open_model
@@ -58,23 +55,15 @@ def run(args: argparse.Namespace) -> None:
         flags.settings_of(args, calls.EVALUATING),
         flags.given(args, ["demos", "split", "unseen_by", "module", "metric", "model"]),
     )
-    running = picked(settings, fields_of(Answering, without="max_prompt_tokens"))
     runs: dict[Path, tuple[str, str | None]] = {out: (args.model, args.name)}
     if args.line_up:
         runs = {out / name: (model, name) for name, model in super_glue.line_up().items()}
     tasks = None
     for folder, (model, name) in runs.items():
         files = open_model(model, args.tokenizer)
-        reading, protocol = calls.evaluation_of(settings, files.history, files.prompt_format, **own)
+        reading, _ = calls.evaluation_of(settings, files.history, files.prompt_format, **own)
         tasks = tasks or catalogue.find_tasks(args.tasks, Folders(args.data_dir, args.promptsource), reading)
         with Progress("Answering") as bar:
-            evaluate(
-                files,
-                catalogue.limit_templates(tasks, *limits),
-                folder,
-                protocol,
-                name=name,
-                on_progress=bar,
-                **running,
-            )
+            limited = catalogue.limit_templates(tasks, *limits)
+            calls.evaluate(files, limited, out=folder, name=name, on_progress=bar, **settings)
     text.show(Comparison(list(runs)))
