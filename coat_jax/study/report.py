@@ -77,6 +77,7 @@ def tables(findings: Findings) -> list[Table]:
 
 
 def _bars(panel: Axes, estimates: list[Estimate], shift: float, width: float, colour: str, label: str) -> None:
+    """A bar for each of A arms, with its interval and a dot for each seed."""
     places = [place + shift for place in range(len(estimates))]
     values_A, lows_A, highs_A = 100 * np.transpose([one.over_samples for one in estimates])
     errors = [values_A - lows_A, highs_A - values_A]

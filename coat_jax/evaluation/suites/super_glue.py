@@ -188,5 +188,5 @@ def line_up() -> dict[str, str]:
 
 
 def published_scores() -> dict[str, list[str]]:
-    """Each model's cells as the paper prints them, in the order of `suites.published_scores.DATASETS`."""
+    """Each model's cells as the paper prints them, in the order of `DATASETS`."""
     return {name: row.split() for name, row in shipped_table("evaluation/paper.yaml")["super_glue"].items()}
