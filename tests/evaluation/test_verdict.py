@@ -6,6 +6,7 @@ import pytest
 from answers import answering
 
 import coat_jax
+from coat_jax.evaluation.folder import EvaluationFolder
 from coat_jax.evaluation.report.comparison import Comparison
 from coat_jax.evaluation.report.page import write_report
 from coat_jax.evaluation.report.verdict import verdict
@@ -42,6 +43,16 @@ def folders(tiny_dir, tmp_path_factory):
 def test_the_verdict(folders, models, said):
     (sentence,) = verdict(Comparison([folders / name for name in models]))
     assert said in sentence
+
+
+def test_a_row_that_a_template_skips_doesn_t_count_as_differing(folders, tmp_path):
+    for name in ("close", "best"):
+        summary, samples = EvaluationFolder(folders / name).read()
+        samples += [one | {"template": "second"} for one in samples if int(one["id"]) > 10]
+        (tmp_path / name).mkdir()
+        EvaluationFolder(tmp_path / name).write(summary | {"prompts": len(samples)}, samples)
+    (sentence,) = verdict(Comparison([tmp_path / "close", tmp_path / "best"]))
+    assert "they differ on only 5 rows" in sentence
 
 
 def test_the_verdict_gives_the_score_with_a_concept_too(tiny_dir, tmp_path, monkeypatch):

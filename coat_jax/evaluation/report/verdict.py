@@ -38,7 +38,7 @@ def _on_one_task(of: Comparison, a: str, b: str, task: str) -> str:
         a, b = b, a
     lead, scores = of.difference(a, b, task), [100 * of.score(model, task).value for model in (a, b)]
     figures = f"{a} scores {scores[0]:.1f} and {b} {scores[1]:.1f}, a lead of {100 * lead.value:.1f} ({_span(lead)})."
-    gaps_N = of.scores(a, task).mean(axis=1) - of.scores(b, task).mean(axis=1)
+    gaps_N = np.nanmean(of.scores(a, task), axis=1) - np.nanmean(of.scores(b, task), axis=1)
     if lead.sign and (differing := np.count_nonzero(gaps_N)) < _FEWEST_DIFFERING:
         return f"{a} may be better than {b} on {task}. {figures} But they differ on only {differing} rows: score more."
     if lead.sign:
