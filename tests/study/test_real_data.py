@@ -72,6 +72,7 @@ def test_a_study_of_tasks(coat, tiny_dir, data_dir, tmp_path):
     scores = [rouge.score(row["references"][0], row["prediction"])["rougeL"].fmeasure for row in asked]
     results = json.loads((out / "results.json").read_text())
     assert {row["metrics"][0] for row in asked} == {"ni_rouge_l"}
+    assert "natural_instructions,ni_task005,copies-1,,ROUGE-L," in (out / "report.tables.csv").read_text()
     assert results["scores"]["all NI tasks"]["copies"]["random"]["value"] == pytest.approx(np.mean(scores))
     assert (results["uninformative"], len(results["verdicts"]), (out / "tasks.png").exists()) == (True, 1, True)
 

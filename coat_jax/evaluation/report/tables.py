@@ -197,9 +197,11 @@ def _answers(of: Comparison, family: str, title: str) -> Table:
         for model, task, head in heads(of, of.tasks(family))
         if _metrics(of, task) != list(LABEL_METRICS)
     ]
-    is_official = any(_metrics(of, task)[0] in official.NAMES for task in of.tasks(family))
-    note = "Exact match is the official script's, in which articles count." if is_official else ""
-    return Table(family, title, note, ["Task", "Model", "Samples", "Exact match", "Token F1", "% no label"], rows)
+    scored_by = {_metrics(of, task)[0] for task in of.tasks(family)}
+    # A study's short tasks of Natural-Instructions are scored by ROUGE-L.
+    score = "ROUGE-L" if all(name.endswith("rouge_l") for name in scored_by) else "Exact match"
+    note = "Exact match is the official script's, in which articles count." if "ni_exact_match" in scored_by else ""
+    return Table(family, title, note, ["Task", "Model", "Samples", score, "Token F1", "% no label"], rows)
 
 
 def _official(of: Comparison) -> Table:
