@@ -23,7 +23,7 @@ from coat_jax.training.job import Job
 from coat_jax.training.optimizer import learning_rate
 from coat_jax.training.run import Run
 from coat_jax.training.step import StopRequests
-from coat_jax.training.trackers import tracking
+from coat_jax.training.trackers import start_trackers
 
 
 def _trained_state(state: Any) -> Any:
@@ -52,7 +52,8 @@ class CoatTrainer(trainer.Trainer):
         )
         self._held = contextlib.ExitStack()
         with plain_errors():
-            self._run = Run(job, self, stop, self._held.enter_context(tracking(job.recipe)))
+            writers = [self.train_metrics_manager.write_scalars, *start_trackers(job.recipe, self._held)]
+            self._run = Run(job, self, stop, writers)
             self._run.start()
 
     @property
@@ -82,9 +83,6 @@ class CoatTrainer(trainer.Trainer):
         self.train_metrics_manager.flush()
         self._checkpoints.save(_trained_state(self.train_state))
         self._checkpoints.wait_until_finished()
-
-    def write_scalars(self, step: int, scalars: Mapping[str, float]) -> None:
-        self.train_metrics_manager.write_scalars(step, scalars)
 
     def compile_train(self, batch: Any) -> None:
         """Nothing to do: each length bucket is compiled when it is first met."""

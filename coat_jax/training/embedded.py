@@ -21,7 +21,7 @@ from coat_jax.training.recipe import Recipe
 from coat_jax.training.run import Outcome, Run
 from coat_jax.training.state_files import restore_state, save_state
 from coat_jax.training.step import STATE_TOO_LARGE, stop_requests
-from coat_jax.training.trackers import tracking
+from coat_jax.training.trackers import start_trackers
 
 
 class EmbeddedEngine(OptaxLearner):
@@ -41,16 +41,9 @@ class EmbeddedEngine(OptaxLearner):
             if self.step:
                 frozen = self.params if job.family.config.lora else None
                 restore_state(self, self._folder.checkpoint(self.step), shapes, frozen)
-        self._events = EventFile(job.folder.path / "train", self.step + 1)
 
     def save(self) -> None:
         save_state(self, self._folder.checkpoint(self.step))
-
-    def write_scalars(self, step: int, scalars: Mapping[str, float]) -> None:
-        self._events.add(step, scalars)
-
-    def close(self) -> None:
-        self._events.close()
 
 
 def train(
@@ -83,8 +76,10 @@ def train(
 def _run_to_end(
     job: Job, on_start: Callable[[Recipe, int], None], on_update: Callable[[Mapping[str, Any]], None]
 ) -> Outcome:
-    with tracking(job.recipe) as trackers, contextlib.closing(EmbeddedEngine(job)) as engine, stop_requests() as stop:
-        run = Run(job, engine, stop, trackers)
+    with contextlib.ExitStack() as held:
+        trackers, engine = start_trackers(job.recipe, held), EmbeddedEngine(job)
+        events = held.enter_context(contextlib.closing(EventFile(job.folder.path / "train", engine.step + 1)))
+        run = Run(job, engine, held.enter_context(stop_requests()), [events.add, *trackers])
         on_start(job.recipe, engine.step)
         run.start()
         while not run.finished:

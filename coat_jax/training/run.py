@@ -26,7 +26,7 @@ from coat_jax.training.objective import microbatches
 from coat_jax.training.optimizer import learning_rate
 from coat_jax.training.recipe import Recipe
 from coat_jax.training.step import STATE_TOO_LARGE, Learner, StopRequests, take_step
-from coat_jax.training.trackers import Trackers
+from coat_jax.training.trackers import WriteScalars
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ _AUDITS_POOLED = 20
 
 
 class Engine(Learner, Protocol):
-    """A learner that also keeps checkpoints and summaries."""
+    """A learner that also keeps checkpoints."""
 
     @property
     def optimizer_state(self) -> Any: ...
@@ -46,8 +46,6 @@ class Engine(Learner, Protocol):
 
     def save(self) -> None:
         """Returns once `checkpoint_{step}` is whole."""
-
-    def write_scalars(self, step: int, scalars: Mapping[str, float]) -> None: ...
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,8 +81,8 @@ class Run:
     checkpoint. So a kill at any moment neither skips nor repeats a line, and early stopping needs no state of its own.
     """
 
-    def __init__(self, job: Job, engine: Engine, stop: StopRequests, trackers: Trackers | None = None) -> None:
-        self._trackers = trackers or Trackers()
+    def __init__(self, job: Job, engine: Engine, stop: StopRequests, writers: Sequence[WriteScalars]) -> None:
+        self._writers = writers
         self._job, self._recipe, self._engine, self._stop = job, job.recipe, engine, stop
         self._workload = job.recipe.workload
         self._copy = WorkingCopy(engine.layout, job.family.config.execution)
@@ -248,8 +246,8 @@ class Run:
         self._stop.if_asked(self._save, f"Stopped after update {self._engine.step}. The same command resumes the run.")
 
     def _write_scalars(self, step: int, scalars: Mapping[str, float]) -> None:
-        self._engine.write_scalars(step, scalars)
-        self._trackers.add(step, scalars)
+        for write in self._writers:
+            write(step, scalars)
 
     def _append(self, log: str, rows: Sequence[Mapping[str, Any]]) -> None:
         if self._writes:

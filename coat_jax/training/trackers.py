@@ -5,7 +5,7 @@ import importlib.util
 import logging
 import posixpath
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 import jax
@@ -18,6 +18,8 @@ from coat_jax.training.recipe import Recipe
 
 logger = logging.getLogger(__name__)
 
+# Takes an update's number and its figures.
+WriteScalars = Callable[[int, Mapping[str, float]], None]
 # Each tracker's id for the run, so that a resumed run goes on under it.
 _IDS, _FORMAT = "trackers.json", Format()
 
@@ -93,54 +95,42 @@ def require_installed(names: Sequence[str]) -> None:
             raise CoatError(f"The tracker {name} isn't installed. Install coat_jax's `{name}` extra.")
 
 
-class Trackers:
-    """One that fails during a run is dropped with a warning, since the run's folder has the same figures."""
+class _Guarded:
+    """A tracker that fails during a run is dropped with a warning, since the run's folder has the same figures."""
 
-    def __init__(self) -> None:
-        self._open: dict[str, Tracker] = {}
-        self._dropped: set[str] = set()
-
-    def start(self, recipe: Recipe) -> None:
-        path = RunFolder(recipe.model_dir).path / _IDS
-        ids = _FORMAT.read(path)["ids"] if path.exists() else {}
-        for name in dict.fromkeys(recipe.trackers):
-            try:
-                self._open[name] = _KINDS[name](path.parent.name, recipe.settings(), ids.get(name))
-            except Exception as error:
-                again = f" To begin a new run there, remove {path}." if name in ids else ""
-                raise CoatError(f"The tracker {name} couldn't start: {str(error).strip()[:600]}{again}") from error
-            ids[name] = self._open[name].run_id
-            _FORMAT.write(path, {"ids": ids})
+    def __init__(self, name: str, tracker: Tracker) -> None:
+        self._name, self._tracker, self._dropped = name, tracker, False
 
     def add(self, step: int, scalars: Mapping[str, float]) -> None:
-        for name, tracker in self._open.items():
-            if name not in self._dropped:
-                with self._dropping(name):
-                    tracker.add(step, scalars)
+        if not self._dropped:
+            self._attempt(self._tracker.add, step, scalars)
 
-    def close(self, error: BaseException | None) -> None:
-        for name, tracker in self._open.items():
-            with self._dropping(name):
-                tracker.close(error)
+    def on_exit(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        self._attempt(self._tracker.close, error)
 
-    @contextlib.contextmanager
-    def _dropping(self, name: str) -> Iterator[None]:
+    def _attempt(self, method: Callable[..., None], *arguments: Any) -> None:
         try:
-            yield
+            method(*arguments)
         except Exception as error:
-            self._dropped.add(name)
-            logger.warning("The tracker %s failed, and gets no more figures: %s", name, str(error).strip()[:600])
+            self._dropped = True
+            logger.warning("The tracker %s failed, and gets no more figures: %s", self._name, str(error).strip()[:600])
 
 
-@contextlib.contextmanager
-def tracking(recipe: Recipe) -> Iterator[Trackers]:
-    """The recipe's trackers, on the first host alone."""
-    trackers = Trackers()
-    try:
-        if recipe.trackers and jax.process_index() == 0:
-            trackers.start(recipe)
-        yield trackers
-    except BaseException as error:
-        trackers.close(error)
-        raise
-    trackers.close(None)
+def start_trackers(recipe: Recipe, held: contextlib.ExitStack) -> list[WriteScalars]:
+    """The recipe's trackers, on the first host alone. They end when `held` does, and are told of its error."""
+    if not recipe.trackers or jax.process_index():
+        return []
+    path, writers = RunFolder(recipe.model_dir).path / _IDS, list[WriteScalars]()
+    ids = _FORMAT.read(path)["ids"] if path.exists() else {}
+    for name in dict.fromkeys(recipe.trackers):
+        try:
+            tracker = _KINDS[name](path.parent.name, recipe.settings(), ids.get(name))
+        except Exception as error:
+            again = f" To begin a new run there, remove {path}." if name in ids else ""
+            raise CoatError(f"The tracker {name} couldn't start: {str(error).strip()[:600]}{again}") from error
+        guarded = _Guarded(name, tracker)
+        held.push(guarded.on_exit)
+        writers.append(guarded.add)
+        ids[name] = tracker.run_id
+        _FORMAT.write(path, {"ids": ids})
+    return writers

@@ -1,4 +1,3 @@
-import contextlib
 import itertools
 import json
 import os
@@ -258,11 +257,11 @@ def test_split_weights_train_and_resume_as_whole_ones_do(tiny_dir, qa_file, tmp_
     split = settings | {"model_dir": str(tmp_path / "split"), "num_partitions": 2, "split_weights_over_data": True}
     train(Recipe.from_settings(settings | {"model_dir": str(tmp_path / "whole")}))
     train(Recipe.from_settings(split | {"train_steps": 2}))
-    with contextlib.closing(EmbeddedEngine(prepare(Recipe.from_settings(split)))) as engine:
-        largest = max(
-            jax.tree.leaves((engine.params, engine.optimizer_state)), key=lambda leaf: leaf.addressable_data(0).size
-        )
-        assert largest.addressable_data(0).size == 208 * 24 // 4
+    engine = EmbeddedEngine(prepare(Recipe.from_settings(split)))
+    largest = max(
+        jax.tree.leaves((engine.params, engine.optimizer_state)), key=lambda leaf: leaf.addressable_data(0).size
+    )
+    assert largest.addressable_data(0).size == 208 * 24 // 4
     train(Recipe.from_settings(split))
     rows = [support.read_jsonl(tmp_path / name / "metrics.jsonl") for name in ("whole", "split")]
     for name in ("loss", "likelihood"):
