@@ -6,7 +6,7 @@ import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -18,28 +18,6 @@ Params = Mapping[str, Any]
 # Takes weights, then trees of arrays whose first axis is rows.
 RowFunction = Callable[..., Any]
 _COMPILED_AT_ONCE = 4
-
-
-class RowLayout(Protocol):
-    """Runs a function of weights and rows with an equal share of the rows on each of `shards` devices or groups."""
-
-    @property
-    def shards(self) -> int: ...
-
-    @property
-    def platform(self) -> str: ...
-
-    def put_rows(self, rows: np.ndarray) -> Any:
-        """Host rows, the same on every host, in the form that a mapped function takes."""
-
-    def map_rows(self, function: RowFunction) -> RowFunction:
-        """The compiled function. Its result may go into another one, or to `fetch_rows`."""
-
-    def fetch_rows(self, rows: jax.Array) -> np.ndarray:
-        """All rows of a result, on every host."""
-
-    def lower(self, function: RowFunction, params: Params, *rows: Any) -> jax.stages.Lowered:
-        """What `map_rows` would compile, for the shapes of the weights and of all the devices' rows."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,10 +37,12 @@ class PmapLayout:
     def put_params(self, params: Params) -> Params:
         return MeshLayout.data_parallel(self.devices).replicate(params)
 
-    def put_rows(self, rows: np.ndarray) -> np.ndarray:
+    def put_rows(self, rows: np.ndarray) -> Any:
+        """Host rows in the form that a mapped function takes."""
         return rows.reshape(self.shards, -1, *rows.shape[1:])
 
     def map_rows(self, function: RowFunction) -> RowFunction:
+        """The compiled function. Its result may go into another one, or to `fetch_rows`."""
         mapped = _pmap(function, self.devices)
         return lambda params, *rows: mapped(params, rows)
 
@@ -70,6 +50,8 @@ class PmapLayout:
         return np.asarray(rows).reshape(-1, *rows.shape[2:])
 
     def lower(self, function: RowFunction, params: Params, *rows: Any) -> jax.stages.Lowered:
+        """What `map_rows` would compile, for the shapes of the weights and of all the devices' rows."""
+
         def dealt(x: Any) -> jax.ShapeDtypeStruct:
             return jax.ShapeDtypeStruct((self.shards, x.shape[0] // self.shards, *x.shape[1:]), x.dtype)
 
@@ -151,13 +133,14 @@ class MeshLayout:
         """A sharding for each leaf of the tree. One spec may stand for a whole branch."""
         return jax.tree.map(functools.partial(NamedSharding, self.mesh), jax.tree.broadcast(specs, tree))
 
-    def for_scoring(self) -> RowLayout:
+    def for_scoring(self) -> "RowLayout":
         """`pmap` where one host has whole weights on each device. Otherwise `jit` on this mesh."""
         devices = tuple(self.mesh.devices.flat)
         whole = all(NamedSharding(self.mesh, spec).is_fully_replicated for spec in jax.tree.leaves(self.param_specs))
         return PmapLayout(devices) if whole and len({device.process_index for device in devices}) == 1 else self
 
     def put_rows(self, rows: np.ndarray) -> jax.Array:
+        """The rows must be the same on every host."""
         return self.put(rows, self.row_spec)
 
     def map_rows(self, function: RowFunction) -> RowFunction:
@@ -173,6 +156,7 @@ class MeshLayout:
         return self.partition(lambda rows: rows, (self.row_spec,), PartitionSpec())
 
     def fetch_rows(self, rows: jax.Array) -> np.ndarray:
+        """All rows of a result, on every host."""
         return np.asarray(self._gather(rows))
 
 
@@ -180,6 +164,10 @@ class MeshLayout:
 def _on_rows(function: RowFunction, layout: MeshLayout) -> Any:
     specs = layout.param_specs, layout.row_spec
     return layout.partition(lambda params, rows: function(params, *rows), specs, layout.row_spec)
+
+
+# Either runs a function of weights and rows with an equal share of the rows on each of its `shards` devices or groups.
+RowLayout = PmapLayout | MeshLayout
 
 
 def concurrent_calls(layout: RowLayout) -> int:
