@@ -133,6 +133,10 @@ class MeshLayout:
         """A sharding for each leaf of the tree. One spec may stand for a whole branch."""
         return jax.tree.map(functools.partial(NamedSharding, self.mesh), jax.tree.broadcast(specs, tree))
 
+    def placed(self, specs: Any, shapes: Any) -> Any:
+        """A tree of `ShapeDtypeStruct`s as the devices would hold it, to lower a program for or to measure."""
+        return jax.tree.map(lambda x, sharding: x.update(sharding=sharding), shapes, self.shardings(specs, shapes))
+
     def for_scoring(self) -> "RowLayout":
         """`pmap` where one host has whole weights on each device. Otherwise `jit` on this mesh."""
         devices = tuple(self.mesh.devices.flat)

@@ -5,8 +5,10 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import flax
 import jax
 import numpy as np
+from jax.sharding import PartitionSpec
 
 from coat_jax.devices.layout import MeshLayout, Params
 from coat_jax.models.family import Family, FamilyScorer, Request
@@ -15,7 +17,7 @@ from coat_jax.models.tensors import bit_sums_on_devices
 from coat_jax.models.working import WorkingCopy, working_layout, working_params
 from coat_jax.planning.duration import step_flops
 from coat_jax.training.objective import microbatches
-from coat_jax.training.optimizer import OptaxLearner
+from coat_jax.training.optimizer import OptaxLearner, make_optimizer
 from coat_jax.training.placement import training_layout
 from coat_jax.training.step import adding_program, zeros_and_norm
 from coat_jax.training.workload import OptimizerSettings, Workload
@@ -47,27 +49,17 @@ class EngineShapes:
     programs: Sequence[PlannedProgram]
 
 
-def _placed(layout: MeshLayout, specs: Any, shapes: Any) -> Any:
-    def place(x: Any, sharding: Any) -> jax.ShapeDtypeStruct:
-        return jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding)
-
-    return jax.tree.map(place, shapes, layout.shardings(specs, shapes))
-
-
 def embedded_engine(
     workload: Workload, schedule: OptimizerSettings, family: Family, devices: Sequence[jax.Device], over_data: bool
 ) -> EngineShapes:
     layout, shapes = training_layout(family, tuple(devices), workload.num_partitions, over_data), family.param_shapes
     learner = OptaxLearner(layout, schedule, shapes)
-    update = functools.partial(learner.update.lower, trained(shapes), learner.state_shapes, trained(shapes))
-    start = functools.partial(learner.initialise.lower, trained(shapes))
-    params, state = (
-        _placed(layout, layout.param_specs, shapes),
-        _placed(layout, learner.state_specs, learner.state_shapes),
-    )
-    return EngineShapes(
-        "embedded", layout, params, state, [PlannedProgram("start", start), PlannedProgram("update", update)]
-    )
+    programs = [
+        PlannedProgram("start", lambda: learner.initialise.lower(trained(shapes))),
+        PlannedProgram("update", lambda: learner.lowered_update(trained(shapes))),
+    ]
+    state = layout.placed(learner.state_specs, learner.state_shapes)
+    return EngineShapes("embedded", layout, layout.placed(layout.param_specs, shapes), state, programs)
 
 
 def t5x_engine(
@@ -79,16 +71,30 @@ def t5x_engine(
     answering: Family | None,
 ) -> EngineShapes:
     """With a family for `answering`, SeqIO's evaluation too. Its shape follows the data, so the longest is taken."""
-    from coat_jax.t5x_engine.placement import TrainingShapes
+    from coat_jax.t5x_engine import placement
+    from coat_jax.t5x_engine.model import EVALUATED_ROWS, PROMPT_MASK, CoatModel
 
-    t5x, length = TrainingShapes(workload, schedule, family, devices, over_data), workload.rules.max_prompt_tokens
-    programs = [PlannedProgram("start", t5x.lower_start), PlannedProgram("update", t5x.lower_update)]
+    rules, shapes = workload.rules, flax.core.freeze(family.param_shapes)
+    partitioner = placement.Partitioner(family, workload.num_partitions, over_data, devices)
+    layout = placement.mesh_layout(partitioner, placement.all_param_specs(partitioner, family))
+    model = CoatModel(family, answering or family, rules.max_target_tokens, make_optimizer(schedule))
+    state, axes = placement.state_shapes(partitioner, model)
+    start = placement.starting_program(partitioner, model.optimizer_def, state, axes)
+    update = placement.update_program(partitioner, axes, schedule)
+    programs = [
+        PlannedProgram("start", lambda: start.lower(state.params)),
+        PlannedProgram("update", lambda: update.lower(state, state.params)),
+    ]
     if answering:
-        lower = functools.partial(t5x.lower_answering, answering)
-        programs.append(PlannedProgram("answer", lower, length, t5x.answered_rows * length))
-    params = _placed(t5x.layout, t5x.layout.param_specs, t5x.params)
-    state = _placed(t5x.layout, t5x.optimizer_specs, t5x.state.param_states)
-    return EngineShapes("t5x", t5x.layout, params, state, programs)
+        rows, length = workload.microbatch_size or EVALUATED_ROWS, rules.max_prompt_tokens
+        prompts_BL = jax.ShapeDtypeStruct((rows * layout.shards, length), np.int32)
+        features = {"encoder_input_tokens": prompts_BL, PROMPT_MASK: prompts_BL}
+        answer = layout.partition(model.predict_batch_with_aux, (layout.param_specs, layout.row_spec), PartitionSpec())
+        programs.append(PlannedProgram("answer", lambda: answer.lower(shapes, features), length, rows * length))
+    # T5X writes None for a tensor that isn't split.
+    specs = jax.tree.map(lambda spec: spec or PartitionSpec(), axes.param_states, is_leaf=lambda x: x is None)
+    moments = layout.placed(specs, state.param_states)
+    return EngineShapes("t5x", layout, layout.placed(layout.param_specs, shapes), moments, programs)
 
 
 def _unplaced(params: Params) -> Params:

@@ -84,10 +84,8 @@ class OptaxLearner:
 
     def lowered_update(self, shapes: Params) -> jax.stages.Lowered:
         """From the shapes of the `trained` weights alone. Once it is compiled, `apply_gradient` finds it."""
-        specs, arguments = (trained(self.param_specs), self.state_specs), (shapes, self.state_shapes)
-        weights, state = jax.tree.map(
-            lambda x, sharding: x.update(sharding=sharding), arguments, self.layout.shardings(specs, arguments)
-        )
+        weights = self.layout.placed(trained(self.param_specs), shapes)
+        state = self.layout.placed(self.state_specs, self.state_shapes)
         lowered: jax.stages.Lowered = self.update.lower(weights, state, weights)
         return lowered
 
