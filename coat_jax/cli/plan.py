@@ -25,13 +25,13 @@ def run(args: argparse.Namespace) -> int:
     import jax
 
     from coat_jax.cli.display import Progress
-    from coat_jax.planning.plan import check_folder, make_plan
+    from coat_jax.planning.plan import earlier_programs, make_plan
     from coat_jax.storage.paths import local_output
     from coat_jax.training.gin_files import load_recipe
 
     out = local_output(args.out) if args.out else None
     if out:
-        check_folder(out)
+        earlier_programs(out)  # Refuses a wrong folder before compiling.
     named = measured_device(args.selftest) if args.selftest else KNOWN.get(args.device)
     if named and named.card and has_cuda_plugin():
         # The compiler needs no card, so this machine's are left alone: a run may be using them.

@@ -113,14 +113,10 @@ def find_compiler(device: Device, count: int) -> Compiler:
     return Compiler("cpu", tuple(stand_ins[:count]), stands_in=True)
 
 
-@dataclasses.dataclass(frozen=True)
-class Compiled:
-    """A `PlannedProgram`'s figures, for one call on one device. Only CUDA's programs tell their `bytes_moved`."""
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Compiled(PlannedProgram):
+    """With the compiler's figures, for one call on one device. Only CUDA's programs tell their `bytes_moved`."""
 
-    kind: str
-    length: int
-    tokens: int
-    flops: float
     compile_seconds: float
     temporary_bytes: int
     result_bytes: int
@@ -174,10 +170,7 @@ def compile_all(programs: Sequence[PlannedProgram], compiler: Compiler) -> Itera
             seconds, text, memory = time.process_time() - start, compiled.as_text() or "", compiled.memory_analysis()
             assert memory
             yield Compiled(
-                kind=program.kind,
-                length=program.length,
-                tokens=program.tokens,
-                flops=program.flops,
+                **vars(program),
                 compile_seconds=seconds,
                 temporary_bytes=memory.temp_size_in_bytes,
                 result_bytes=memory.output_size_in_bytes - memory.alias_size_in_bytes,

@@ -142,7 +142,7 @@ class Plan:
         return "\n".join(lines)
 
     def _record(self, program: Compiled, file_name: str) -> Json:
-        figures = {name: value for name, value in vars(program).items() if name != "text"}
+        figures = {name: value for name, value in vars(program).items() if name not in ("lower", "text")}
         return {
             **figures,
             "floor_seconds": program.floors(self.device),
@@ -153,11 +153,9 @@ class Plan:
     def write(self, folder: Path) -> None:
         """`plan.json`, and beside it each compiled program's text."""
         rehearsal, records = self.rehearsal, []
-        check_folder(folder)
+        for name in earlier_programs(folder):
+            (folder / name).unlink(missing_ok=True)
         folder.mkdir(parents=True, exist_ok=True)
-        if (earlier := folder / PLAN_FILE).exists():
-            for record in json.loads(earlier.read_bytes())["programs"]:
-                (folder / Path(record["hlo"]).name).unlink(missing_ok=True)
         for number, program in enumerate(rehearsal.programs):
             name = f"{number:03}_{program.kind}{f'_{program.length}' if program.length else ''}.hlo"
             write_whole(folder / name, program.text.encode())
@@ -181,14 +179,15 @@ class Plan:
         write_whole(folder / PLAN_FILE, json.dumps(plan, indent=2).encode())
 
 
-def check_folder(folder: Path) -> None:
-    """A plan replaces an earlier one, and nothing else."""
+def earlier_programs(folder: Path) -> list[str]:
+    """The files of the plan that is in the folder. A plan replaces an earlier one, and nothing else."""
     if folder.is_file():
         raise CoatError(f"{folder} is a file. Name a folder with --out.")
-    if (folder / PLAN_FILE).exists() and "programs" not in json_object(
-        (folder / PLAN_FILE).read_bytes(), folder / PLAN_FILE
-    ):
-        raise CoatError(f"{folder / PLAN_FILE} isn't a plan of `coat plan`. Name another folder with --out.")
+    if not (file := folder / PLAN_FILE).exists():
+        return []
+    if "programs" not in (plan := json_object(file.read_bytes(), file)):
+        raise CoatError(f"{file} isn't a plan of `coat plan`. Name another folder with --out.")
+    return [Path(record["hlo"]).name for record in plan["programs"]]
 
 
 def make_plan(
