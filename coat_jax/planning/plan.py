@@ -90,8 +90,7 @@ class Plan:
         if max(phases["the gradient step"] - memory.step, phases["the update"]) > room:
             return "doesn't fit: use more devices, with SPLIT_WEIGHTS_OVER_DATA, or a smaller model"
         if phases["the gradient step"] > room:
-            remat = "" if self.family.config.execution.remat else "set REMAT = True, or "
-            return f"doesn't fit: {remat}lower {self.recipe.workload.memory_setting(self.family)}"
+            return f"doesn't fit: {self.recipe.workload.memory_advice(self.family)}"
         if phases["selection"] > room:
             return "doesn't fit: lower SCORER_MEMORY_MB"
         return "doesn't fit: lower MICROBATCH_SIZE, or set INFER_EVAL_PERIOD = 0"

@@ -163,11 +163,6 @@ class Run:
                 logger.info("The fast picks kept %.0f%% of exact selection's gain in the latest audits.", 100 * kept)
         return figures
 
-    def _memory_advice(self) -> str:
-        setting = self._workload.memory_setting(self._job.family)
-        lower = "Lower" if self._job.family.config.execution.remat else "Set REMAT = True, or lower"
-        return f"{lower} {setting}. `coat plan` shows what fits."
-
     def _update(self, batches: Iterator[Sequence[picking.Picks]]) -> dict[str, Any]:
         recipe, engine, done = self._recipe, self._engine, self._engine.step
         started = time.perf_counter()
@@ -182,7 +177,8 @@ class Run:
         answers = [picks.episode.taught_answers(picks.demonstrations) for picks in all_picks]
         batching = self._workload.batching(self._job.family, engine.layout.shards)
         parts = microbatches(self._job.family, requests, batching, recipe.random_seed, done, answers)
-        loss, norm = take_step(engine, parts, self._memory_advice(), self._copy)
+        advice = f"To save memory, {self._workload.memory_advice(self._job.family)}. `coat plan` shows what fits."
+        loss, norm = take_step(engine, parts, advice, self._copy)
 
         scalars = {
             "loss": loss,

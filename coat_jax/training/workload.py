@@ -83,11 +83,12 @@ class Workload(SettingsGroup):
 
         return Batching(shards, rows_at, fills=not execution.fine_padding)
 
-    def memory_setting(self, family: "Family") -> str:
-        """The setting to lower when the gradient step doesn't fit."""
-        if self.microbatch_size:
-            return f"MICROBATCH_SIZE, now {self.microbatch_size}" if self.microbatch_size > 1 else "MAX_PROMPT_TOKENS"
+    def memory_advice(self, family: "Family") -> str:
+        """What to change when the gradient step doesn't fit, as a clause."""
+        lower = "lower" if family.config.execution.remat else "set REMAT = True, or lower"
+        if size := self.microbatch_size:
+            return f"{lower} MICROBATCH_SIZE, now {size}" if size > 1 else f"{lower} MAX_PROMPT_TOKENS"
         tokens = self.step_tokens(family)
         if tokens > self.rules.max_prompt_tokens:
-            return f"MICROBATCH_TOKENS, now {tokens}"
-        return f"MAX_PROMPT_TOKENS, and MICROBATCH_TOKENS, now {tokens}"
+            return f"{lower} MICROBATCH_TOKENS, now {tokens}"
+        return f"{lower} MAX_PROMPT_TOKENS, and MICROBATCH_TOKENS, now {tokens}"
