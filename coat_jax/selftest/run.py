@@ -24,7 +24,8 @@ from coat_jax.storage.formats import Json
 
 logger = logging.getLogger(__name__)
 
-Check = Callable[[Trial], CheckResult]
+# Speed is measured like a check, but gives figures for the report in place of a verdict.
+Check = Callable[[Trial], CheckResult | Json]
 
 # Memory comes first, because a device's peak can't be reset.
 PARTS: dict[str, list[Check]] = {
@@ -44,10 +45,11 @@ SPEED = "speed"
 
 
 def _chosen(only: Sequence[str]) -> list[Check]:
-    known = [*PARTS, SPEED, *(check.__name__ for checks in PARTS.values() for check in checks)]
+    parts: dict[str, list[Check]] = {**PARTS, SPEED: [capacity.speed]}
+    known = [*parts, *(check.__name__ for checks in PARTS.values() for check in checks)]
     if unknown := [name for name in only if name not in known]:
         raise CoatError(f"There is no check {unknown[0]!r}.{did_you_mean(unknown[0], known)} Use {', '.join(known)}.")
-    return [one for part, checks in PARTS.items() for one in checks if not only or {part, one.__name__} & set(only)]
+    return [one for part, checks in parts.items() for one in checks if not only or {part, one.__name__} & set(only)]
 
 
 def _heading(trial: Trial) -> Json:
@@ -76,11 +78,6 @@ def _failure(error: Exception) -> CheckResult:
     return CheckResult(False, " ".join(cause.split())[:300], {"traceback": "".join(traceback.format_exception(error))})
 
 
-def _row(name: str, verdict: CheckResult, started: float) -> Json:
-    seconds = round(time.perf_counter() - started, 1)
-    return {"name": name, "passed": verdict.passed, "detail": verdict.detail, "seconds": seconds, **verdict.figures}
-
-
 def _write(report: Json, out: Path) -> None:
     """JSON has no number for NaN or infinity, so they are written as text."""
     strict = json.loads(json.dumps(report), parse_constant=str)
@@ -97,19 +94,17 @@ def run_selftest(trial: Trial, out: Path, only: Sequence[str] = ()) -> Json:
         logger.info("Checking %s.", name)
         _write(report | {"running": name}, out)
         try:
-            report["checks"].append(_row(name, check(trial), started))
+            result = check(trial)
         except NotApplicable as reason:
             report["skipped"].append({"name": name, "reason": str(reason)})
+            continue
         except Exception as error:  # A device or its driver can fail in any way.
-            report["checks"].append(_row(name, _failure(error), started))
-    if not only or SPEED in only:
-        started = time.perf_counter()
-        logger.info("Measuring speed.")
-        _write(report | {"running": SPEED}, out)
-        try:
-            report[SPEED] = capacity.speed(trial)
-        except Exception as error:
-            report["checks"].append(_row(SPEED, _failure(error), started))
+            result = _failure(error)
+        if isinstance(result, CheckResult):
+            row = {"name": name, "passed": result.passed, "detail": result.detail}
+            report["checks"].append({**row, "seconds": round(time.perf_counter() - started, 1), **result.figures})
+        else:
+            report[name] = result
     report |= {"finished": True, "passed": all(check["passed"] for check in report["checks"])}
     _write(report, out)
     return report
