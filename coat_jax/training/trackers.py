@@ -6,7 +6,7 @@ import logging
 import posixpath
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import jax
 
@@ -22,14 +22,6 @@ logger = logging.getLogger(__name__)
 WriteScalars = Callable[[int, Mapping[str, float]], None]
 # Each tracker's id for the run, so that a resumed run goes on under it.
 _IDS, _FORMAT = "trackers.json", Format()
-
-
-class Tracker(Protocol):
-    run_id: str
-
-    def add(self, step: int, scalars: Mapping[str, float]) -> None: ...
-
-    def close(self, error: BaseException | None) -> None: ...
 
 
 class WandbTracker:
@@ -83,10 +75,8 @@ class MlflowTracker:
         mlflow.end_run("KILLED" if stopped else "FAILED" if error else "FINISHED")
 
 
-_KINDS: dict[str, Callable[[str, Mapping[str, Any], str | None], Tracker]] = {
-    "wandb": WandbTracker,
-    "mlflow": MlflowTracker,
-}
+Tracker = WandbTracker | MlflowTracker
+_KINDS: dict[str, type[Tracker]] = {"wandb": WandbTracker, "mlflow": MlflowTracker}
 
 
 def require_installed(names: Sequence[str]) -> None:
