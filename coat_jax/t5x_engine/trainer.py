@@ -7,7 +7,7 @@ checkpoint manager: T5X's own loop counts periods from the latest restart, and s
 import concurrent.futures
 import contextlib
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jax
@@ -51,10 +51,17 @@ class CoatTrainer(trainer.Trainer):
             os.fspath(absolute(job.folder.path)), _trained_state(self.train_state), partitioner
         )
         self._held = contextlib.ExitStack()
-        with plain_errors():
+        with self._ending_on_error():
             writers = [self.train_metrics_manager.write_scalars, *start_trackers(job.recipe, self._held)]
             self._run = Run(job, self, stop, writers)
             self._run.start()
+
+    @contextlib.contextmanager
+    def _ending_on_error(self) -> Iterator[None]:
+        """T5X doesn't close a trainer that fails or is stopped, so its trackers are told here."""
+        with plain_errors(), self._held as held:
+            yield
+            self._held = held.pop_all()
 
     @property
     def stop_training(self) -> bool:
@@ -90,7 +97,7 @@ class CoatTrainer(trainer.Trainer):
     def train(self, batch_iter: Any, num_steps: int, start_step: int | None = None) -> concurrent.futures.Future[Any]:
         summary: concurrent.futures.Future[Any] = concurrent.futures.Future()
         row: Mapping[str, Any] = {}
-        with plain_errors():
+        with self._ending_on_error():
             for _ in range(num_steps):
                 if not self._run.finished:
                     row = self._run.advance(batch.picks for batch in batch_iter)

@@ -281,7 +281,10 @@ def test_a_tracker_gets_a_t5x_run_s_figures(settings, tmp_path, monkeypatch):
     mlflow = pytest.importorskip("mlflow")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
-    t5x_train(settings | {"train_steps": 2, "trackers": ["mlflow"]}, tmp_path / "run")
+    tracked = settings | {"train_steps": 2, "trackers": ["mlflow"]}
+    t5x_train(tracked, tmp_path / "run", fault="terminate:1", expect=128 + signal.SIGTERM)
+    assert [run.info.status for run in mlflow.MlflowClient().search_runs(["0"])] == ["KILLED"]
+    t5x_train(tracked, tmp_path / "run")
     (run,) = mlflow.MlflowClient().search_runs(["0"])
     assert run.info.status == "FINISHED"
     assert run.data.metrics["loss"] == support.read_jsonl(tmp_path / "run/metrics.jsonl")[-1]["loss"]
