@@ -122,7 +122,7 @@ class Predictor:
     def members(self, rows: Sequence[Row], tick: Tick = no_tick) -> list[Member]:
         """Each voter with its scores for the rows, as `test_NC`."""
         scored = [(voter, self._scores(voter, rows, tick)) for voter in self.voters]
-        return [Member(v.model, v.pair, v.weight, scores_NC[:0], scores_NC) for v, scores_NC in scored]
+        return [Member(v.pair, v.weight, scores_NC[:0], scores_NC) for v, scores_NC in scored]
 
     def scores(self, rows: Sequence[Row], tick: Tick = no_tick) -> np.ndarray:
         """The labels' scores `[N, C]`, which a softmax turns into probabilities."""

@@ -25,7 +25,7 @@ from coat_jax.pet.stages.ensemble import unlabeled_scores
 from coat_jax.pet.stages.familiar import Familiar
 from coat_jax.pet.stages.folder import OUTPUT_FORMAT, PetFolder
 from coat_jax.pet.stages.pipeline import PetOutcome, Pipeline
-from coat_jax.pet.stages.plan import describe_duration
+from coat_jax.pet.stages.plan import RunPlan, describe_duration
 from coat_jax.pet.stages.runner import StageRunner
 from coat_jax.pet.task import Task
 from coat_jax.progress import OnProgress, ignore_progress
@@ -38,34 +38,32 @@ from coat_jax.storage.paths import lasting_name
 logger = logging.getLogger(__name__)
 
 
-def _write_outputs(
-    folder: PetFolder, pipeline: Pipeline, outcome: PetOutcome, model: str, scored: Sequence[Row]
-) -> Json:
+def _write_outputs(folder: PetFolder, plan: RunPlan, outcome: PetOutcome, model: str, scored: Sequence[Row]) -> Json:
     """`scored` are the test rows, with the labels that count."""
-    task, data = pipeline.task, pipeline.data
+    task, data = plan.task, plan.data
     last = outcome.generations[-1] if outcome.generations else None
     if last and data.unlabeled:
         scores_NC = last.scale * unlabeled_scores(last.members)
         folder.write_lines(files.UNLABELED, results.predictions(task, data.unlabeled, scores_NC))
-    if last and not pipeline.students:
-        untrained = files.PRETRAINED if pipeline.pretraining else None
+    if last and not plan.students:
+        untrained = files.PRETRAINED if plan.pretraining else None
         members = [
             {"pair": member.pair, "weight": member.weight, "folder": stage.weights or untrained}
-            for member, (stage, _) in zip(last.members, pipeline.members[last.number], strict=False)
+            for member, (stage, _) in zip(last.members, plan.members[last.number], strict=False)
         ]
-        ensemble: Json = {"trained": last.trained, "members": [] if pipeline.distills else members}
+        ensemble: Json = {"trained": last.trained, "members": [] if plan.distills else members}
         if last.probe:
-            ensemble["scale"] = 1.0 if pipeline.distills else last.scale
-            if familiar := Familiar.of(pipeline.settings.embedder[-1], data.labeled):
+            ensemble["scale"] = 1.0 if plan.distills else last.scale
+            if familiar := Familiar.of(plan.settings.embedder[-1], data.labeled):
                 with replacing(folder.path / files.FAMILIAR) as file:
                     np.savez(file, allow_pickle=False, **familiar._asdict())
             with replacing(folder.path / files.PROBE) as file:
                 np.savez(file, allow_pickle=False, **last.probe._asdict())
             ensemble["embedder"] = {
-                "models": list(map(lasting_name, pipeline.settings.embedder)),
-                "digests": [load_sentence_model(name).digest() for name in pipeline.settings.embedder],
+                "models": list(map(lasting_name, plan.settings.embedder)),
+                "digests": [load_sentence_model(name).digest() for name in plan.settings.embedder],
                 "weight": last.members[-1].weight,
-                "tuned": pipeline.embedding[0].weights,
+                "tuned": plan.embedding[0].weights,
             }
         folder.write(files.ENSEMBLE, ensemble)
     predicted = []
@@ -75,10 +73,10 @@ def _write_outputs(
         folder.write_lines(files.PREDICTIONS, predicted)
     summary = results.summarise(task, scored, outcome, predicted) | {
         "model": model,
-        "chosen": outcome.vote and {"embedders": list(pipeline.settings.embedder), **dataclasses.asdict(outcome.vote)},
+        "chosen": outcome.vote and {"embedders": list(plan.settings.embedder), **dataclasses.asdict(outcome.vote)},
         "rows": {"labeled": len(data.labeled), "unlabeled": len(data.unlabeled), "test": len(data.test)},
         "test_copies": sum(one.label != row.label for one, row in zip(scored, data.test, strict=True)),
-        "settings": pipeline.settings.model_dump(mode="json"),
+        "settings": plan.settings.model_dump(mode="json"),
     }
     folder.write(files.RESULTS, summary)
     write_whole(folder.path / files.REPORT, report.as_page(summary, Path(folder.path)).encode())
@@ -126,9 +124,9 @@ def run_pet(
     model_files = open_language_model(model, tokenizer)
     if not first_defaults:
         check_spelling(model_files, [*data.labeled, *data.unlabeled, *data.test], settings)
-    pipeline = Pipeline(make_clozes(task, model_files, settings.max_length, settings.one_mask_from), data, settings)
-    duration = describe_duration(pipeline, model_files.family)
-    logger.info("%s\n%s%s", describe(pipeline.clozes, data), pipeline.describe(), duration)
+    plan = RunPlan(make_clozes(task, model_files, settings.max_length, settings.one_mask_from), data, settings)
+    duration = describe_duration(plan, model_files.family)
+    logger.info("%s\n%s%s", describe(plan.clozes, data), plan.describe(), duration)
     log_devices(jax.local_devices())
     # "auto" and "fastest" may mean another type on another machine.
     same_choice = earlier and earlier["settings"]["dtype"] == settings.dtype
@@ -157,6 +155,5 @@ def run_pet(
     with folder.opened(manifest, inputs):
         if write_task and not (folder.path / files.TASK).exists():
             write_whole(folder.path / files.TASK, as_yaml(task).encode())
-        report_progress = on_progress or ignore_progress
-        runner = StageRunner(folder, reusable, identity, settings.seed, save, report_progress, pipeline.cost)
-        return _write_outputs(folder, pipeline, pipeline.run(language_model, runner), os.fspath(model), scored)
+        runner = StageRunner(plan, language_model, identity, folder, reusable, save, on_progress or ignore_progress)
+        return _write_outputs(folder, plan, Pipeline(runner).run(), os.fspath(model), scored)

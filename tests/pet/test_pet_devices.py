@@ -8,6 +8,7 @@ import pytest
 from coat_jax.devices.layout import MeshLayout
 from coat_jax.models.cloze import Query
 from coat_jax.pet.learning import training
+from coat_jax.pet.learning.updates import Trainer
 from coat_jax.pet.modelling import heads, scoring
 from coat_jax.pet.modelling.language_models import LanguageModel, open_language_model
 from coat_jax.pet.rows import Row
@@ -40,7 +41,8 @@ def test_four_devices_train_and_score_as_one_does(files, monkeypatch):
     plan = training.pattern_plan(make_settings("quick", steps=3, batch_size=6, learning_rate=1e-3), cloze)
 
     def losses_and_scores():
-        model, losses = training.train_pattern_model(files.load(), cloze, rows, (), plan, np.random.default_rng(0))
+        trainer = Trainer(files.load(), plan, np.random.default_rng(0))
+        model, losses = training.train_pattern_model(trainer, cloze, rows, ())
         return np.append(losses, scoring.pattern_scores(model, cloze, rows))
 
     on_four = losses_and_scores()

@@ -7,6 +7,7 @@ import pytest
 from coat_jax.errors import CoatError
 from coat_jax.inference.sentences import SentenceEmbedder, unit_length
 from coat_jax.pet.learning import training
+from coat_jax.pet.learning.updates import Trainer
 from coat_jax.pet.modelling.language_models import open_language_model
 from coat_jax.pet.rows import Row
 from coat_jax.pet.settings import make_settings
@@ -19,7 +20,7 @@ def test_a_label_s_rows_come_together_and_the_labels_part(tmp_path):
     embedder, like = SentenceEmbedder(folder), open_language_model(folder).load("float32", 128)
     before = unit_length(embedder.embed(texts))
     plan = training.embedder_plan(make_settings("table", epochs=40, batch_size=6, embedder_learning_rate=5e-3), 6)
-    model, losses = embedding.tune_embedder(embedder, like, rows, plan, np.random.default_rng(0))
+    model, losses = embedding.tune_embedder(Trainer(like, plan, np.random.default_rng(0)), embedder, rows)
     targets = embedding.label_vectors(before, labels)
     assert losses[0] == pytest.approx(np.mean(1 - (before * targets).sum(axis=1)), abs=1e-5)
 

@@ -25,7 +25,7 @@ from coat_jax.pet.settings import make_settings
 from coat_jax.pet.splits import Data, split_evenly
 from coat_jax.pet.stages import ipet
 from coat_jax.pet.stages.ensemble import merge, probabilities
-from coat_jax.pet.stages.pipeline import Pipeline
+from coat_jax.pet.stages.plan import RunPlan
 from coat_jax.pet.task import make_task
 
 WORDS = RobertaTokenizer({"tokenizer.json": pet_support.tokenizer_json().encode()})
@@ -151,7 +151,7 @@ def test_generations_grow_as_the_papers_do(examples, sizes):
 )
 def test_quick_ipet_skips_to_200_rows_and_trains_longer_on_them(examples, changes, updates):
     rows = [Row(str(i), ("goal",), i % 3) for i in range(40)]
-    plan = Pipeline(clozes(), Data(rows[:examples], rows), make_settings("quick", method="ipet", **changes))
+    plan = RunPlan(clozes(), Data(rows[:examples], rows), make_settings("quick", method="ipet", **changes))
     assert {number: stage.plan and stage.plan.steps for number, [(stage, _), *_] in plan.members.items()} == updates
 
 
@@ -199,7 +199,7 @@ def test_each_comparison_is_one_setting_away():
     rows = [Row(str(i), ("goal",), i % 3) for i in range(9)]
 
     def kinds(**changes):
-        stages = Pipeline(clozes(), Data(rows, rows, rows), make_settings("paper", **changes)).stages
+        stages = RunPlan(clozes(), Data(rows, rows, rows), make_settings("paper", **changes)).stages
         return collections.Counter(stage.name.split("-")[0] for stage in stages), [
             s.weights for s in stages if s.weights
         ]

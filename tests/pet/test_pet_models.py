@@ -13,6 +13,7 @@ from coat_jax.errors import CoatError, TrainingDiverged
 from coat_jax.models.cloze import Query
 from coat_jax.pet.learning import training
 from coat_jax.pet.learning.training import hide_tokens
+from coat_jax.pet.learning.updates import Trainer, UpdatePlan
 from coat_jax.pet.modelling import heads
 from coat_jax.pet.modelling.cloze import Cloze
 from coat_jax.pet.modelling.language_models import open_language_model, save_language_model
@@ -119,8 +120,9 @@ def test_three_updates_equal_pytorchs(tmp_path, monkeypatch, words):
     cloze, labeled, hidden = cloze_of(model, words), ROWS[:3], []
     monkeypatch.setattr(training, "hide_tokens", lambda *given: hidden.append(hide_tokens(*given)) or hidden[-1])
     schedule = training.baseline_plan(make_settings("paper", steps=3, classifier_learning_rate=0.01, weight_decay=0.5))
-    plan = training.UpdatePlan(schedule.schedule, 6, *(() if words else (9, 0.3)))
-    trained, our_losses = training.train_pattern_model(model, cloze, labeled, ROWS, plan, np.random.default_rng(0))
+    plan = UpdatePlan(schedule.schedule, 6, *(() if words else (9, 0.3)))
+    trainer = Trainer(model, plan, np.random.default_rng(0))
+    trained, our_losses = training.train_pattern_model(trainer, cloze, labeled, ROWS)
 
     def label_loss(row):
         query = cloze.encode(row)

@@ -3,28 +3,22 @@
 Each function gives a trained copy of the model and its losses.
 """
 
-import dataclasses
-import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from coat_jax.models.cloze import Query
-from coat_jax.pet.learning.updates import UNWATCHED, Term, Watch, run_updates
+from coat_jax.pet.learning.updates import Term, Trained, Trainer, UpdatePlan
 from coat_jax.pet.modelling import heads
 from coat_jax.pet.modelling.cloze import Cloze, encode_plain
-from coat_jax.pet.modelling.language_models import LanguageModel
 from coat_jax.pet.modelling.scoring import classifier_queries, pattern_head
 from coat_jax.pet.rows import Row
 from coat_jax.pet.settings import UNLABELED_PER_LABELED, PetSettings
-from coat_jax.storage.identity import recorded
 from coat_jax.text.tokenizer import ClozeTokenizer, Ids
 from coat_jax.training.workload import OptimizerSettings
 
 HIDDEN_SHARE = 0.15
-Trained = tuple[LanguageModel, np.ndarray]
-
 CONTRASTED_LABELS, CONTRASTED_ROWS = 16, 3
 
 
@@ -65,21 +59,6 @@ def hide_tokens(tokens: Ids, tokenizer: ClozeTokenizer, rng: np.random.Generator
     if tokenizer.sentinels:
         return _with_sentinels(tokens, picked, tokenizer)
     return _with_masks(tokens, picked, tokenizer, rng)
-
-
-@recorded("Plan", "schedule labeled unlabeled alpha")
-@dataclasses.dataclass(frozen=True)
-class UpdatePlan:
-    """The updates of one model. Each has `labeled` rows, and `unlabeled` ones whose loss has the weight `alpha`."""
-
-    schedule: OptimizerSettings
-    labeled: int
-    unlabeled: int = 0
-    alpha: float = 0.0
-
-    @property
-    def steps(self) -> int:
-        return self.schedule.decay_steps
 
 
 def _schedule(settings: PetSettings, steps: int, rate: float) -> OptimizerSettings:
@@ -136,31 +115,19 @@ def pretraining_plan(settings: PetSettings) -> UpdatePlan:
     return UpdatePlan(_schedule(settings, settings.pretrain_steps, settings.learning_rate), 0, settings.batch_size, 1.0)
 
 
-def draws(total: int, size: int, steps: int, rng: np.random.Generator) -> Iterator[list[int]]:
-    """Batches from shuffled epochs laid end to end, so that they are full however few the rows are."""
-    order = (i for _ in itertools.count() for i in rng.permutation(total).tolist())
-    return (list(itertools.islice(order, size)) for _ in range(steps))
-
-
-def _language_term(model: LanguageModel, sequences: Sequence[Ids], weight: float, rng: np.random.Generator) -> Term:
-    queries = [query for tokens in sequences if (query := hide_tokens(tokens, model.tokenizer, rng)).slots]
+def _language_term(trainer: Trainer, sequences: Sequence[Ids]) -> Term:
+    tokenizer, rng = trainer.model.tokenizer, trainer.rng
+    queries = [query for tokens in sequences if (query := hide_tokens(tokens, tokenizer, rng)).slots]
     hidden = sum(len(query.slots) for query in queries)
-    return Term(heads.target_log_probs, heads.language_modelling, queries, weight / max(hidden, 1))
+    return Term(heads.target_log_probs, heads.language_modelling, queries, trainer.plan.alpha / max(hidden, 1))
 
 
 def one_hot(rows: Sequence[Row], labels: int) -> np.ndarray:
     return np.eye(labels, dtype=np.float32)[np.array([row.label for row in rows])]
 
 
-def train_pattern_model(
-    model: LanguageModel,
-    cloze: Cloze,
-    labeled: Sequence[Row],
-    unlabeled: Sequence[Row],
-    plan: UpdatePlan,
-    rng: np.random.Generator,
-    watch: Watch = UNWATCHED,
-) -> Trained:
+def train_pattern_model(trainer: Trainer, cloze: Cloze, labeled: Sequence[Row], unlabeled: Sequence[Row]) -> Trained:
+    model, plan = trainer.model, trainer.plan
     queries = [model.family.at_mask(cloze.encode(row)) for row in labeled]
     targets_NC = one_hot(labeled, len(cloze.word_ids))
     head, loss = pattern_head(cloze), heads.hinge if cloze.several_tokens else heads.cross_entropy
@@ -169,45 +136,30 @@ def train_pattern_model(
         weight = (1 - plan.alpha) / len(chosen)
         return [
             Term(head, loss, [queries[i] for i in chosen], weight, targets_NC[chosen], cloze.label_tokens_CK),
-            _language_term(model, [cloze.encode(unlabeled[i]).tokens for i in others], plan.alpha, rng),
+            _language_term(trainer, [cloze.encode(unlabeled[i]).tokens for i in others]),
         ]
 
-    chosen = draws(len(labeled), plan.labeled, plan.steps, rng)
-    others = draws(len(unlabeled), plan.unlabeled, plan.steps, rng)
-    return run_updates(model, plan.schedule, map(terms, chosen, others), rng, watch)
+    chosen, others = trainer.draws(len(labeled), plan.labeled), trainer.draws(len(unlabeled), plan.unlabeled)
+    return trainer.run(model, map(terms, chosen, others))
 
 
 def train_classifier(
-    model: LanguageModel,
-    rows: Sequence[Row],
-    targets_NC: np.ndarray,
-    loss: heads.Loss,
-    max_length: int,
-    plan: UpdatePlan,
-    rng: np.random.Generator,
-    watch: Watch = UNWATCHED,
+    trainer: Trainer, rows: Sequence[Row], targets_NC: np.ndarray, loss: heads.Loss, max_length: int
 ) -> Trained:
     """Gives the language model a new head, and trains it on text without a pattern."""
-    model = model.as_classifier(targets_NC.shape[1], rng)
+    model = trainer.model.as_classifier(targets_NC.shape[1], trainer.rng)
     queries = classifier_queries(model, rows, max_length)
     updates = (
         [Term(heads.class_logits, loss, [queries[i] for i in chosen], 1 / len(chosen), targets_NC[chosen])]
-        for chosen in draws(len(rows), plan.labeled, plan.steps, rng)
+        for chosen in trainer.draws(len(rows), trainer.plan.labeled)
     )
-    return run_updates(model, plan.schedule, updates, rng, watch)
+    return trainer.run(model, updates)
 
 
-def pretrain(
-    model: LanguageModel,
-    rows: Sequence[Row],
-    max_length: int,
-    plan: UpdatePlan,
-    rng: np.random.Generator,
-    watch: Watch = UNWATCHED,
-) -> Trained:
+def pretrain(trainer: Trainer, rows: Sequence[Row], max_length: int) -> Trained:
     """Goes on with the model's own objective, on text without a pattern."""
     updates = (
-        [_language_term(model, [encode_plain(rows[i], model.tokenizer, max_length) for i in chosen], plan.alpha, rng)]
-        for chosen in draws(len(rows), plan.unlabeled, plan.steps, rng)
+        [_language_term(trainer, [encode_plain(rows[i], trainer.model.tokenizer, max_length) for i in chosen])]
+        for chosen in trainer.draws(len(rows), trainer.plan.unlabeled)
     )
-    return run_updates(model, plan.schedule, updates, rng, watch)
+    return trainer.run(trainer.model, updates)

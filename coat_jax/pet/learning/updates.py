@@ -1,6 +1,7 @@
 """The training loop that all of PET's models share. It saves now and then, so that a stopped run loses only minutes."""
 
 import dataclasses
+import itertools
 import logging
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,7 +19,7 @@ from coat_jax.pet.modelling.language_models import LanguageModel
 from coat_jax.pet.modelling.scoring import Tick, no_tick
 from coat_jax.storage.arrays import read_arrays, write_arrays
 from coat_jax.storage.files import DRAFT
-from coat_jax.storage.identity import Identity
+from coat_jax.storage.identity import Identity, recorded
 from coat_jax.training.optimizer import OptaxLearner
 from coat_jax.training.step import Microbatch, stop_requests, take_step
 from coat_jax.training.workload import OptimizerSettings
@@ -26,6 +27,29 @@ from coat_jax.training.workload import OptimizerSettings
 logger = logging.getLogger(__name__)
 
 PERIOD_SECONDS = 600.0
+# A backward pass takes twice as long as a forward one, and the optimiser about as long as a few rows.
+_TRAINING_COST, _UPDATE_COST = 3, 8
+Trained = tuple[LanguageModel, np.ndarray]
+
+
+@recorded("Plan", "schedule labeled unlabeled alpha")
+@dataclasses.dataclass(frozen=True)
+class UpdatePlan:
+    """The updates of one model. Each has `labeled` rows, and `unlabeled` ones whose loss has the weight `alpha`."""
+
+    schedule: OptimizerSettings
+    labeled: int
+    unlabeled: int = 0
+    alpha: float = 0.0
+
+    @property
+    def steps(self) -> int:
+        return self.schedule.decay_steps
+
+    @property
+    def update_cost(self) -> int:
+        """In rows scored."""
+        return (self.labeled + self.unlabeled) * _TRAINING_COST + _UPDATE_COST
 
 
 class Snapshot:
@@ -68,17 +92,6 @@ class Term:
 
 
 @dataclasses.dataclass(frozen=True)
-class Watch:
-    """What follows a model's training: `tick` is called for each update, and `snapshot` keeps them through a stop."""
-
-    tick: Tick = no_tick
-    snapshot: Snapshot | None = None
-
-
-UNWATCHED = Watch()
-
-
-@dataclasses.dataclass(frozen=True)
 class _TermLoss:
     """An `Objective`. Slots index a whole batch, so the compiler gathers their states from all devices."""
 
@@ -106,40 +119,49 @@ def _microbatches(model: LanguageModel, terms: Sequence[Term], rng: np.random.Ge
             yield Microbatch(_TermLoss(model.family, term.head, term.loss), rows, shared)
 
 
-def run_updates(
-    model: LanguageModel,
-    schedule: OptimizerSettings,
-    updates: Iterable[Sequence[Term]],
-    rng: np.random.Generator,
-    watch: Watch,
-) -> tuple[LanguageModel, np.ndarray]:
-    """A trained copy of the model, and each update's loss. An update is made however many batches its terms take."""
-    layout, losses, snapshot = model.layout, list[float](), watch.snapshot
-    learner = OptaxLearner(layout, schedule, model.params, _decayed)
-    learner.start(model.params)
-    if snapshot and (saved := snapshot.load((learner.params, learner.optimizer_state))):
-        (learner.params, learner.optimizer_state), losses = layout.replicate(saved[0]), saved[1]
-        logger.info("Resuming a model after update %d.", len(losses))
+@dataclasses.dataclass(frozen=True)
+class Trainer:
+    """Makes one model from the run's `model`. It calls `tick` for each update, and `snapshot` keeps them in a stop."""
 
-    def save() -> None:
-        if snapshot:
-            snapshot.save((learner.params, learner.optimizer_state), losses)
+    model: LanguageModel
+    plan: UpdatePlan
+    rng: np.random.Generator
+    tick: Tick = no_tick
+    snapshot: Snapshot | None = None
 
-    with stop_requests() as stop:
-        for step, terms in enumerate(updates, 1):
-            # The batches of updates already made are still drawn, which brings `rng` to where it was.
-            parts = list(_microbatches(model, terms, rng))
-            if step <= len(losses):
-                watch.tick(1)
-                continue
-            try:
-                losses.append(take_step(learner, parts, f"Lower --batch-tokens, now {model.batch_tokens}.")[0])
-            except TrainingDiverged as error:
-                raise TrainingDiverged(
-                    f"Training diverged at update {step}. {error} Lower the learning rate."
-                ) from error
-            watch.tick(1)
-            if snapshot and snapshot.is_due(last_update=step == schedule.decay_steps):
-                save()
-            stop.if_asked(save, f"Stopped after update {step} of a model. The same command resumes.")
-    return dataclasses.replace(model, params=learner.params), np.array(losses, np.float32)
+    def draws(self, total: int, size: int) -> Iterator[list[int]]:
+        """Batches from shuffled epochs laid end to end, so that they are full however few the rows are."""
+        order = (i for _ in itertools.count() for i in self.rng.permutation(total).tolist())
+        return (list(itertools.islice(order, size)) for _ in range(self.plan.steps))
+
+    def run(self, start: LanguageModel, updates: Iterable[Sequence[Term]]) -> Trained:
+        """A trained copy of `start`, and each update's loss. An update is made however many batches its terms take."""
+        layout, losses, snapshot = start.layout, list[float](), self.snapshot
+        learner = OptaxLearner(layout, self.plan.schedule, start.params, _decayed)
+        learner.start(start.params)
+        if snapshot and (saved := snapshot.load((learner.params, learner.optimizer_state))):
+            (learner.params, learner.optimizer_state), losses = layout.replicate(saved[0]), saved[1]
+            logger.info("Resuming a model after update %d.", len(losses))
+
+        def save() -> None:
+            if snapshot:
+                snapshot.save((learner.params, learner.optimizer_state), losses)
+
+        with stop_requests() as stop:
+            for step, terms in enumerate(updates, 1):
+                # The batches of updates already made are still drawn, which brings `rng` to where it was.
+                parts = list(_microbatches(start, terms, self.rng))
+                if step <= len(losses):
+                    self.tick(1)
+                    continue
+                try:
+                    losses.append(take_step(learner, parts, f"Lower --batch-tokens, now {start.batch_tokens}.")[0])
+                except TrainingDiverged as error:
+                    raise TrainingDiverged(
+                        f"Training diverged at update {step}. {error} Lower the learning rate."
+                    ) from error
+                self.tick(1)
+                if snapshot and snapshot.is_due(last_update=step == self.plan.steps):
+                    save()
+                stop.if_asked(save, f"Stopped after update {step} of a model. The same command resumes.")
+        return dataclasses.replace(start, params=learner.params), np.array(losses, np.float32)

@@ -1,4 +1,4 @@
-"""The sentence embedder as a teacher and as a student: its tuning, its classifier, and its stage of a run.
+"""The sentence embedder as a teacher and as a student: its features, its tuning and its classifier.
 
 SetFit (Tunstall et al., 2022) tunes on all pairs of rows. Here, with few labels, each row is drawn to one fixed vector
 for its label, so the work grows with the rows and not with their square. With many, rows are contrasted within a
@@ -8,7 +8,7 @@ Shape suffixes: N rows, E width, F features, C labels.
 """
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -21,17 +21,14 @@ from scipy.special import log_softmax
 from coat_jax.errors import CoatError
 from coat_jax.inference.sentences import SentenceEmbedder, unit_length
 from coat_jax.inference.similarity import COSINE_SCALE, NAME_COUNT, kernel, ridge_solution
-from coat_jax.pet.learning.training import CONTRASTED_LABELS, CONTRASTED_ROWS, Trained, UpdatePlan, draws
-from coat_jax.pet.learning.updates import UNWATCHED, Term, Watch, run_updates
+from coat_jax.pet.learning.training import CONTRASTED_LABELS, CONTRASTED_ROWS
+from coat_jax.pet.learning.updates import Term, Trained, Trainer
 from coat_jax.pet.modelling import heads
 from coat_jax.pet.modelling.language_models import LanguageModel
 from coat_jax.pet.modelling.scoring import Tick, no_tick
 from coat_jax.pet.rows import Row
-from coat_jax.pet.settings import PetSettings
 from coat_jax.pet.splits import Data
-from coat_jax.pet.stages.ensemble import EMBEDDER, Member, probabilities, unlabeled_scores
-from coat_jax.pet.stages.folder import Scores
-from coat_jax.pet.stages.runner import PetStage, StageRunner
+from coat_jax.pet.stages.ensemble import Member, probabilities, unlabeled_scores
 from coat_jax.pet.task import Task
 from coat_jax.storage.files import write_whole
 
@@ -116,42 +113,33 @@ Updates = Iterator[list[Term]]
 
 
 def towards_label_vectors(
-    embedder: SentenceEmbedder, texts: Sequence[str], labels_N: np.ndarray, plan: UpdatePlan, rng: np.random.Generator
+    trainer: Trainer, embedder: SentenceEmbedder, texts: Sequence[str], labels_N: np.ndarray
 ) -> Updates:
     targets_NE, queries = label_vectors(unit_length(embedder.embed(texts)), labels_N), embedder.queries(texts)
-    for chosen in draws(len(texts), plan.labeled, plan.steps, rng):
+    for chosen in trainer.draws(len(texts), trainer.plan.labeled):
         some = [queries[i] for i in chosen]
         yield [Term(embedder.model.head, heads.cosine_distance, some, 1 / len(some), targets_NE[chosen])]
 
 
-def by_contrast(
-    embedder: SentenceEmbedder, texts: Sequence[str], labels_N: np.ndarray, plan: UpdatePlan, rng: np.random.Generator
-) -> Updates:
+def by_contrast(trainer: Trainer, embedder: SentenceEmbedder, texts: Sequence[str], labels_N: np.ndarray) -> Updates:
     """An update has labels that are easily confused with one that is drawn."""
     by_label, vectors_NE = [np.flatnonzero(labels_N == c) for c in range(labels_N.max() + 1)], embedder.embed(texts)
     means_CE = np.stack([unit_length(vectors_NE[some]).mean(axis=0) for some in by_label])
     means_CE, queries = unit_length(means_CE - means_CE.mean(axis=0)), embedder.queries(texts)
-    for _ in range(plan.steps):
-        likeness_C = means_CE @ rng.choice(means_CE) + _STRAYING * rng.gumbel(size=len(by_label))
+    for _ in range(trainer.plan.steps):
+        likeness_C = means_CE @ trainer.rng.choice(means_CE) + _STRAYING * trainer.rng.gumbel(size=len(by_label))
         nearest = np.argsort(-likeness_C)[:CONTRASTED_LABELS]
-        chosen = [i for c in nearest for i in rng.permutation(by_label[c])[:CONTRASTED_ROWS]]
+        chosen = [i for c in nearest for i in trainer.rng.permutation(by_label[c])[:CONTRASTED_ROWS]]
         one_hot_NC = np.eye(len(by_label), dtype=np.float32)[labels_N[chosen]]
         yield [Term(embedder.model.head, heads.contrast, [queries[i] for i in chosen], 1 / len(chosen), one_hot_NC)]
 
 
-def tune_embedder(
-    embedder: SentenceEmbedder,
-    like: LanguageModel,
-    rows: Sequence[Row],
-    plan: UpdatePlan,
-    rng: np.random.Generator,
-    watch: Watch = UNWATCHED,
-    updates: Callable[..., Updates] = towards_label_vectors,
-) -> Trained:
-    """The tuned network, with the devices and the size of batches of `like`, and its losses."""
+def tune_embedder(trainer: Trainer, embedder: SentenceEmbedder, rows: Sequence[Row], contrast: bool = False) -> Trained:
+    """The tuned network, with the devices and the size of batches of the trainer's model, and its losses."""
     texts, (_, labels_N) = [row.texts[0] for row in rows], np.unique([r.label or 0 for r in rows], return_inverse=True)
-    model = dataclasses.replace(like, family=embedder.model.family, params=embedder.model.params).on_device()
-    return run_updates(model, plan.schedule, updates(embedder, texts, labels_N, plan, rng), rng, watch)
+    model = dataclasses.replace(trainer.model, family=embedder.model.family, params=embedder.model.params).on_device()
+    updates = by_contrast if contrast else towards_label_vectors
+    return trainer.run(model, updates(trainer, embedder, texts, labels_N))
 
 
 def save_tuned(model: LanguageModel, folder: Path) -> None:
@@ -194,31 +182,4 @@ class Embedded:
         return fit(np.vstack(features), np.vstack(targets), np.repeat(counts, list(map(len, features))))
 
     def member(self, probe: Probe, weight: float, test_indices: np.ndarray) -> Member:
-        return Member(EMBEDDER, None, weight, probe.scores(self.unlabeled_NF), probe.scores(self.test_NF[test_indices]))
-
-
-def embed(
-    stage: PetStage,
-    runner: StageRunner,
-    model: LanguageModel,
-    task: Task,
-    data: Data,
-    settings: PetSettings,
-    examples: Sequence[Row],
-) -> Embedded:
-    """All rows of the data, after learning from the `examples`."""
-    names, texts = settings.embedder, texts_to_embed(task, data)
-    contrasts = settings.contrasts(len(task.label_names))
-    named = [Row("", words, label) for label, words in enumerate(texts[: len(task.label_names)]) if words[0]]
-    updates, rows = (by_contrast, [*examples, *named]) if contrasts else (towards_label_vectors, examples)
-
-    def work(watch: Watch, on_rows: Tick) -> tuple[LanguageModel, Scores]:
-        (first, *others), tuned, scores = map(SentenceEmbedder, names), model, {}
-        if stage.plan:
-            rng = runner.rng(stage.name)
-            tuned, scores["losses"] = tune_embedder(first, model, rows, stage.plan, rng, watch, updates)
-            first = first.with_params(tuned.params)
-        return tuned, scores | {"features": features([first, *others], texts, on_rows)}
-
-    depends_on = {"embedders": names, "texts": texts, "examples": examples if stage.plan else ()}
-    return Embedded(task, data, runner.run(stage, depends_on, work, save_tuned)["features"], contrasts)
+        return Member(None, weight, probe.scores(self.unlabeled_NF), probe.scores(self.test_NF[test_indices]))

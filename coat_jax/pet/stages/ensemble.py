@@ -24,7 +24,6 @@ _SCALES = Weights.around(1.0, 0.6)
 class Member:
     """A model, as far as it is needed once its weights are gone. `pair` is its pattern's id, if it has a pattern."""
 
-    name: str
     pair: int | None
     weight: float
     unlabeled_NC: np.ndarray

@@ -1,5 +1,6 @@
 """Which models a run trains, what each of them scores, and roughly how long that takes."""
 
+import dataclasses
 from collections.abc import Sequence
 
 import jax
@@ -8,6 +9,7 @@ import numpy as np
 from coat_jax.devices.rate import matmul_rate
 from coat_jax.models.cloze import ClozeFamily
 from coat_jax.pet.learning import training
+from coat_jax.pet.learning.updates import UpdatePlan
 from coat_jax.pet.modelling.cloze import Cloze
 from coat_jax.pet.rows import Row
 from coat_jax.pet.settings import MANY_LABELS, PetSettings
@@ -16,13 +18,26 @@ from coat_jax.pet.stages import ipet
 from coat_jax.pet.stages.embedding import texts_to_embed
 from coat_jax.pet.stages.ensemble import EMBEDDER, FOLDS, fold_numbers
 from coat_jax.pet.stages.folder import CLASSIFIER, PRETRAINED, TUNED_EMBEDDER, WEIGHING
-from coat_jax.pet.stages.runner import PetStage
 
 # Less than this takes seconds anywhere.
 _WORTH_SAYING = 1e12
 # The share of the device's rate that is reached, and the FLOPs that take as long as the optimiser needs for a weight.
 _EFFICIENCY, _UPDATE_FLOPS = 0.55, 600
 _COMPILING_SECONDS = 60
+
+
+@dataclasses.dataclass(frozen=True)
+class PetStage:
+    """A model to train by `plan`, if it has one, and to score `rows` with. `weights` is the folder to keep it in."""
+
+    name: str
+    plan: UpdatePlan | None
+    rows: int
+    weights: str | None = None
+
+    @property
+    def cost(self) -> int:
+        return self.rows + (self.plan.steps * self.plan.update_cost if self.plan else 0)
 
 
 class RunPlan:
@@ -35,7 +50,7 @@ class RunPlan:
         has_patterns = settings.method != "supervised"
         self.numbers = [0, *ipet.later_generations(self.labeled_C, settings)] if has_patterns else []
         self.distills = settings.distill and settings.method in ("pet", "ipet")
-        patterns, untrained_rows = range(len(clozes)), len(self._test_indices(None))
+        patterns, untrained_rows = range(len(clozes)), len(self.test_indices(None))
         self.pretraining, self.weighing, self.untrained, self.students, self.baselines = [], [], [], [], []
         if settings.pretrain_steps:
             self.pretraining = [PetStage("pretraining", training.pretraining_plan(settings), 0, PRETRAINED)]
@@ -49,7 +64,7 @@ class RunPlan:
         if not has_patterns or (settings.baseline and data.test):
             self.baselines = self._classifier_stages("supervised", training.baseline_plan(settings), not has_patterns)
         # Until the patterns have been weighed, the first ones stand in for the best.
-        self._plan_members([0.0] * len(clozes))
+        self.plan_members([0.0] * len(clozes))
 
     @property
     def stages(self) -> list[PetStage]:
@@ -103,12 +118,12 @@ class RunPlan:
         """Whether this generation's ensemble is the run's product."""
         return not self.distills and [number] == self.numbers[-1:]
 
-    def _test_indices(self, number: int | None) -> np.ndarray:
+    def test_indices(self, number: int | None) -> np.ndarray:
         return sample_indices(
             len(self.data.test), None if self._is_final(number) else self.settings.pattern_test_rows, 0
         )
 
-    def _plan_members(self, accuracies: Sequence[float]) -> None:
+    def plan_members(self, accuracies: Sequence[float]) -> None:
         """Of patterns that are equally good on the labelled rows, the earlier is kept. Without such rows, all are."""
         count = (self.data.labeled and self.settings.best_patterns) or None
         best = [self.clozes[i] for i in sorted(np.argsort(-np.array(accuracies), kind="stable")[:count])]
@@ -121,7 +136,7 @@ class RunPlan:
         return PetStage(f"fold-{fold}", plan, int(np.sum(self.folds_N == fold))), cloze
 
     def _member_stages(self, number: int, clozes: Sequence[Cloze]) -> list[tuple[PetStage, Cloze]]:
-        rows = len(self.data.unlabeled) + len(self._test_indices(number))
+        rows = len(self.data.unlabeled) + len(self.test_indices(number))
         if number == 0 and not self.data.labeled:
             return [(PetStage(f"untrained-p{cloze.pair.id}", None, rows), cloze) for cloze in clozes]
         drawn_C = ipet.pseudo_label_counts(self.labeled_C, number, self.settings.growth) if number else 0
@@ -136,7 +151,7 @@ class RunPlan:
                 stages.append((PetStage(name, training.pattern_plan(settings, cloze, examples), rows, weights), cloze))
         return stages
 
-    def _classifier_stages(self, kind: str, plan: training.UpdatePlan, is_final: bool) -> list[PetStage]:
+    def _classifier_stages(self, kind: str, plan: UpdatePlan, is_final: bool) -> list[PetStage]:
         # Further seeds only measure the spread, which takes test rows.
         return [
             PetStage(f"{kind}-r{i}", plan, len(self.data.test), CLASSIFIER if is_final and i == 0 else None)
