@@ -98,21 +98,6 @@ def _task_and_files(args: argparse.Namespace) -> tuple["Task | None", "Files"]:
     )
 
 
-def _check(args: argparse.Namespace, task: "Task", data: "Data", settings: PetSettings) -> None:
-    from coat_jax.pet.modelling.language_models import open_language_model
-    from coat_jax.pet.rows import keys_of, unscored_if_among
-    from coat_jax.pet.stages.check import check_data, check_spelling, describe, make_clozes
-    from coat_jax.pet.stages.plan import RunPlan, describe_duration
-
-    settings = settings.for_rows(len(data.labeled))
-    check_data(task, data, settings)
-    unscored_if_among(data.test, keys_of(data.labeled))
-    model = open_language_model(args.model, args.tokenizer)
-    check_spelling(model, [*data.labeled, *data.unlabeled, *data.test], settings)
-    plan = RunPlan(make_clozes(task, model, settings.max_length, settings.one_mask_from), data, settings)
-    show(describe(plan.clozes, data), plan.describe() + describe_duration(plan, model.family))
-
-
 def _train(args: argparse.Namespace, task: "Task", data: "Data", settings: PetSettings) -> None:
     from coat_jax.cli.display import Progress
     from coat_jax.pet.outputs import report
@@ -184,6 +169,7 @@ def run(args: argparse.Namespace) -> None:
     from coat_jax.pet.general_task import with_general_words
     from coat_jax.pet.modelling.language_models import open_language_model
     from coat_jax.pet.splits import read_data
+    from coat_jax.pet.stages.check import checked_plan, describe
 
     if args.task == "":
         raise CoatError("--task is empty. Name a task or a task file.")
@@ -196,4 +182,7 @@ def run(args: argparse.Namespace) -> None:
     args.model, settings = chosen_for(task, data, args.model, settings, getattr(args, "out", None), bool(given))
     if not has_words:
         task = with_general_words(task, open_language_model(args.model, args.tokenizer), data.labeled, settings)
-    return (_check if args.action == "check" else _train)(args, task, data, settings)
+    if args.action != "check":
+        return _train(args, task, data, settings)
+    plan, model_files, _ = checked_plan(task, data, args.model, args.tokenizer, settings)
+    return show(describe(plan, model_files.family))

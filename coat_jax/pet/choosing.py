@@ -2,7 +2,6 @@
 
 import functools
 import logging
-import os
 
 from coat_jax.data.example import Example
 from coat_jax.inference import embedders
@@ -12,10 +11,10 @@ from coat_jax.pet.settings import DEFAULT_MODEL, MANY_LABELS, MULTILINGUAL_MODEL
 from coat_jax.pet.splits import Data
 from coat_jax.pet.stages.folder import PetFolder
 from coat_jax.pet.task import Task
+from coat_jax.storage.files import StrPath
 
 logger = logging.getLogger(__name__)
 
-_Name = str | os.PathLike[str]
 _CHOSEN = ("embedder", "tune_embedder", "pattern_models")
 # Among many labels, patterns don't add to an embedder with this accuracy.
 _BEYOND_PATTERNS = 0.8
@@ -44,18 +43,18 @@ def _needless(left: LeftOut, labels: int) -> tuple[str, ...]:
 
 
 def chosen_for(
-    task: Task, data: Data, model: _Name | None, settings: PetSettings, out: _Name | None, own_patterns: bool
-) -> tuple[_Name, PetSettings]:
+    task: Task, data: Data, model: StrPath | None, settings: PetSettings, out: StrPath | None, own_patterns: bool
+) -> tuple[StrPath, PetSettings]:
     """What the user has named stays, and a run that has begun in `out` keeps what it chose."""
     free = [name for name in _CHOSEN if name not in settings.model_fields_set]
     if out and (folder := PetFolder(out)).exists():
         earlier = folder.read_manifest()
         kept = PetSettings(**earlier["settings"]).model_dump(include=set(free))
         return model or earlier["model"], settings.model_copy(update=kept)
-    texts = [" ".join(row.texts) for row in data.labeled or [*data.unlabeled, *data.test]]
+    texts = [row.text for row in data.labeled or data.rows]
     is_english = functools.cache(lambda: embedders.is_english(texts))
     if settings.embedder and "embedder" in free:
-        rows = [Example(row.id, " ".join(row.texts), (task.label_names[row.label or 0],)) for row in data.labeled]
+        rows = [Example(row.id, row.text, (task.label_names[row.label or 0],)) for row in data.labeled]
         candidates = _candidates(task, settings, is_english())
         left = best_neighbours(rows, candidates, settings.seed)
         changes: dict[str, object] = {"embedder": left.neighbours.embedders if left else candidates[0]}

@@ -142,7 +142,7 @@ def with_general_words(task: Task, files: LanguageModelFiles, labeled: Sequence[
     few, or a phrase takes several masks. They also choose the patterns, as words found in the rows would flatter all.
     """
     labels, names = len(task.label_names), named_words(task.label_names, files.tokenizer)
-    reads = reads_well(files.tokenizer, [" ".join(row.texts) for row in labeled])
+    reads = reads_well(files.tokenizer, [row.text for row in labeled])
     if not reads:
         logger.warning("%s doesn't read this text well, so it finds no words. Try %s.", files.name, MULTILINGUAL_MODEL)
     if not (reads and settings.pattern_models):

@@ -31,6 +31,10 @@ class Row:
     label: int | None = None
     group: str = ""
 
+    @property
+    def text(self) -> str:
+        return " ".join(self.texts)
+
 
 def _require(record: Record, fields: Iterable[str]) -> None:
     if missing := [field for field in dict.fromkeys(fields) if field_key(field) not in record.fields]:

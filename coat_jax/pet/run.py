@@ -13,23 +13,23 @@ from coat_jax.devices.inventory import log_devices
 from coat_jax.errors import CoatError
 from coat_jax.models.families import load_sentence_model
 from coat_jax.pet.general_task import as_yaml
-from coat_jax.pet.modelling.language_models import LanguageModel, open_language_model, save_language_model
+from coat_jax.pet.modelling.language_models import LanguageModel, save_language_model
 from coat_jax.pet.outputs import report, results
 from coat_jax.pet.predict import NOTES_KEY
-from coat_jax.pet.rows import Row, keys_of, unscored_if_among
+from coat_jax.pet.rows import Row, keys_of
 from coat_jax.pet.settings import PetSettings
 from coat_jax.pet.splits import Data
 from coat_jax.pet.stages import folder as files
-from coat_jax.pet.stages.check import check_data, check_spelling, describe, make_clozes
+from coat_jax.pet.stages.check import checked_plan, describe
 from coat_jax.pet.stages.ensemble import unlabeled_scores
 from coat_jax.pet.stages.familiar import Familiar
 from coat_jax.pet.stages.folder import OUTPUT_FORMAT, PetFolder
 from coat_jax.pet.stages.pipeline import PetOutcome, Pipeline
-from coat_jax.pet.stages.plan import RunPlan, describe_duration
+from coat_jax.pet.stages.plan import RunPlan
 from coat_jax.pet.stages.runner import StageRunner
 from coat_jax.pet.task import Task
 from coat_jax.progress import OnProgress, ignore_progress
-from coat_jax.storage.files import replacing, write_whole
+from coat_jax.storage.files import StrPath, replacing, write_whole
 from coat_jax.storage.formats import Json
 from coat_jax.storage.identity import Identity, record
 from coat_jax.storage.migrations import edition_entry, has_first_defaults
@@ -84,8 +84,7 @@ def _write_outputs(folder: PetFolder, plan: RunPlan, outcome: PetOutcome, model:
 
 
 def _input_identities(model: LanguageModel, task: Task, described: Json, data: Data) -> dict[str, Identity]:
-    weights = model.identity()
-    running = {"model": weights, "mask": model.tokenizer.mask, "dtype": model.config.dtype}
+    running = {"model": model.identity(), "mask": model.tokenizer.mask, "dtype": model.config.dtype}
     # Labels and texts are numbered in the order in which the task's mappings name them.
     ordered = {"task": described, "labels": task.label_names, "texts": list(task.text_fields)}
     return {
@@ -98,12 +97,12 @@ def _input_identities(model: LanguageModel, task: Task, described: Json, data: D
 def run_pet(
     task: Task,
     data: Data,
-    model: str | os.PathLike[str],
-    out: str | os.PathLike[str],
+    model: StrPath,
+    out: StrPath,
     settings: PetSettings,
     *,
     tokenizer: str | None = None,
-    reuse: Sequence[str | os.PathLike[str]] = (),
+    reuse: Sequence[StrPath] = (),
     on_progress: OnProgress | None = None,
     write_task: bool = False,
 ) -> Json:
@@ -117,16 +116,10 @@ def run_pet(
         raise CoatError(f"{absent[0]} isn't the folder of a PET run, so nothing in it can be reused.")
     earlier = folder.read_manifest() if folder.exists() else {}
     settings = settings.resuming(earlier["settings"]) if earlier else settings
-    first_defaults, trained_keys = has_first_defaults(earlier), keys_of(data.labeled)
-    settings = settings if first_defaults else settings.for_rows(len(data.labeled))
-    check_data(task, data, settings)
-    scored = data.test if first_defaults else unscored_if_among(data.test, trained_keys)
-    model_files = open_language_model(model, tokenizer)
-    if not first_defaults:
-        check_spelling(model_files, [*data.labeled, *data.unlabeled, *data.test], settings)
-    plan = RunPlan(make_clozes(task, model_files, settings.max_length, settings.one_mask_from), data, settings)
-    duration = describe_duration(plan, model_files.family)
-    logger.info("%s\n%s%s", describe(plan.clozes, data), plan.describe(), duration)
+    first_defaults = has_first_defaults(earlier)
+    plan, model_files, scored = checked_plan(task, data, model, tokenizer, settings, first_defaults)
+    settings = plan.settings
+    logger.info("%s", describe(plan, model_files.family))
     log_devices(jax.local_devices())
     # "auto" and "fastest" may mean another type on another machine.
     same_choice = earlier and earlier["settings"]["dtype"] == settings.dtype
@@ -147,10 +140,9 @@ def run_pet(
         "tokenizer": tokenizer and lasting_name(tokenizer),
         "dtype": language_model.config.dtype,
         **notes,
-    }
-    manifest |= edition_entry(first_defaults) | {
-        "weights": language_model.identity().key,
-        "trained_on": sorted(trained_keys),
+        **edition_entry(first_defaults),
+        "weights": inputs["model"].parts["model"].key,
+        "trained_on": sorted(keys_of(data.labeled)),
     }
     with folder.opened(manifest, inputs):
         if write_task and not (folder.path / files.TASK).exists():

@@ -3,7 +3,6 @@
 import collections
 import dataclasses
 import logging
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,10 +14,9 @@ from coat_jax.pet.rows import Row, read_rows
 from coat_jax.pet.settings import PetSettings
 from coat_jax.pet.task import SplitName, Task
 from coat_jax.storage import paths
+from coat_jax.storage.files import StrPath
 
 logger = logging.getLogger(__name__)
-
-File = str | os.PathLike[str] | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +26,10 @@ class Data:
     labeled: Sequence[Row] = ()
     unlabeled: Sequence[Row] = ()
     test: Sequence[Row] = ()
+
+    @property
+    def rows(self) -> list[Row]:
+        return [*self.labeled, *self.unlabeled, *self.test]
 
 
 def split_evenly(total: int, labels: int) -> np.ndarray:
@@ -89,11 +91,11 @@ def _choose_labeled(rows: Sequence[Row], task: Task, examples: int | None, path:
 class Files:
     """Where rows come from: the files given here, or else the task's own, in `task_folder` or the data folder."""
 
-    train: File = None
-    unlabeled: File = None
-    test: File = None
-    data_dir: File = None
-    task_folder: File = None
+    train: StrPath | None = None
+    unlabeled: StrPath | None = None
+    test: StrPath | None = None
+    data_dir: StrPath | None = None
+    task_folder: StrPath | None = None
 
     def find(self, task: Task, split: SplitName, *, required: bool) -> Path | None:
         if given := getattr(self, split):

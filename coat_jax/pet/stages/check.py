@@ -6,13 +6,15 @@ from collections.abc import Sequence
 
 from coat_jax.data.unknown_tokens import check_texts
 from coat_jax.errors import CoatError
-from coat_jax.models.cloze import is_classifier
+from coat_jax.models.cloze import ClozeFamily, is_classifier
 from coat_jax.pet.modelling.cloze import Cloze
-from coat_jax.pet.modelling.language_models import LanguageModelFiles
-from coat_jax.pet.rows import Row
+from coat_jax.pet.modelling.language_models import LanguageModelFiles, open_language_model
+from coat_jax.pet.rows import Row, keys_of, unscored_if_among
 from coat_jax.pet.settings import MANY_LABELS, PetSettings
 from coat_jax.pet.splits import Data, sample_indices
+from coat_jax.pet.stages.plan import RunPlan, describe_duration
 from coat_jax.pet.task import Task
+from coat_jax.storage.files import StrPath
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +38,7 @@ def make_clozes(
     return [Cloze(task, pair, files.tokenizer, max_length, one_mask) for pair in task.pairs]
 
 
-def check_data(task: Task, data: Data, settings: PetSettings) -> None:
+def _check_data(task: Task, data: Data, settings: PetSettings) -> None:
     untrained = settings.method == "untrained"
     if (untrained or not data.labeled) and (settings.baseline or settings.method == "supervised"):
         raise CoatError("The supervised baseline needs labelled rows, and there are none.")
@@ -65,8 +67,21 @@ def check_data(task: Task, data: Data, settings: PetSettings) -> None:
 
 
 def check_spelling(files: LanguageModelFiles, rows: Sequence[Row], settings: PetSettings) -> None:
-    texts = [" ".join(rows[i].texts) for i in sample_indices(len(rows), _MEASURED_ROWS, 0)]
+    texts = [rows[i].text for i in sample_indices(len(rows), _MEASURED_ROWS, 0)]
     check_texts(files.tokenizer, texts, "The rows", settings.allow_unknown)
+
+
+def checked_plan(
+    task: Task, data: Data, model: StrPath, tokenizer: str | None, settings: PetSettings, first_defaults: bool = False
+) -> tuple[RunPlan, LanguageModelFiles, Sequence[Row]]:
+    """The run's plan, its model without the weights, and the test rows with the labels that count."""
+    settings = settings if first_defaults else settings.for_rows(len(data.labeled))
+    _check_data(task, data, settings)
+    scored = data.test if first_defaults else unscored_if_among(data.test, keys_of(data.labeled))
+    files = open_language_model(model, tokenizer)
+    if not first_defaults:
+        check_spelling(files, data.rows, settings)
+    return RunPlan(make_clozes(task, files, settings.max_length, settings.one_mask_from), data, settings), files, scored
 
 
 def _describe_cloze(cloze: Cloze, rows: Sequence[Row]) -> list[str]:
@@ -90,9 +105,9 @@ def _describe_cloze(cloze: Cloze, rows: Sequence[Row]) -> list[str]:
     ]
 
 
-def describe(clozes: Sequence[Cloze], data: Data) -> str:
-    """The rows found, and each pattern's tokens, its verbalizer's ids and how much text is cut."""
-    task, rows = clozes[0].task, [*data.labeled, *data.unlabeled, *data.test]
+def describe(plan: RunPlan, family: ClozeFamily) -> str:
+    """The rows found; each pattern's tokens, its verbalizer's ids and how much text is cut; and the work in all."""
+    task, data, rows = plan.task, plan.data, plan.data.rows
     counts = collections.Counter(row.label for row in data.labeled)
     by_label = ", ".join(f"{name} {counts[label]}" for label, name in enumerate(task.label_names))
     heading = (
@@ -100,4 +115,9 @@ def describe(clozes: Sequence[Cloze], data: Data) -> str:
         f"{len(data.test)} to test."
     )
     measured = [rows[i] for i in sample_indices(len(rows), _MEASURED_ROWS, 0)]
-    return "\n".join([heading, *(line for cloze in clozes for line in _describe_cloze(cloze, measured))])
+    trained = [stage.plan for stage in plan.stages if stage.plan]
+    work = (
+        f"In all: {len(trained)} models to train, {sum(one.steps for one in trained)} updates, and "
+        f"{sum(stage.rows for stage in plan.stages)} rows to score.{describe_duration(plan, family)}"
+    )
+    return "\n".join([heading, *(line for cloze in plan.clozes for line in _describe_cloze(cloze, measured)), work])

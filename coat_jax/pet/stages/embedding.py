@@ -157,7 +157,7 @@ def with_tuned_weights(embedder: SentenceEmbedder, folder: Path) -> SentenceEmbe
 def texts_to_embed(task: Task, data: Data) -> list[tuple[str, ...]]:
     """Each label's words as if they were a row, and then all rows. Found words would leak into cross-validation."""
     words = [(" ".join(given),) * len(task.text_fields) for given in task.given_words(task.pairs[0])]
-    return words + [row.texts for row in (*data.labeled, *data.unlabeled, *data.test)]
+    return words + [row.texts for row in data.rows]
 
 
 class Embedded:

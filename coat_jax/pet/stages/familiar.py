@@ -25,7 +25,7 @@ class Familiar(NamedTuple):
     @classmethod
     def of(cls, embedder: str, labeled: Sequence[Row]) -> Self | None:
         """None if the rows are too few to tell."""
-        texts = list({copy_key(text): text for text in (" ".join(row.texts) for row in labeled)}.values())
+        texts = list({copy_key(row.text): row.text for row in labeled}.values())
         if len(texts) < FEWEST_ROWS:
             return None
         vectors_LE = unit_length(SentenceEmbedder(embedder).embed(texts))
@@ -33,5 +33,5 @@ class Familiar(NamedTuple):
         return cls(vectors_LE, np.array(least_nearness(np.partition(cosines_NL, -2, axis=1)[:, -2])))
 
     def nearness(self, embedder: str, rows: Sequence[Row]) -> list[float]:
-        vectors_NE = unit_length(SentenceEmbedder(embedder).embed([" ".join(row.texts) for row in rows]))
+        vectors_NE = unit_length(SentenceEmbedder(embedder).embed([row.text for row in rows]))
         return [float((self.vectors_LE @ vector_E).max()) for vector_E in vectors_NE]

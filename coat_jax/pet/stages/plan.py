@@ -11,7 +11,6 @@ from coat_jax.models.cloze import ClozeFamily
 from coat_jax.pet.learning import training
 from coat_jax.pet.learning.updates import UpdatePlan
 from coat_jax.pet.modelling.cloze import Cloze
-from coat_jax.pet.rows import Row
 from coat_jax.pet.settings import MANY_LABELS, PetSettings
 from coat_jax.pet.splits import Data, sample_indices
 from coat_jax.pet.stages import ipet
@@ -82,13 +81,6 @@ class RunPlan:
     @property
     def cost(self) -> int:
         return sum(stage.cost for stage in self.stages)
-
-    def describe(self) -> str:
-        plans = [stage.plan for stage in self.stages if stage.plan]
-        return (
-            f"In all: {len(plans)} models to train, {sum(plan.steps for plan in plans)} updates, and "
-            f"{sum(stage.rows for stage in self.stages)} rows to score."
-        )
 
     def _plan_embedder(self) -> None:
         """It is tuned only where a row is one text. By contrast that takes minutes, so the folds get it untuned."""
@@ -169,7 +161,7 @@ def _passes(cloze: Cloze, decoding: str) -> int:
 
 def run_flops(plan: RunPlan, family: ClozeFamily) -> float:
     """The embedder is counted as if it were the language model."""
-    rows: list[Row] = [*plan.data.labeled, *plan.data.unlabeled, *plan.data.test]
+    rows = plan.data.rows
     tokens = np.mean([len(plan.clozes[0].encode(rows[i]).tokens) for i in sample_indices(len(rows), 200, 0)])
     of_row = 2 * tokens * (family.parameter_count - family.config.vocab_size * family.config.width)
     patterns = [*plan.pattern_models, *zip(plan.weighing, plan.clozes, strict=False)]
