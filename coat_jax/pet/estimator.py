@@ -23,8 +23,7 @@ from coat_jax.models.export import free_folder
 from coat_jax.pet.choosing import chosen_for
 from coat_jax.pet.general_task import resumed_task, with_general_words, wordless_task
 from coat_jax.pet.modelling.language_models import open_language_model
-from coat_jax.pet.outputs.results import predictions
-from coat_jax.pet.predict import open_predictor
+from coat_jax.pet.predict import label_rows, open_predictor
 from coat_jax.pet.rows import Row, fields_of_texts, label_index, to_row
 from coat_jax.pet.run import run_pet
 from coat_jax.pet.settings import make_settings
@@ -224,5 +223,5 @@ class PetClassifier(TextClassifier):
         return [self.predictor_.task.label_names[column] for column in self._columns]
 
     def _records(self, X: Any) -> list[Prediction]:
-        predictor, rows = self.predictor_, _rows(self.predictor_.task, samples_of(X), "X")
-        return predictor.withheld(rows, predictions(predictor.task, rows, predictor.scores(rows)), self._abstaining())
+        rows = _rows(self.predictor_.task, samples_of(X), "X")
+        return label_rows(self.predictor_, rows, abstaining=self._abstaining())[0]

@@ -17,7 +17,7 @@ from coat_jax.inference.confidence import abstained, warn_if_all_are_familiar
 from coat_jax.inference.sentences import SentenceEmbedder
 from coat_jax.models.cloze import is_classifier
 from coat_jax.pet.modelling.language_models import LanguageModel, LanguageModelFiles, open_language_model
-from coat_jax.pet.modelling.scoring import Tick, classifier_scores, no_tick, pattern_scores
+from coat_jax.pet.modelling.scoring import Tick, classifier_scores, pattern_scores
 from coat_jax.pet.outputs import results
 from coat_jax.pet.rows import Row, read_rows, text_record, to_row, unscored_if_among
 from coat_jax.pet.settings import MANY_LABELS, PetSettings, make_settings
@@ -25,12 +25,13 @@ from coat_jax.pet.splits import Files
 from coat_jax.pet.stages import folder as files
 from coat_jax.pet.stages.check import check_length, check_spelling, make_clozes
 from coat_jax.pet.stages.embedding import Probe, features, with_tuned_weights
-from coat_jax.pet.stages.ensemble import Member, merge
+from coat_jax.pet.stages.ensemble import Member
 from coat_jax.pet.stages.familiar import Familiar
 from coat_jax.pet.stages.folder import OUTPUT_FORMAT, PREDICTIONS, RESULTS, PetFolder
 from coat_jax.pet.stages.pipeline import Generation, PetOutcome
 from coat_jax.pet.task import Task, make_task
 from coat_jax.progress import OnProgress, ignore_progress
+from coat_jax.storage.files import StrPath
 from coat_jax.storage.formats import Json
 
 # The key in `config.json` under which a saved model keeps its task and settings.
@@ -119,15 +120,17 @@ class Predictor:
         cloze = make_clozes(self.task, found, settings.max_length, settings.one_mask_from)[voter.pair]
         return pattern_scores(model, cloze, rows, settings.decoding, tick)
 
-    def members(self, rows: Sequence[Row], tick: Tick = no_tick) -> list[Member]:
-        """Each voter with its scores for the rows, as `test_NC`."""
-        scored = [(voter, self._scores(voter, rows, tick)) for voter in self.voters]
-        return [Member(v.pair, v.weight, scores_NC[:0], scores_NC) for v, scores_NC in scored]
+    def vote(self, rows: Sequence[Row], on_progress: OnProgress) -> Generation:
+        """The voters, with the rows as their test rows."""
+        done = 0.0
 
-    def scores(self, rows: Sequence[Row], tick: Tick = no_tick) -> np.ndarray:
-        """The labels' scores `[N, C]`, which a softmax turns into probabilities."""
-        scores = [self._scores(voter, rows, tick) for voter in self.voters]
-        return self.scale * merge(scores, [voter.weight for voter in self.voters])
+        def tick(count: float) -> None:
+            nonlocal done
+            done += count
+            on_progress(int(done), len(rows) * len(self.voters), "")
+
+        members = [Member(one.pair, one.weight, np.zeros(0), self._scores(one, rows, tick)) for one in self.voters]
+        return Generation(0, 0, np.arange(len(rows)), members, self.trained, scale=self.scale)
 
     def withheld(self, rows: Sequence[Row], records: Sequence[Prediction], abstaining: Abstaining) -> list[Prediction]:
         """The rows' records, without the labels that they shouldn't get."""
@@ -183,7 +186,7 @@ def _of_run(folder: PetFolder, task: Task | None) -> Predictor:
     )
 
 
-def open_predictor(model: str | os.PathLike[str], task: Task | None = None, tokenizer: str | None = None) -> Predictor:
+def open_predictor(model: StrPath, task: Task | None = None, tokenizer: str | None = None) -> Predictor:
     """Opens a run's folder or a saved classifier, or else a language model to use untrained with the task's patterns.
 
     With a run or a classifier, a `task` only says how files are read.
@@ -197,13 +200,8 @@ def open_predictor(model: str | os.PathLike[str], task: Task | None = None, toke
         return _saved(OUTPUT_FORMAT.migrated(config[NOTES_KEY], name), name, [Voter(name)], task)
     if task is None:
         raise CoatError(f"{name} is neither a PET run nor its classifier. To use it untrained, give --task.")
-    return Predictor(
-        task,
-        make_settings("paper", one_mask_from=MANY_LABELS),
-        [Voter(name, pair.id) for pair in task.pairs],
-        tokenizer,
-        trained=False,
-    )
+    voters = [Voter(name, pair.id) for pair in task.pairs]
+    return Predictor(task, make_settings("paper", one_mask_from=MANY_LABELS), voters, tokenizer, trained=False)
 
 
 def read_by(task: Task, options: DataOptions) -> Task:
@@ -232,30 +230,20 @@ def rows_to_label(task: Task, inputs: Sequence[str], files: Files, limit: int | 
 def label_rows(
     predictor: Predictor,
     rows: Sequence[Row],
-    out: str | os.PathLike[str] | None = None,
+    out: StrPath | None = None,
     on_progress: OnProgress = ignore_progress,
     abstaining: Abstaining | None = None,
 ) -> tuple[list[Json], Json]:
     """The predictions and the results, which are also written into `out` if it is given."""
-    folder, done = PetFolder(out) if out else None, 0.0
+    folder = PetFolder(out) if out else None
     if folder:
         if taken := [name for name in (PREDICTIONS, RESULTS) if (folder.path / name).exists()]:
             raise CoatError(f"{folder.path} already holds {taken[0]}. Name a new folder, or remove it first.")
         folder.path.mkdir(parents=True, exist_ok=True)
-
-    def tick(count: float) -> None:
-        nonlocal done
-        done += count
-        on_progress(int(done), len(rows) * len(predictor.voters), "")
-
-    members = predictor.members(rows, tick)
-    if predictor.voters[0].pair is None:
-        scores_NC, outcome = predictor.scale * members[0].test_NC, PetOutcome(classifiers=[members[0].test_NC])
-    else:
-        generation = Generation(0, 0, np.arange(len(rows)), members, trained=predictor.trained, scale=predictor.scale)
-        scores_NC, outcome = results.ensemble_scores(generation), PetOutcome(generations=[generation])
+    vote, has_patterns = predictor.vote(rows, on_progress), predictor.voters[0].pair is not None
+    outcome = PetOutcome(generations=[vote]) if has_patterns else PetOutcome(classifiers=[vote.test_NC])
     scored = unscored_if_among(rows, predictor.trained_on)
-    predictions = results.predictions(predictor.task, rows, scores_NC, scored)
+    predictions = results.predictions(predictor.task, rows, vote.test_NC, scored)
     predictions = predictor.withheld(rows, predictions, abstaining or Abstaining())
     summary: Json = results.summarise(predictor.task, scored, outcome, predictions) | {"generations": []}
     if folder:

@@ -44,7 +44,7 @@ def _write_outputs(folder: PetFolder, plan: RunPlan, outcome: PetOutcome, model:
     last = outcome.generations[-1] if outcome.generations else None
     if last and data.unlabeled:
         scores_NC = last.scale * unlabeled_scores(last.members)
-        folder.write_lines(files.UNLABELED, results.predictions(task, data.unlabeled, scores_NC))
+        folder.write_lines(files.UNLABELED, results.predictions(task, data.unlabeled, scores_NC, data.unlabeled))
     if last and not plan.students:
         untrained = files.PRETRAINED if plan.pretraining else None
         members = [
@@ -68,7 +68,7 @@ def _write_outputs(folder: PetFolder, plan: RunPlan, outcome: PetOutcome, model:
         folder.write(files.ENSEMBLE, ensemble)
     predicted = []
     if data.test:
-        final = outcome.classifiers or ([results.ensemble_scores(last)] if last else outcome.baselines)
+        final = outcome.classifiers or ([last.test_NC] if last else outcome.baselines)
         predicted = results.predictions(task, data.test, final[0], scored)
         folder.write_lines(files.PREDICTIONS, predicted)
     summary = results.summarise(task, scored, outcome, predicted) | {

@@ -9,21 +9,19 @@ from coat_jax.data.predictions import Prediction, labelled_record
 from coat_jax.evaluation.results import classified_samples, figures
 from coat_jax.evaluation.statistics import mean_interval, paired_difference
 from coat_jax.pet.rows import Row
-from coat_jax.pet.stages.ensemble import merge, probabilities
+from coat_jax.pet.stages.ensemble import probabilities
 from coat_jax.pet.stages.pipeline import Generation, PetOutcome
 from coat_jax.pet.task import Task
 from coat_jax.storage.formats import Json
 
 
-def predictions(
-    task: Task, rows: Sequence[Row], scores_NC: np.ndarray, scored: Sequence[Row] | None = None
-) -> list[Prediction]:
+def predictions(task: Task, rows: Sequence[Row], scores_NC: np.ndarray, scored: Sequence[Row]) -> list[Prediction]:
     """A tab separates a row's texts. One whose label isn't among the `scored` rows' is a copy of a training row."""
     return [
         labelled_record(row.id, "\t".join(row.texts), dict(zip(task.label_names, chances_C.tolist(), strict=True)))
         | ({} if row.label is None else {"reference": task.label_names[row.label]})
         | ({} if row.label == counted.label else {"copy": True})
-        for row, counted, chances_C in zip(rows, scored or rows, probabilities(scores_NC), strict=True)
+        for row, counted, chances_C in zip(rows, scored, probabilities(scores_NC), strict=True)
     ]
 
 
@@ -60,11 +58,6 @@ def score(rows: Sequence[Row], runs: Sequence[np.ndarray]) -> Json:
     }
 
 
-def ensemble_scores(generation: Generation) -> np.ndarray:
-    members = generation.members
-    return generation.scale * merge([member.test_NC for member in members], [member.weight for member in members])
-
-
 def _score_generation(task: Task, test: Sequence[Row], generation: Generation) -> tuple[list[Json], Json, Json]:
     """Each pattern over its repetitions, all the pattern models together, and the ensemble."""
     rows, members = [test[i] for i in generation.test_indices], generation.members
@@ -73,7 +66,7 @@ def _score_generation(task: Task, test: Sequence[Row], generation: Generation) -
     return (
         [score(rows, runs) if runs else {} for runs in by_pair],
         score(rows, patterns) if patterns else {},
-        score(rows, [ensemble_scores(generation)]),
+        score(rows, [generation.test_NC]),
     )
 
 
@@ -102,7 +95,7 @@ def _pattern_entries(task: Task, outcome: PetOutcome, scored: Sequence[Json]) ->
     ]
 
 
-def summarise(task: Task, test: Sequence[Row], outcome: PetOutcome, predicted: Sequence[Prediction] = ()) -> Json:
+def summarise(task: Task, test: Sequence[Row], outcome: PetOutcome, predicted: Sequence[Prediction]) -> Json:
     """`accuracy` and `macro_f1` are those of `final`, which names the run's product among the `systems`.
 
     `tasks` has an evaluation's figures for what was `predicted`.
@@ -127,7 +120,7 @@ def summarise(task: Task, test: Sequence[Row], outcome: PetOutcome, predicted: S
         systems["classifier"], final = score(test, outcome.classifiers), "classifier"
     gain = None
     if systems[final] and outcome.baselines and final != "supervised":
-        gold_N, _, ours_NM = _labelled(test, outcome.classifiers or [ensemble_scores(outcome.generations[-1])])
+        gold_N, _, ours_NM = _labelled(test, outcome.classifiers or [outcome.generations[-1].test_NC])
         theirs_NM = _labelled(test, outcome.baselines)[2]
         gain = paired_difference(ours_NM == gold_N[:, None], theirs_NM == gold_N[:, None])._asdict()
     return {

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.optimize
 import scipy.special
 
-from coat_jax.inference.confidence import FEWEST_ROWS, Weights
+from coat_jax.inference.confidence import FEWEST_ROWS, Weights, loss_of
 from coat_jax.pet.rows import Row
 
 EMBEDDER = "embedder"
@@ -61,8 +61,7 @@ def _likeliest(scores_TNC: np.ndarray, labels_N: np.ndarray) -> tuple[np.ndarray
     """The weights of T teachers, and the summed loss of their vote."""
 
     def loss(log_weights_T: np.ndarray) -> float:
-        log_probs_NC = scipy.special.log_softmax(np.tensordot(np.exp(log_weights_T), scores_TNC, axes=1), axis=1)
-        return -float(log_probs_NC[np.arange(len(labels_N)), labels_N].sum())
+        return loss_of(np.tensordot(np.exp(log_weights_T), scores_TNC, axes=1), labels_N)
 
     even_T = np.full(len(scores_TNC), np.log(_EVEN))
     best = scipy.optimize.minimize(lambda x: loss(x) + np.square((x - even_T) / _DOUBT).sum() / 2, even_T)

@@ -19,7 +19,7 @@ from coat_jax.pet.rows import Row
 from coat_jax.pet.splits import Data
 from coat_jax.pet.stages import embedding, ipet
 from coat_jax.pet.stages.embedding import Embedded, Probe
-from coat_jax.pet.stages.ensemble import Member, Vote, probabilities, unlabeled_scores
+from coat_jax.pet.stages.ensemble import Member, Vote, merge, probabilities, unlabeled_scores
 from coat_jax.pet.stages.folder import PRETRAINED, Scores
 from coat_jax.pet.stages.plan import PetStage
 from coat_jax.pet.stages.runner import StageRunner
@@ -42,6 +42,11 @@ class Generation:
     trained: bool
     probe: Probe | None = None
     scale: float = 1.0
+
+    @property
+    def test_NC(self) -> np.ndarray:
+        """The vote's scores."""
+        return self.scale * merge([one.test_NC for one in self.members], [one.weight for one in self.members])
 
 
 @dataclasses.dataclass
