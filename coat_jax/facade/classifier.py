@@ -28,6 +28,7 @@ from coat_jax.models.export import free_folder
 from coat_jax.models.history import NO_HISTORY
 from coat_jax.models.loading import Model, load_model
 from coat_jax.models.model import with_format
+from coat_jax.settings import picked
 from coat_jax.storage.files import StrPath, as_path
 from coat_jax.storage.formats import Format, Json
 from coat_jax.storage.paths import lasting_name
@@ -44,21 +45,6 @@ def _with_fixed_settings(saved: Json) -> Json:
 
 
 _FILE, _FORMAT = "few_shot.json", Format((_with_fixed_settings,))
-
-
-class _Parameters(pydantic.BaseModel):
-    model: str | os.PathLike[str]
-    k: NonNegativeInt | None
-    choose: str | None
-    embedder: str | os.PathLike[str] | None
-    max_labels: PositiveInt
-    model_weight: NonNegativeFloat | None
-    abstain: bool
-    min_confidence: float | None
-    instruction: str | None
-    prompt_format: str | None
-    seed: NonNegativeInt
-    allow_unknown: bool
 
 
 def _texts(samples: Iterable[Sample], fields: Sequence[str] = (), count: int | None = None) -> list[_Texts]:
@@ -89,6 +75,7 @@ def _names(classes_C: np.ndarray) -> list[str]:
     return [composed(str(label).strip()) for label in classes_C]
 
 
+@dataclasses.dataclass(eq=False, repr=False)
 class FewShotClassifier(TextClassifier):
     """Labels a text by the labelled rows that are most like it, and by a language model that is shown those.
 
@@ -116,39 +103,28 @@ class FewShotClassifier(TextClassifier):
     (['bad', 'good'], (1, 2))
     """
 
-    def __init__(
-        self,
-        model: StrPath = _ENGLISH_MODEL,
-        *,
-        k: int | None = None,
-        choose: str | None = None,
-        embedder: str | None = None,
-        max_labels: int = Choice.max_labels,
-        model_weight: float | None = None,
-        abstain: bool = False,
-        min_confidence: float | None = None,
-        instruction: str | None = None,
-        prompt_format: str | None = None,
-        seed: int = 0,
-        allow_unknown: bool = False,
-    ) -> None:
-        self.model = model
-        self.k = k
-        self.choose = choose
-        self.embedder = embedder
-        self.max_labels = max_labels
-        self.model_weight = model_weight
-        self.abstain = abstain
-        self.min_confidence = min_confidence
-        self.instruction = instruction
-        self.prompt_format = prompt_format
-        self.seed = seed
-        self.allow_unknown = allow_unknown
+    model: StrPath = _ENGLISH_MODEL
+    _: dataclasses.KW_ONLY
+    k: NonNegativeInt | None = None
+    choose: str | None = None
+    embedder: StrPath | None = None
+    max_labels: PositiveInt = Choice.max_labels
+    model_weight: NonNegativeFloat | None = None
+    abstain: bool = False
+    min_confidence: float | None = None
+    instruction: str | None = None
+    prompt_format: str | None = None
+    seed: NonNegativeInt = 0
+    allow_unknown: bool = False
+
+    def _parameters(self) -> Json:
+        """Checked, and each in its declared type."""
+        return validated(_PARAMETERS, self.get_params(), naming=lambda path: str(path[0])).model_dump()
 
     def _choice(self) -> Choice:
-        given = validated(_Parameters, self.get_params(), naming=lambda path: str(path[0]))
-        embedder, named = self._name("embedder"), {"k", "choose", "max_labels", "model_weight", "seed"}
-        return Choice(rank=True, embedder=embedder and os.fspath(embedder), **given.model_dump(include=named))
+        given = picked(self._parameters(), ["k", "choose", "max_labels", "model_weight", "seed"])
+        embedder = self._name("embedder")
+        return Choice(rank=True, embedder=embedder and os.fspath(embedder), **given)
 
     def fit(self, X: Any, y: Iterable[Any]) -> Self:
         """Keeps the texts `X` and their labels `y`, and lets them choose. Labels may be words or numbers."""
@@ -269,8 +245,7 @@ class FewShotClassifier(TextClassifier):
         """
         check_is_fitted(self)
         path = free_folder(folder)
-        parameters = validated(_Parameters, self.get_params()).model_dump()
-        parameters |= {name: lasting_name(self._name(name)) for name in self._lasting_names()}
+        parameters = self._parameters() | {name: lasting_name(self._name(name)) for name in self._lasting_names()}
         rows: Json = {"texts": self._texts, "labels": self.classes_[self._numbers_N].tolist()}
         rows |= {"fields": self._fields, "foreign": self._is_foreign}
         content = {"parameters": parameters, "digests": self._digests(), "chosen": self.chosen_, **rows}
@@ -289,3 +264,7 @@ class FewShotClassifier(TextClassifier):
         classifier._fields, classifier._is_foreign = saved["fields"], saved["foreign"]
         classifier._require(saved.get("digests", {}), "saved")
         return classifier
+
+
+_TYPES: Any = {one.name: (one.type, ...) for one in dataclasses.fields(FewShotClassifier)}
+_PARAMETERS: type[pydantic.BaseModel] = pydantic.create_model("Parameters", **_TYPES)

@@ -1,5 +1,6 @@
 """PET with scikit-learn's interface."""
 
+import dataclasses
 import logging
 import os
 import shutil
@@ -31,6 +32,7 @@ from coat_jax.pet.splits import Data, choose_unlabeled
 from coat_jax.pet.stages.folder import CLASSES, OUTPUT_FORMAT
 from coat_jax.pet.task import Task, label_key, load_task, make_task
 from coat_jax.progress import OnProgress
+from coat_jax.storage.files import StrPath
 
 logger = logging.getLogger(__name__)
 
@@ -66,16 +68,7 @@ def _without_minus_ones(labels: Sequence[Any], task: Task | None) -> list[Any]:
     return [None if key == str(NO_LABEL) else label for key, label in zip(keys, labels, strict=True)]
 
 
-class _PetParameters(pydantic.BaseModel):
-    task: str | os.PathLike[str] | None
-    patterns: str | Sequence[str] | None
-    verbalizer: Mapping[Any, Any] | None
-    model: str | os.PathLike[str] | None
-    preset: str | None
-    settings: Mapping[str, Any] | None
-    out: str | os.PathLike[str] | None
-
-
+@dataclasses.dataclass(eq=False, repr=False)
 class PetClassifier(TextClassifier):
     """Trains a classifier from a few labelled texts, with PET. By default it needs nothing but those.
 
@@ -85,7 +78,7 @@ class PetClassifier(TextClassifier):
     Args:
         task: A task's name or file. Without it or `patterns`, the patterns are general ones, and the preset is `table`.
         patterns: Your own cloze questions, such as "{text} It was {mask}.".
-        verbalizer: With `patterns`, the word for each label.
+        verbalizer: With `patterns`, the word for each label, or a list of words.
         model: The masked language model to start from. By default RoBERTa, or XLM-R for text that isn't English.
         preset: "table", "quick" or "paper".
         method: "pet" or "ipet".
@@ -103,36 +96,20 @@ class PetClassifier(TextClassifier):
     (['bad', 'good'], (1, 2))
     """
 
-    def __init__(
-        self,
-        task: str | os.PathLike[str] | None = None,
-        *,
-        patterns: Sequence[str] | None = None,
-        verbalizer: Mapping[Any, str | Sequence[str]] | None = None,
-        model: str | os.PathLike[str] | None = None,
-        preset: str | None = None,
-        method: str | None = None,
-        embedder: str | Sequence[str] | None = None,
-        steps: int | None = None,
-        seed: int | None = None,
-        abstain: bool = False,
-        min_confidence: float | None = None,
-        settings: Mapping[str, Any] | None = None,
-        out: str | os.PathLike[str] | None = None,
-    ) -> None:
-        self.task = task
-        self.patterns = patterns
-        self.verbalizer = verbalizer
-        self.model = model
-        self.preset = preset
-        self.method = method
-        self.embedder = embedder
-        self.steps = steps
-        self.seed = seed
-        self.abstain = abstain
-        self.min_confidence = min_confidence
-        self.settings = settings
-        self.out = out
+    task: StrPath | None = None
+    _: dataclasses.KW_ONLY
+    patterns: str | Sequence[str] | None = None
+    verbalizer: Mapping[Any, Any] | None = None
+    model: StrPath | None = None
+    preset: str | None = None
+    method: str | None = None
+    embedder: str | Sequence[str] | None = None
+    steps: int | None = None
+    seed: int | None = None
+    abstain: bool = False
+    min_confidence: float | None = None
+    settings: Mapping[str, Any] | None = None
+    out: StrPath | None = None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -163,7 +140,9 @@ class PetClassifier(TextClassifier):
         self, X: Any, y: Iterable[Any] | None = None, unlabeled: Any = (), on_progress: OnProgress | None = None
     ) -> Self:
         """Rows whose label is None, NaN or -1 count as unlabelled. With no label at all, training is zero-shot."""
-        validated(_PetParameters, self.get_params(deep=False), naming=lambda path: str(path[0]))
+        # The common settings are checked below, with the others.
+        types: Any = {one.name: (one.type, ...) for one in dataclasses.fields(self) if one.name not in _COMMON}
+        validated(pydantic.create_model("Parameters", **types), self.get_params(), naming=lambda path: str(path[0]))
         self._abstaining()
         samples, labels = (samples_of(X), []) if y is None else labelled_samples(X, y)
         given = self._given_task()
@@ -192,7 +171,7 @@ class PetClassifier(TextClassifier):
         self._set_classes(task, {label: labels[i] for i, label in known.items()})
         return self
 
-    def save(self, folder: str | os.PathLike[str]) -> None:
+    def save(self, folder: StrPath) -> None:
         """Copies the run into a new or empty folder, with the labels as `y` had them."""
         check_is_fitted(self)
         path = free_folder(folder)
@@ -202,7 +181,7 @@ class PetClassifier(TextClassifier):
         OUTPUT_FORMAT.write(path / CLASSES, {"classes": self.classes_[np.argsort(self._columns)].tolist()})
 
     @classmethod
-    def load(cls, folder: str | os.PathLike[str]) -> Self:
+    def load(cls, folder: StrPath) -> Self:
         """A fitted classifier from what `save` wrote, or from a run's folder or its `classifier` folder."""
         estimator = cls(model=folder)
         estimator.predictor_, estimator._scratch = open_predictor(folder), None
