@@ -29,6 +29,7 @@ from coat_jax.progress import OnProgress, ignore_progress
 from coat_jax.selection.rules import LabelRules, Rules
 from coat_jax.settings import built, fields_of, picked
 from coat_jax.sources import columns_read, open_source, read_demonstrations, read_inputs
+from coat_jax.storage.files import StrPath
 from coat_jax.training.recipe import CONSTRUCTING, FIELDS, READING, Recipe
 
 if TYPE_CHECKING:
@@ -37,7 +38,6 @@ if TYPE_CHECKING:
     from coat_jax.selection.construct import Construction
     from coat_jax.training.run import Outcome
 
-_Name = str | os.PathLike[str]
 _Settings = Mapping[str, Any]
 
 # The settings that each job takes, as flags and as arguments.
@@ -47,18 +47,19 @@ PREDICTING = _ASKING | fields_of(Abstaining)
 EVALUATING = _ASKING | fields_of(Protocol, "limit max_prompt_chars") | fields_of(Recipe, "concept")
 
 
-def _with_template(settings: _Settings, template: Template | None) -> dict[str, Any]:
+def _with_template(settings: _Settings, template: Template | None, data: Any) -> dict[str, Any]:
+    """A source is passed on as rows, so its instruction becomes a setting too, unless one is given."""
     if template and (twice := settings.keys() & {"prompt_format", "instruction"}):
         raise CoatError(f"The template has the {min(twice)}. Give it there alone.")
     words = {"prompt_format": template.words.name, "instruction": template.instruction or None} if template else {}
-    return {**settings, **words}
+    merged = {**settings, **words}
+    if isinstance(data, Source) and data.instruction and merged.get("instruction") is None:
+        merged["instruction"] = data.instruction
+    return merged
 
 
-def _with_source(settings: _Settings, data: Any) -> dict[str, Any]:
-    """A source is passed on as rows, so its instruction becomes a setting, unless one is given."""
-    if isinstance(data, Source) and data.instruction and settings.get("instruction") is None:
-        return {**settings, "instruction": data.instruction}
-    return dict(settings)
+def _demos_file(rows: Any) -> contextlib.AbstractContextManager[str | None]:
+    return contextlib.nullcontext() if rows is None else as_file_for_now(rows, "demonstrations")
 
 
 @taking_settings(FIELDS)
@@ -68,8 +69,8 @@ def train(
     on_update: Callable[[Mapping[str, Any]], None] = lambda row: None,
     *,
     data: Any = None,
-    model: _Name | None = None,
-    out: _Name | None = None,
+    model: StrPath | None = None,
+    out: StrPath | None = None,
     validation: Any = None,
     template: Template | None = None,
     final_weights_only: bool = False,
@@ -95,7 +96,8 @@ def train(
     """
     from coat_jax.training import embedded
 
-    given: dict[str, Any] = {"pretrained_model": model, "model_dir": out} | _with_template(settings, template)
+    rows = data if recipe is None else recipe
+    given: dict[str, Any] = {"pretrained_model": model, "model_dir": out} | _with_template(settings, template, rows)
     if isinstance(recipe, Recipe):
         if any(one is not None for one in (data, validation, *given.values())):
             raise CoatError("A Recipe holds all the settings. With one, leave out model, out and the others.")
@@ -104,19 +106,17 @@ def train(
         raise CoatError(f"train needs the argument {'out' if given['pretrained_model'] else 'model'}.")
     runtime.configure()
     read = functools.partial(columns_read, options=built(DataOptions, settings))
-    data = data if recipe is None else recipe
-    given = _with_source(given, data)
-    if isinstance(data, Source) and "validation" in data.splits and validation is None:
-        validation = split_rows(data, "validation")
+    if isinstance(rows, Source) and "validation" in rows.splits and validation is None:
+        validation = split_rows(rows, "validation")
     if "mixture_or_task_name" not in given:
-        given["mixture_or_task_name"] = as_lasting_file(data, "data", read)
+        given["mixture_or_task_name"] = as_lasting_file(rows, "data", read)
     if validation is not None:
         given["validation_file"] = as_lasting_file(validation, "validation", read)
     made = Recipe(**{name: value for name, value in given.items() if value is not None or name in settings})
     return embedded.train(made, on_start, on_update, final_weights_only=final_weights_only)
 
 
-def construction(data: str | Source, model: _Name | None, settings: _Settings, **choices: Any) -> "Construction":
+def construction(data: str | Source, model: StrPath | None, settings: _Settings, **choices: Any) -> "Construction":
     """`choices` are further arguments of `Construction`."""
     if "tokenizer" in settings and not model:
         raise CoatError("--tokenizer goes with a bare checkpoint. To count a model's tokens, name it with --model.")
@@ -135,7 +135,7 @@ def construction(data: str | Source, model: _Name | None, settings: _Settings, *
 def construct(
     data: Any,
     *,
-    model: _Name | None = None,
+    model: StrPath | None = None,
     split: str = "train",
     limit: PositiveInt | None = None,
     scores: bool = False,
@@ -159,20 +159,20 @@ def construct(
     [2, 2]
     """
     runtime.configure()
-    settings, choices = _with_source(_with_template(settings, template), data), {"limit": limit, "scores": scores}
+    settings, choices = _with_template(settings, template, data), {"limit": limit, "scores": scores}
     rows, split = (split_rows(data, split), "train") if isinstance(data, Source) else (data, split)
     with as_file_for_now(rows, "data") as file:
         return list(construction(file, model, settings, split=split, format=format, **choices).records())
 
 
-def _by_few_shot(folder: _Name, inputs: Sequence[str], settings: _Settings, _: OnProgress) -> Iterable[Prediction]:
+def _by_few_shot(folder: StrPath, inputs: Sequence[str], settings: _Settings, _: OnProgress) -> Iterable[Prediction]:
     from coat_jax.facade.classifier import FewShotClassifier
 
     classifier = FewShotClassifier.load(folder).set_params(**picked(settings, fields_of(Abstaining)))
     return classifier.records(read_inputs(inputs, built(DataOptions, settings)))
 
 
-def _by_pet(folder: _Name, inputs: Sequence[str], settings: _Settings, report: OnProgress) -> Iterable[Prediction]:
+def _by_pet(folder: StrPath, inputs: Sequence[str], settings: _Settings, report: OnProgress) -> Iterable[Prediction]:
     from coat_jax.pet.predict import label_rows, open_predictor, read_by, rows_to_label
     from coat_jax.pet.splits import Files
 
@@ -253,12 +253,11 @@ def predict(
     ['bad', 'good']
     """
     runtime.configure()
-    with contextlib.ExitStack() as stack:
-        demos = (
-            None if demonstrations is None else stack.enter_context(as_file_for_now(demonstrations, "demonstrations"))
-        )
-        file = stack.enter_context(as_file_for_now(inputs, "inputs", _parts_of_pairs(inputs, demos, settings)))
-        settings = _with_source(_with_template(settings, template), demonstrations)
+    with (
+        _demos_file(demonstrations) as demos,
+        as_file_for_now(inputs, "inputs", _parts_of_pairs(inputs, demos, settings)) as file,
+    ):
+        settings = _with_template(settings, template, demonstrations)
         return list(predictions(model, demos, [file], settings, on_progress))
 
 
@@ -287,7 +286,7 @@ def evaluate(
     model: Any,
     data: Any,
     *,
-    out: _Name,
+    out: StrPath,
     demonstrations: Any = None,
     name: str | None = None,
     template: Template | None = None,
@@ -317,19 +316,16 @@ def evaluate(
     from coat_jax.models.loading import ModelFiles, open_model
 
     runtime.configure()
-    settings = _with_source(_with_template(settings, template), data)
+    settings = _with_template(settings, template, data)
     if isinstance(data, Source) and (asked := next((one for one in data.splits if one != "train"), None)):
         data, demonstrations = split_rows(data, asked), data if demonstrations is None else demonstrations
     if protocol and (twice := settings.keys() & {*fields_of(Protocol), *fields_of(Choice)}):
         raise CoatError(f"The protocol has {min(twice)}. Give it there alone.")
     files = model if isinstance(model, ModelFiles) else open_model(model, settings.get("tokenizer"))
-    with contextlib.ExitStack() as stack:
-        demos = (
-            None if demonstrations is None else stack.enter_context(as_file_for_now(demonstrations, "demonstrations"))
-        )
+    with _demos_file(demonstrations) as demos:
         reading, usual = evaluation_of(settings, files.history, files.prompt_format, demos=demos)
         if not (isinstance(data, list) and data and isinstance(data[0], EvaluationTask)):
-            file = stack.enter_context(as_file_for_now(data, "data"))
-            data = catalogue.find_tasks(file, Folders(settings.get("data_dir")), reading)
+            with as_file_for_now(data, "data") as file:
+                data = catalogue.find_tasks(file, Folders(settings.get("data_dir")), reading)
     running = picked(settings, fields_of(Answering, without="max_prompt_tokens"))
     return run.evaluate(files, data, Path(out), protocol or usual, name=name, on_progress=on_progress, **running)

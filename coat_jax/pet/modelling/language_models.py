@@ -9,7 +9,6 @@ import jax
 import numpy as np
 
 from coat_jax.devices.layout import MeshLayout
-from coat_jax.errors import CoatError
 from coat_jax.models.cloze import CLASS_HEAD, ClozeFamily, Query, SlotBatch
 from coat_jax.models.export import write_model
 from coat_jax.models.families import CLOZE_FAMILIES
@@ -67,9 +66,7 @@ def save_language_model(
     max_length: int | None = None,
     notes: Mapping[str, Any] | None = None,
 ) -> None:
-    """Writes a folder that Transformers loads, whole or not at all. A classifier needs its `labels`."""
-    if folder.exists():
-        raise CoatError(f"{folder} already exists. Write to a new folder, or remove it first.")
+    """Writes a new folder that Transformers loads, whole or not at all. A classifier needs its `labels`."""
     draft, notes = folder.with_name(folder.name + DRAFT), dict(notes or {})
     if CLASS_HEAD in model.params:
         notes |= {"id2label": dict(enumerate(labels)), "label2id": {name: i for i, name in enumerate(labels)}}
