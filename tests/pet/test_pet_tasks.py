@@ -146,6 +146,13 @@ def test_unusable_verbalizers_and_lengths_are_refused(words, max_length, message
         cloze_of("It is {mask} {a}", words, max_length)
 
 
+@pytest.mark.parametrize("phrases", [("art food", "food art"), ("food art", "art food")])
+def test_at_one_mask_the_same_tokens_in_another_order_are_refused(phrases):
+    task = make_task({"name": "t", "patterns": "{a} {mask}", "verbalizers": dict(zip("xy", phrases, strict=True))})
+    with pytest.raises(CoatError, match="x and y both have the tokens"):
+        Cloze(task, task.pairs[0], WORDS, 256, one_mask=True)
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [

@@ -39,8 +39,8 @@ class Cloze:
             for word, ids in zip(words, tokens, strict=True):
                 if not ids or self.tokenizer.unknown in ids:
                     raise CoatError(f"The model's vocabulary can't spell {word!r}, for {name}. Choose another word.")
-                if spoken.setdefault(tuple(sorted(ids)) if self.one_mask else ids, name) != name:
-                    raise CoatError(f"{spoken[ids]} and {name} both have the tokens of {word!r}. Choose another word.")
+                if (first := spoken.setdefault(tuple(sorted(ids)) if self.one_mask else ids, name)) != name:
+                    raise CoatError(f"{first} and {name} both have the tokens of {word!r}. Choose another word.")
             if len(words) > 1 and self.several_tokens:
                 raise CoatError(
                     f"{name} has several words ({', '.join(words)}), which works only when every word of the "
