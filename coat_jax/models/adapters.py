@@ -3,7 +3,6 @@
 Shape suffixes: I inputs, O outputs, R rank.
 """
 
-import collections
 import dataclasses
 import logging
 import re
@@ -18,9 +17,9 @@ from coat_jax.errors import CoatError
 from coat_jax.models.family import Family
 from coat_jax.models.hf_files import ADAPTER_FILE, Repository, read_json
 from coat_jax.models.hf_weights import read_file
-from coat_jax.models.lora import Product
+from coat_jax.models.lora import Product, trained
 from coat_jax.models.model import RunAdapter
-from coat_jax.models.tensors import Tensors
+from coat_jax.models.tensors import Place, Places, Tensors, params_of, tensors_of
 from coat_jax.storage.formats import Json
 
 logger = logging.getLogger(__name__)
@@ -172,27 +171,26 @@ def _is_among(module: str, modules: str | list[str]) -> bool:
     return any(f".{module}".endswith(f".{end}") for end in modules)
 
 
+def _places(family: Family, adapter: Params) -> Places:
+    """Those of PEFT's tensors, which are named after the matrices that they are beside."""
+    paths, places = traverse_util.flatten_dict(adapter, sep="/"), {}
+    for name, place in family.places().items():
+        for ours, theirs in _MATRICES:
+            if (path := place.path.replace("/kernel", f"/{ours}")) in paths:
+                module = name.removesuffix(".weight")
+                places[f"{_PREFIX}{module}.{theirs}.weight"] = Place(path, place.layer, transposed=True)
+    return places
+
+
 def from_peft(family: Family, folder: str) -> Params:
     """The adapter's part of the tree, from what `to_peft` wrote. The family has the adapter."""
-    tensors = read_file(Repository(folder), WEIGHTS_FILE)
-    flat: dict[str, dict[Any, np.ndarray]] = collections.defaultdict(dict)
-    for module, place in family.matrices().items():
-        for ours, theirs in _MATRICES:
-            if (name := f"{_PREFIX}{module}.{theirs}.weight") not in tensors:
-                raise CoatError(f"The {WEIGHTS_FILE} of {folder} is damaged: it has no {name}.")
-            flat[f"{place.path}/{ours}"][place.layer] = np.ascontiguousarray(tensors[name].T)
-    joined = {path: by[None] if None in by else np.stack([by[i] for i in sorted(by)]) for path, by in flat.items()}
-    return dict(traverse_util.unflatten_dict(joined, sep="/"))
+    shapes, tensors = trained(family.param_shapes), read_file(Repository(folder), WEIGHTS_FILE)
+    return params_of(_places(family, shapes), shapes, tensors, f"The {WEIGHTS_FILE} of {folder}", "LoRA adapter")
 
 
 def to_peft(family: Family, params: Params, adapter: RunAdapter) -> tuple[Tensors, Json]:
     """The tensors and the config of PEFT's folder, from a tree that has the adapter."""
-    flat, places, tensors = traverse_util.flatten_dict(params, sep="/"), family.matrices(), {}
-    for module, place in places.items():
-        for ours, theirs in _MATRICES:
-            matrices = np.asarray(flat[f"{place.path}/{ours}"])
-            matrix = matrices if place.layer is None else matrices[place.layer]
-            tensors[f"{_PREFIX}{module}.{theirs}.weight"] = np.ascontiguousarray(matrix.T)
+    tensors = tensors_of(_places(family, trained(params)), trained(params))
     return tensors, {
         "peft_type": "LORA",
         "task_type": "CAUSAL_LM" if family.causal else "SEQ_2_SEQ_LM",
@@ -200,7 +198,7 @@ def to_peft(family: Family, params: Params, adapter: RunAdapter) -> tuple[Tensor
         "r": adapter.lora.rank,
         "lora_alpha": adapter.lora.alpha,
         "lora_dropout": 0.0,
-        "target_modules": sorted({module.rpartition(".")[2] for module in places}),
+        "target_modules": sorted({name.split(".")[-3] for name in tensors}),
         "fan_in_fan_out": family.inputs_first,
         "bias": "none",
         "inference_mode": True,

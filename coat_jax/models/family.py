@@ -18,8 +18,8 @@ from coat_jax.models.attention import checked
 from coat_jax.models.config import Config
 from coat_jax.models.execution import Execution
 from coat_jax.models.layers import Key
-from coat_jax.models.lora import Place, trained
-from coat_jax.models.tensors import Tensors
+from coat_jax.models.lora import trained
+from coat_jax.models.tensors import Places, Tensors
 from coat_jax.storage.formats import Json
 from coat_jax.text.tokenizer import Tokenizer
 
@@ -172,8 +172,8 @@ class Family(Architecture):
         """The rate to train with unless one is given, where that isn't the paper's."""
         return None
 
-    def matrices(self) -> dict[str, Place]:
-        """The layers that take an adapter, by their names in Transformers."""
+    def places(self) -> Places:
+        """Where Transformers' tensors are in the tree. They give an adapter's matrices their names in PEFT."""
         return {}
 
     def ending_at(self, tokenizer: Tokenizer) -> Self:

@@ -24,8 +24,8 @@ logger = logging.getLogger(__name__)
 # In Transformers' order. It no longer reads the last.
 _SAFETENSORS, _PYTORCH, _FLAX = "model.safetensors", "pytorch_model.bin", "flax_model.msgpack"
 _INDEX = ".index.json"
-# Transformers renames these, from the first checkpoints.
-_OLD_NAMES = {"LayerNorm.gamma": "LayerNorm.weight", "LayerNorm.beta": "LayerNorm.bias"}
+# BERT's first checkpoints have TensorFlow's names for a norm's weights.
+_OLD_NAMES = {".gamma": ".weight", ".beta": ".bias"}
 
 
 def read_tensors(repository: Repository, raw: Mapping[str, Any]) -> Tensors:

@@ -5,7 +5,7 @@ shapes, axes and specs have the same form, so `trained` and `with_trained` take 
 """
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import flax
 import numpy as np
@@ -15,13 +15,6 @@ from coat_jax.devices.layout import Params
 from coat_jax.models.config import Lora
 
 Product = Callable[[np.ndarray, np.ndarray], np.ndarray]
-
-
-class Place(NamedTuple):
-    """Where one of Hugging Face's linear layers is in our tree, and its index there if the layers are stacked."""
-
-    path: str
-    layer: int | None = None
 
 
 def _like(tree: Any, flat: Mapping[tuple[str, ...], Any]) -> Any:

@@ -1,15 +1,29 @@
-"""Checks of weights: that a file's tensors are a network's, and that they haven't changed."""
+"""Weights as a file's named tensors and as a tree: translating them, and checking that they are the expected ones."""
 
 import hashlib
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from flax import traverse_util
 
+from coat_jax.devices.layout import Params
 from coat_jax.errors import CoatError
 
 Tensors = dict[str, np.ndarray]
+
+
+class Place(NamedTuple):
+    """Where a file's tensor is in our tree, with its index there if the layers are stacked."""
+
+    path: str
+    layer: int | None = None
+    transposed: bool = False
+
+
+# By the tensors' names in the file.
+Places = dict[str, Place]
 
 
 def _listed(names: Iterable[str]) -> str:
@@ -43,6 +57,36 @@ def check_tensors(
         fields.update(next((some for part, some in shaping.items() if part in name), "").split())
     advice = f" Check {', '.join(sorted(fields))} in its config.json." if fields else ""
     raise CoatError(f"{source} doesn't hold the weights of a {kind} of its size: {'; '.join(faults)}.{advice}")
+
+
+def _views(places: Places, flat: Mapping[str, np.ndarray]) -> Tensors:
+    views = {}
+    for name, place in places.items():
+        tensor = flat[place.path] if place.layer is None else flat[place.path][place.layer]
+        views[name] = tensor.T if place.transposed else tensor
+    return views
+
+
+def tensors_of(places: Places, params: Params) -> Tensors:
+    """The tree's weights as the file names and orients them."""
+    flat = traverse_util.flatten_dict(jax.device_get(params), sep="/")
+    return {name: np.ascontiguousarray(view) for name, view in _views(places, flat).items()}
+
+
+def params_of(
+    places: Places, shapes: Params, tensors: Tensors, source: str, kind: str, shaping: Mapping[str, str] = {}
+) -> Params:
+    """A float32 tree of these `shapes` from a file's tensors, which must pass `check_tensors`."""
+    flat = {path: np.broadcast_to(0, leaf.shape) for path, leaf in traverse_util.flatten_dict(shapes, sep="/").items()}
+    check_tensors({name: view.shape for name, view in _views(places, flat).items()}, tensors, source, kind, shaping)
+    flat = {path: np.empty(leaf.shape, np.float32) for path, leaf in flat.items()}
+    for name, place in places.items():
+        tensor = tensors[name].T if place.transposed else tensors[name]
+        if place.layer is None:  # A table of embeddings, the largest tensor, then needs no copy.
+            flat[place.path] = np.ascontiguousarray(tensor, np.float32)
+        else:
+            flat[place.path][place.layer] = tensor
+    return dict(traverse_util.unflatten_dict(flat, sep="/"))
 
 
 def without_copies(tensors: Mapping[str, np.ndarray], originals: Mapping[str, str], source: str, kind: str) -> Tensors:

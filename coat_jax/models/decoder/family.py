@@ -15,8 +15,7 @@ from coat_jax.models.decoder.tokenizer import DecoderTokenizer
 from coat_jax.models.execution import TILE
 from coat_jax.models.family import Batch, Family, FamilyAnswerer, Request
 from coat_jax.models.layers import Key, log_prob_of
-from coat_jax.models.lora import Place
-from coat_jax.models.tensors import Tensors
+from coat_jax.models.tensors import Places, Tensors, params_of, tensors_of
 from coat_jax.storage.formats import Json
 from coat_jax.text.tokenizer import Tokenizer
 
@@ -32,8 +31,9 @@ class DecoderFamily(Family):
 
     @classmethod
     def from_hugging_face(cls, raw: Mapping[str, Any], tensors: Tensors, source: str) -> tuple[Self, Params]:
-        config, params = hf_names.params_from_hugging_face(hf_names.from_hugging_face(raw, source), tensors, source)
-        return cls(config), params
+        config, tensors = hf_names.settled(hf_names.from_hugging_face(raw, source), tensors)
+        family, kind = cls(config), f"{config.model_type} model"
+        return family, params_of(family.places(), family.param_shapes, tensors, source, kind, hf_names.SHAPING)
 
     @classmethod
     def defaults_for(cls, tokenizer: Tokenizer) -> Json:
@@ -43,10 +43,10 @@ class DecoderFamily(Family):
         return {"vocab_size": tokenizer.size, "model_type": tokenizer.of_model_type, "end_ids": tokenizer.end_ids}
 
     def to_hugging_face(self, params: Params) -> tuple[Tensors, Json]:
-        return hf_names.params_to_hugging_face(self.config, params), hf_names.to_hugging_face(self.config)
+        return tensors_of(self.places(), params), hf_names.to_hugging_face(self.config)
 
-    def matrices(self) -> dict[str, Place]:
-        return hf_names.matrices(self.config)
+    def places(self) -> Places:
+        return hf_names.places(self.config, self.with_config(lora=None).param_shapes)
 
     @property
     def inputs_first(self) -> bool:
@@ -57,7 +57,7 @@ class DecoderFamily(Family):
         return 0.1 if self.config.is_gpt2 else 0.0
 
     def init(self, key: jax.Array) -> Mapping[str, Any]:
-        return network.init_variables(self.config, key)
+        return network.CausalNetwork(self.config).init(key, jnp.ones((1, 2), jnp.int32))
 
     def shallow(self) -> Self:
         return self.with_config(num_layers=2)

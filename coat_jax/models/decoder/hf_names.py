@@ -2,21 +2,18 @@
 
 import dataclasses
 import re
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
-import jax
 import numpy as np
 from flax import traverse_util
 
 from coat_jax.devices.layout import Params
 from coat_jax.models.decoder.config import DecoderConfig
-from coat_jax.models.decoder.network import init_variables
 from coat_jax.models.decoding_rules import DecodingRules
 from coat_jax.models.hf_files import GENERATION_KEY, check_sizes, read_config, unsupported
 from coat_jax.models.layers import ACTIVATIONS, SAME_ACTIVATIONS
-from coat_jax.models.lora import Place
-from coat_jax.models.tensors import Tensors, check_tensors
+from coat_jax.models.tensors import Place, Places, Tensors
 from coat_jax.storage.formats import Json
 
 _CLASSES = {
@@ -103,7 +100,7 @@ _GPT2 = {
 # Buffers that older versions of Transformers saved, and that follow from the config.
 _UNUSED = re.compile(r".*\.(rotary_emb\.inv_freq|attn\.bias|attn\.masked_bias)")
 # The fields of the config, by a part of the names of the tensors that they shape.
-_SHAPING = {
+SHAPING = {
     "lm_head": "vocab_size tie_word_embeddings",
     "embed_tokens": "vocab_size hidden_size",
     "wte": "vocab_size n_embd",
@@ -194,41 +191,21 @@ def to_hugging_face(config: DecoderConfig) -> Json:
     return written | {"rope_theta": config.rope_theta, "rope_scaling": dict(config.rope_scaling) or None}
 
 
-class _Leaf(NamedTuple):
-    """One of our tensors, with Hugging Face's name for each of its layers, and the shape of one as we hold it."""
-
-    path: str
-    names: list[str]
-    shape: tuple[int, ...]
-    stacked: bool
-    transposed: bool
-
-
-def _leaves(config: DecoderConfig) -> Iterator[_Leaf]:
-    shapes = jax.eval_shape(lambda: init_variables(dataclasses.replace(config, lora=None), jax.random.key(0)))
-    for path, leaf in traverse_util.flatten_dict(shapes["params"], sep="/").items():
+def places(config: DecoderConfig, shapes: Params) -> Places:
+    found = {}
+    for path in traverse_util.flatten_dict(shapes, sep="/"):
         module, _, kind = path.rpartition("/")
         name = f"{(_GPT2 if config.is_gpt2 else _ROTARY)[module]}.{'bias' if kind == 'bias' else 'weight'}"
         stacked = "{}" in name
         # PyTorch's linear layers have the outputs first, but GPT-2's own have the inputs first, as ours do.
         transposed = kind == "kernel" and not (config.is_gpt2 and stacked)
-        names = [name.format(layer) for layer in range(config.num_layers if stacked else 1)]
-        yield _Leaf(path, names, leaf.shape[1:] if stacked else leaf.shape, stacked, transposed)
+        for layer in range(config.num_layers) if stacked else [None]:
+            found[name.format(layer)] = Place(path, layer, transposed)
+    return found
 
 
-def matrices(config: DecoderConfig) -> dict[str, Place]:
-    return {
-        name.removesuffix(".weight"): Place(leaf.path.removesuffix("/kernel"), layer)
-        for leaf in _leaves(config)
-        if leaf.stacked and leaf.path.endswith("/kernel")
-        for layer, name in enumerate(leaf.names)
-    }
-
-
-def params_from_hugging_face(
-    config: DecoderConfig, tensors: Mapping[str, np.ndarray], source: str
-) -> tuple[DecoderConfig, Params]:
-    """The parameter tree, and the config with `tied_output` as the tensors have it."""
+def settled(config: DecoderConfig, tensors: Tensors) -> tuple[DecoderConfig, Tensors]:
+    """The config with `tied_output` as the tensors have it, and the tensors without copies and unused ones."""
     body, embedding = ("transformer.", _GPT2) if config.is_gpt2 else ("model.", _ROTARY)
     table = f"{embedding['token_embedder']}.weight"
     # A model that was saved without its output layer, as GPT-2 itself was, lacks the first part of each name.
@@ -242,22 +219,4 @@ def params_from_hugging_face(
             del tensors[_HEAD]
         else:  # Transformers too keeps a head that differs from the embeddings.
             config = dataclasses.replace(config, tied_output=False)
-    leaves = list(_leaves(config))
-    expected = {name: leaf.shape[::-1] if leaf.transposed else leaf.shape for leaf in leaves for name in leaf.names}
-    check_tensors(expected, tensors, source, f"{config.model_type} model", _SHAPING)
-    flat = {}
-    for leaf in leaves:
-        stack = np.empty((len(leaf.names), *leaf.shape), np.float32)
-        for layer, name in enumerate(leaf.names):
-            stack[layer] = tensors[name].T if leaf.transposed else tensors[name]
-        flat[leaf.path] = stack if leaf.stacked else stack[0]
-    return config, traverse_util.unflatten_dict(flat, sep="/")
-
-
-def params_to_hugging_face(config: DecoderConfig, params: Params) -> Tensors:
-    flat, tensors = traverse_util.flatten_dict(params, sep="/"), {}
-    for leaf in _leaves(config):
-        stack = np.asarray(flat[leaf.path]).reshape(-1, *leaf.shape)
-        for name, tensor in zip(leaf.names, stack, strict=True):
-            tensors[name] = np.ascontiguousarray(tensor.T if leaf.transposed else tensor)
-    return tensors
+    return config, tensors

@@ -5,7 +5,7 @@ E embedding, N query heads, H key heads, M query heads for each key head, K head
 """
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -226,7 +226,3 @@ def logits(config: DecoderConfig, params: Params, states: jax.Array) -> jax.Arra
 def states_at(states_BQE: jax.Array, places_BT: jax.Array) -> jax.Array:
     """`[B, T, E]`. Places beyond a row are those of padding."""
     return jnp.take_along_axis(states_BQE, places_BT[..., None], axis=1, mode="clip")
-
-
-def init_variables(config: DecoderConfig, key: jax.Array) -> Mapping[str, Any]:
-    return CausalNetwork(config).init(key, jnp.ones((1, 2), jnp.int32))

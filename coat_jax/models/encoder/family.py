@@ -17,7 +17,7 @@ from coat_jax.models.encoder.network import EncoderConfig, RobertaConfig, Robert
 from coat_jax.models.encoder.tokenizer import BertTokenizer, RobertaTokenizer
 from coat_jax.models.execution import device_dtype
 from coat_jax.models.layers import ClassHead, Key, dropout_rngs
-from coat_jax.models.tensors import Tensors
+from coat_jax.models.tensors import Tensors, tensors_of
 from coat_jax.storage.formats import Json
 from coat_jax.text.tokenizer import ClozeTokenizer, Ids, Tokenizer
 
@@ -39,13 +39,13 @@ class EncoderFamily(ClozeFamily):
         family = cls.from_config(raw, source)
         shapes = family.param_shapes
         if is_classifier(raw):
-            (bias,) = hf_names.their_names(family.config, f"{CLASS_HEAD}/out_proj/bias")
+            bias = hf_names.their_name(family.config, f"{CLASS_HEAD}/out_proj/bias")
             _, shapes = family.as_classifier(shapes, len(tensors.get(bias, ())), np.random.default_rng(0))
         return family, hf_names.params_from_hugging_face(family.config, shapes, tensors, source)
 
     def to_hugging_face(self, params: Params) -> tuple[Tensors, Json]:
         head = "SequenceClassification" if CLASS_HEAD in params else "MaskedLM"
-        return hf_names.params_to_hugging_face(self.config, params), hf_names.to_hugging_face(self.config, head)
+        return tensors_of(hf_names.places(self.config, params), params), hf_names.to_hugging_face(self.config, head)
 
     def init(self, key: jax.Array) -> Mapping[str, Any]:
         tokens_BL = jnp.ones((1, 2), jnp.int32)

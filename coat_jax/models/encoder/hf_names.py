@@ -5,7 +5,6 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 from flax import traverse_util
 
 from coat_jax.devices.layout import Params
@@ -14,7 +13,7 @@ from coat_jax.models.cloze import is_classifier
 from coat_jax.models.encoder.modern_network import ModernBertConfig
 from coat_jax.models.encoder.network import EncoderConfig, RobertaConfig
 from coat_jax.models.hf_files import check_sizes, read_config, unsupported
-from coat_jax.models.tensors import Tensors, check_tensors, without_copies
+from coat_jax.models.tensors import Place, Places, Tensors, params_of, without_copies
 from coat_jax.storage.formats import Json
 
 _SIZES = ("hidden_size", "intermediate_size", "max_position_embeddings", "num_hidden_layers", "vocab_size")
@@ -269,26 +268,19 @@ def to_hugging_face(config: EncoderConfig, head: str) -> Json:
     return {"architectures": [f"{spelling.architecture}For{head}"], **raw, "dtype": "float32"}
 
 
-def _is_stacked(path: str) -> bool:
-    return path.startswith("encoder/layers/")
-
-
-def their_names(config: EncoderConfig, path: str) -> list[str]:
-    """PyTorch's name for a parameter, or one for each layer of a stacked one."""
+def their_name(config: EncoderConfig, path: str, layer: int | None = None) -> str:
+    """PyTorch's name for a parameter. `layer` indexes a stacked one: every layer but the last is in the stack."""
     spelling, (scope, _, leaf) = SPELLINGS[config.model_type], path.rpartition("/")
-    if scope in spelling.scopes:
-        return [f"{spelling.scopes[scope]}.{_LEAVES[leaf]}"]
-    last = config.num_hidden_layers - 1
-    part = spelling.in_layer[scope.rpartition("/")[2]]
-    return [f"{part.format(i=i, next=i + 1)}.{_LEAVES[leaf]}" for i in (range(last) if _is_stacked(path) else [last])]
+    number = config.num_hidden_layers - 1 if layer is None else layer
+    module = spelling.scopes.get(scope) or spelling.in_layer[scope.rpartition("/")[2]].format(i=number, next=number + 1)
+    return f"{module}.{_LEAVES[leaf]}"
 
 
-def _by_their_names(config: EncoderConfig, flat: Mapping[str, np.ndarray]) -> Tensors:
-    """Views of the parameters, in PyTorch's orientation."""
+def places(config: EncoderConfig, tree: Params) -> Places:
     return {
-        name: part.T if path.endswith("kernel") else part
-        for path, leaf in flat.items()
-        for name, part in zip(their_names(config, path), leaf if _is_stacked(path) else [leaf], strict=True)
+        their_name(config, path, layer): Place(path, layer, transposed=path.endswith("kernel"))
+        for path, leaf in traverse_util.flatten_dict(tree, sep="/").items()
+        for layer in (range(len(leaf)) if path.startswith("encoder/layers/") else [None])
     }
 
 
@@ -300,25 +292,10 @@ def of_the_encoder(config: EncoderConfig, tensors: Tensors) -> Tensors:
 
 
 def params_from_hugging_face(config: EncoderConfig, shapes: Params, tensors: Tensors, source: str) -> Params:
-    spelling = SPELLINGS[config.model_type]
-    flat = {path: np.empty(leaf.shape, "f") for path, leaf in traverse_util.flatten_dict(shapes, sep="/").items()}
-    places = _by_their_names(config, flat)
-    # BERT's first checkpoints have TensorFlow's names for a norm's weights.
-    used = {
-        name.replace(".gamma", ".weight").replace(".beta", ".bias"): tensor
-        for name, tensor in tensors.items()
-        if name in places or not name.startswith(spelling.unused)
-    }
+    spelling, wanted = SPELLINGS[config.model_type], places(config, shapes)
+    used = {name: tensor for name, tensor in tensors.items() if name in wanted or not name.startswith(spelling.unused)}
     tensors = without_copies(used, spelling.tied, source, spelling.title)
-    if "word_head" in shapes and (head := their_names(config, "word_head/dense/kernel")[0]) not in tensors:
+    if "word_head" in shapes and (head := their_name(config, "word_head/dense/kernel")) not in tensors:
         raise CoatError(f"{source} lacks {head}. PET needs a masked language model, head included.")
     shaping = {part: " ".join(map(spelling.field, fields.split())) for part, fields in _SHAPING.items()}
-    check_tensors({name: place.shape for name, place in places.items()}, tensors, source, spelling.title, shaping)
-    for name, place in places.items():
-        place[...] = tensors.pop(name)
-    return traverse_util.unflatten_dict(flat, sep="/")
-
-
-def params_to_hugging_face(config: EncoderConfig, params: Params) -> Tensors:
-    flat = {path: np.asarray(leaf) for path, leaf in traverse_util.flatten_dict(params, sep="/").items()}
-    return {name: np.ascontiguousarray(part) for name, part in _by_their_names(config, flat).items()}
+    return params_of(wanted, shapes, tensors, source, spelling.title, shaping)

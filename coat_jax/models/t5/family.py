@@ -13,32 +13,20 @@ import numpy as np
 
 from coat_jax.devices.layout import Params, RowLayout
 from coat_jax.errors import CoatError
-from coat_jax.models.cloze import (
-    CLASS_HEAD,
-    HEAD_LAYERS,
-    Arrays,
-    ClozeFamily,
-    Query,
-    SlotBatch,
-    is_classifier,
-    padded_batches,
-)
+from coat_jax.models.cloze import CLASS_HEAD, Arrays, ClozeFamily, Query, SlotBatch, is_classifier, padded_batches
 from coat_jax.models.execution import device_dtype
 from coat_jax.models.family import Architecture, Batch, Family, FamilyAnswerer
 from coat_jax.models.layers import Key, einsum, log_prob_of
-from coat_jax.models.lora import Place
 from coat_jax.models.t5 import hf_names
 from coat_jax.models.t5.config import T5Config, from_hugging_face, to_hugging_face
 from coat_jax.models.t5.inference import T5Scorer, greedy_from_states, make_answerer
-from coat_jax.models.t5.network import T5, apply, init_variables
+from coat_jax.models.t5.network import T5, apply
 from coat_jax.models.t5.tokenizer import EOS, PAD, T5ClozeTokenizer, T5Tokenizer
-from coat_jax.models.tensors import Tensors
+from coat_jax.models.tensors import Places, Tensors, params_of, tensors_of
 from coat_jax.storage.formats import Json
 from coat_jax.text.tokenizer import Ids
 
 _DROPOUT = 0.1
-# In Transformers' classifier, the names of the network's own tensors start with the first, and the head's the second.
-_BODY_SCOPE, _HEAD_SCOPE = "transformer.", "classification_head"
 MT5_ROWS = 250_112
 # By the rows of the embedding table.
 PUBLIC_TOKENIZERS = {MT5_ROWS: "google/mt5-small", 32_128: "google-t5/t5-small"}
@@ -56,21 +44,23 @@ class T5Architecture(Architecture):
 
     @classmethod
     def from_hugging_face(cls, raw: Mapping[str, Any], tensors: Tensors, source: str) -> tuple[Self, Params]:
-        config, params = hf_names.params_from_hugging_face(from_hugging_face(raw, source), tensors, source)
-        return cls(config), params
+        config, tensors = hf_names.settled(from_hugging_face(raw, source), tensors, source)
+        family = cls(config)
+        return family, params_of(hf_names.places(config), family.param_shapes, tensors, source, "T5", hf_names.SHAPING)
 
     def to_hugging_face(self, params: Params) -> tuple[Tensors, Json]:
         return hf_names.params_to_hugging_face(self.config, params), to_hugging_face(self.config)
 
     def init(self, key: jax.Array) -> Mapping[str, Any]:
-        return init_variables(self.config, key)
+        tokens_BL = jnp.ones((1, 2), jnp.int32)
+        return T5(self.config).init(key, tokens_BL, tokens_BL.astype(bool), tokens_BL)
 
 
 class T5Family(T5Architecture, Family):
     tokenizer_class = T5Tokenizer
 
-    def matrices(self) -> dict[str, Place]:
-        return hf_names.matrices(self.config)
+    def places(self) -> Places:
+        return hf_names.places(self.config)
 
     def shallow(self) -> Self:
         return self.with_config(num_layers=2, num_decoder_layers=2)
@@ -105,30 +95,6 @@ class T5Family(T5Architecture, Family):
         return 2 * (prompt_tokens * encoder + target_tokens * decoder)
 
 
-def _take_head(tensors: Tensors, source: str) -> Params:
-    """Moves a classifier's head out of Hugging Face's tensors."""
-    try:
-        head = {
-            layer: {
-                "kernel": tensors.pop(f"{_HEAD_SCOPE}.{layer}.weight").T,
-                "bias": tensors.pop(f"{_HEAD_SCOPE}.{layer}.bias"),
-            }
-            for layer in HEAD_LAYERS
-        }
-    except KeyError as error:
-        raise CoatError(f"{source} lacks the tensor {error.args[0]}.") from error
-    return {CLASS_HEAD: jax.tree.map(lambda tensor: np.ascontiguousarray(tensor, np.float32), head)}
-
-
-def _head_tensors(params: Params) -> Tensors:
-    """The reverse of `_take_head`; none for a model that isn't a classifier."""
-    tensors = {}
-    for layer, weights in params.get(CLASS_HEAD, {}).items():
-        tensors[f"{_HEAD_SCOPE}.{layer}.weight"] = np.ascontiguousarray(weights["kernel"].T)
-        tensors[f"{_HEAD_SCOPE}.{layer}.bias"] = np.asarray(weights["bias"])
-    return tensors
-
-
 class T5ClozeFamily(T5Architecture, ClozeFamily):
     tokenizer_class = T5ClozeTokenizer
 
@@ -136,17 +102,20 @@ class T5ClozeFamily(T5Architecture, ClozeFamily):
     def from_hugging_face(cls, raw: Mapping[str, Any], tensors: Tensors, source: str) -> tuple[Self, Params]:
         if not is_classifier(raw):
             return super().from_hugging_face(raw, tensors, source)
-        head = _take_head(tensors, source)
-        body = {name.removeprefix(_BODY_SCOPE): tensor for name, tensor in tensors.items()}
+        head = {name: tensor for name, tensor in tensors.items() if name in hf_names.CLASS_HEAD_PLACES}
+        body = {name.removeprefix(hf_names.BODY_SCOPE): tensor for name, tensor in tensors.items() if name not in head}
         family, params = super().from_hugging_face({**raw, "tie_word_embeddings": True}, body, source)
-        return family, {**params, **head}
+        classes = len(head.get("classification_head.out_proj.bias", ()))
+        shapes = {CLASS_HEAD: family.as_classifier(params, classes, np.random.default_rng(0))[1][CLASS_HEAD]}
+        return family, {**params, **params_of(hf_names.CLASS_HEAD_PLACES, shapes, head, source, "T5 classifier")}
 
     def to_hugging_face(self, params: Params) -> tuple[Tensors, Json]:
         tensors, raw = super().to_hugging_face(params)
         if CLASS_HEAD in params:
             raw["architectures"] = [f"{self.config.model_type.upper()}ForSequenceClassification"]
-            tensors = {_BODY_SCOPE + name: tensor for name, tensor in tensors.items()}
-        return tensors | _head_tensors(params), raw
+            tensors = {hf_names.BODY_SCOPE + name: tensor for name, tensor in tensors.items()}
+            tensors |= tensors_of(hf_names.CLASS_HEAD_PLACES, params)
+        return tensors, raw
 
     def for_cloze(self, platform: str, dtype: str) -> Self:
         """On a CPU, its products aren't arranged to gain from bfloat16."""

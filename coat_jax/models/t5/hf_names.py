@@ -1,17 +1,13 @@
 """Translates between Hugging Face's tensor names and T5X's parameter tree."""
 
 import dataclasses
-from collections.abc import Mapping
 
-import jax
 import numpy as np
-from flax import traverse_util
 
 from coat_jax.devices.layout import Params
-from coat_jax.models.lora import Place
+from coat_jax.models.cloze import CLASS_HEAD, HEAD_LAYERS
 from coat_jax.models.t5.config import T5Config
-from coat_jax.models.t5.network import init_variables
-from coat_jax.models.tensors import check_tensors, without_copies
+from coat_jax.models.tensors import Place, Places, Tensors, tensors_of, without_copies
 
 _EMBEDDING = "shared.weight"
 _EMBEDDING_COPIES = {"encoder.embed_tokens.weight": _EMBEDDING, "decoder.embed_tokens.weight": _EMBEDDING}
@@ -19,7 +15,7 @@ _HEAD = "lm_head.weight"
 # Early conversions of T5 hold this tensor, which no version of the network reads.
 _UNUSED = "decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.weight"
 # The fields of the config, by a part of the names of the tensors that they shape.
-_SHAPING = {
+SHAPING = {
     _EMBEDDING: "vocab_size d_model",
     _HEAD: "vocab_size d_model tie_word_embeddings",
     "relative_attention_bias": "relative_attention_num_buckets num_heads",
@@ -34,10 +30,17 @@ _SUBLAYERS = {
         ("encoder_decoder_attention", "pre_cross_attention_layer_norm", "EncDecAttention"),
     ],
 }
+# A sequence classifier has these beside the network's own tensors, whose names then start with `BODY_SCOPE`.
+CLASS_HEAD_PLACES = {
+    f"classification_head.{layer}.{theirs}": Place(f"{CLASS_HEAD}/{layer}/{ours}", transposed=ours == "kernel")
+    for layer in HEAD_LAYERS
+    for ours, theirs in (("kernel", "weight"), ("bias", "bias"))
+}
+BODY_SCOPE = "transformer."
 
 
-def _names(config: T5Config) -> dict[str, str]:
-    """Our path -> PyTorch's name, for every parameter."""
+def places(config: T5Config) -> Places:
+    """PyTorch holds every tensor but the embeddings transposed."""
     names = {"token_embedder/embedding": _EMBEDDING}
     if not config.tied_output:
         names["decoder/logits_dense/kernel"] = _HEAD
@@ -54,25 +57,11 @@ def _names(config: T5Config) -> dict[str, str]:
                 names[f"{ours}/{norm}/scale"] = f"{theirs}.layer_norm.weight"
                 for matrix, their_matrix in (mlp if block == "mlp" else attention).items():
                     names[f"{ours}/{block}/{matrix}/kernel"] = f"{theirs}.{their_block}.{their_matrix}.weight"
-    return names
+    return {name: Place(path, transposed=name != _EMBEDDING) for path, name in names.items()}
 
 
-def matrices(config: T5Config) -> dict[str, Place]:
-    return {
-        name.removesuffix(".weight"): Place(path.removesuffix("/kernel"))
-        for path, name in _names(config).items()
-        if path.endswith("/kernel") and name != _HEAD
-    }
-
-
-def _reorient(path: str, tensor: np.ndarray) -> np.ndarray:
-    return tensor if path == "token_embedder/embedding" else tensor.T
-
-
-def params_from_hugging_face(
-    config: T5Config, tensors: Mapping[str, np.ndarray], source: str
-) -> tuple[T5Config, Params]:
-    """The parameter tree, and the config with `tied_output` as the tensors have it."""
+def settled(config: T5Config, tensors: Tensors, source: str) -> tuple[T5Config, Tensors]:
+    """The config with `tied_output` as the tensors have it, and the tensors without copies and unused ones."""
     tensors = without_copies(tensors, _EMBEDDING_COPIES, source, "T5")
     tensors.pop(_UNUSED, None)
     if _HEAD in tensors:
@@ -81,18 +70,8 @@ def params_from_hugging_face(
         if tied:
             del tensors[_HEAD]
     # With no head in the file, a config that says "untied" means that the head is missing, and the check says so.
-    names = _names(config)
-    shapes = traverse_util.flatten_dict(
-        jax.eval_shape(lambda: init_variables(config, jax.random.key(0)))["params"], sep="/"
-    )
-    expected = {name: _reorient(path, np.broadcast_to(0, shapes[path].shape)).shape for path, name in names.items()}
-    check_tensors(expected, tensors, source, "T5", _SHAPING)
-    flat = {path: np.ascontiguousarray(_reorient(path, tensors.pop(name)), np.float32) for path, name in names.items()}
-    return config, traverse_util.unflatten_dict(flat, sep="/")
+    return config, tensors
 
 
-def params_to_hugging_face(config: T5Config, params: Params) -> dict[str, np.ndarray]:
-    flat = traverse_util.flatten_dict(params, sep="/")
-    return {
-        name: np.ascontiguousarray(_reorient(path, np.asarray(flat[path]))) for path, name in _names(config).items()
-    }
+def params_to_hugging_face(config: T5Config, params: Params) -> Tensors:
+    return tensors_of(places(config), params)

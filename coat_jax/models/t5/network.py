@@ -16,7 +16,7 @@ Prompts and targets are padded on the right, and id 0 starts the decoder. Dropou
 import functools
 import math
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import jax
@@ -376,8 +376,3 @@ def apply(module: T5, params: Params, method: str, *args: Any, dropout_key: jax.
     """Calls one of the module's methods with these weights."""
     seeded: Any = {"seed": seed_of(dropout_key)} if dropout_key is not None and module.config.dropout_rate else {}
     return module.apply({"params": params}, *args, method=method, **seeded)
-
-
-def init_variables(config: T5Config, key: jax.Array) -> Mapping[str, Any]:
-    tokens_BL = jnp.ones((1, 2), jnp.int32)
-    return T5(config).init(key, tokens_BL, tokens_BL.astype(bool), tokens_BL)
