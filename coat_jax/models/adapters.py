@@ -86,9 +86,6 @@ class LoraAdapter:
             raise CoatError(f"{self.repository.name} has the base_model_name_or_path {name}. {error}") from error
         return base
 
-    def notes(self) -> Json:
-        return read_json(path) if (path := self.repository.find(NOTES_FILE)) else {}
-
     def merged(self, tensors: Tensors, inputs_first: bool, product: Product) -> Tensors:
         """With `inputs_first`, the base model's matrices are `[I, O]`. The adapter's are the same either way."""
         filename = next(filter(self.repository.has, _WEIGHT_FILES), _WEIGHT_FILES[0])

@@ -150,10 +150,8 @@ def export_adapter(files: ModelFiles, out: str | os.PathLike[str]) -> Path:
     model = Model(files.family, adapter.read(), files.tokenizer, files.prompt_format, history=files.history)
     tensors, config = adapters.to_peft(model.family, model.params, adapter)
     notes = _notes(model) | {adapters.BASE_KEY: {"name": adapter.base, "checksum": adapter.base_checksum}}
-    texts = {adapters.CONFIG_FILE: config, adapters.NOTES_FILE: notes}
-    written = {name: _json(content) for name, content in texts.items()}
+    written = {adapters.CONFIG_FILE: _json(config), adapters.NOTES_FILE: _json(notes)}
     written |= {**model.tokenizer.files, CARD_FILE: model_card(model, adapter.base).encode()}
-    folder.mkdir(parents=True, exist_ok=True)
     write_files(folder, written, tensors, adapters.WEIGHTS_FILE, adapters.CONFIG_FILE)
     return folder
 
@@ -184,5 +182,4 @@ def write_model(
     if max_length:
         settings = json.loads(files.get("tokenizer_config.json", b"{}")) | {"model_max_length": max_length}
         files["tokenizer_config.json"] = json.dumps(settings, indent=2).encode()
-    folder.mkdir(parents=True, exist_ok=True)
     write_files(folder, files, tensors)

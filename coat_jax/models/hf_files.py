@@ -105,6 +105,10 @@ class Repository:
             raise CoatError(f"{self.name} isn't a folder, and Hugging Face has no {filename} for it. Check the name.")
         raise CoatError(f"{self.name} has no {filename}, so it isn't a whole Hugging Face model.")
 
+    def optional_json(self, filename: str) -> Json:
+        """The file's fields, or none if it is absent."""
+        return read_json(path) if (path := self.find(filename)) else {}
+
     def warn_if_unreachable(self) -> None:
         if self.unreachable and not self._warned:
             self._warned = True
@@ -175,6 +179,7 @@ def write_files(
     """Fills a folder, or leaves it empty. The config, which makes it a model, comes last."""
     import safetensors.numpy
 
+    folder.mkdir(parents=True, exist_ok=True)
     weights = folder / weights_file
     try:
         try:

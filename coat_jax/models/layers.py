@@ -1,7 +1,5 @@
 """The layers that families share, with matrix products in the forms that each platform computes fastest.
 
-Shape suffixes of a product: N rows, I inputs, O outputs.
-
 Shape suffixes: N rows, I inputs, O outputs, S slots, E embedding, C classes,
 H heads, K head size, R an adapter's rank.
 """

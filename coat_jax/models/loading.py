@@ -87,6 +87,7 @@ def _open_hugging_face(name: str, kinds: Mapping[str, type[_Family]]) -> ModelFi
     tokenizer = kind.tokenizer_class.from_files(holder.find, holder.name, raw | family.config.architecture())
     given.warn_if_unreachable()
     repository.warn_if_unreachable()
+    notes = raw | (given.optional_json(adapters.NOTES_FILE) if adapter else {})
 
     def read_weights(product: lora.Product = lora.exact_product) -> tuple[_Family, Params]:
         tensors = read_tensors(repository, raw)
@@ -102,7 +103,6 @@ def _open_hugging_face(name: str, kinds: Mapping[str, type[_Family]]) -> ModelFi
             config, adapter.merged(tensors, family.inputs_first, product) if adapter else tensors, name
         )
 
-    notes = raw | (adapter.notes() if adapter else {})
     prompt_format = PromptFormat.from_json(notes.get(PROMPT_FORMAT_KEY, {}))
     history = History.from_json(notes[HISTORY_KEY], name) if HISTORY_KEY in notes else None
     files = ModelFiles(

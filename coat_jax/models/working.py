@@ -67,12 +67,6 @@ def _part(tree: Any, paths: tuple[_Path, ...]) -> Any:
     return traverse_util.unflatten_dict({path: flat[path] for path in paths})
 
 
-def _with_part(tree: Params, paths: tuple[_Path, ...], part: Params) -> Params:
-    """The tree with `part` in place of these paths."""
-    kept = {path: x for path, x in traverse_util.flatten_dict(tree).items() if path not in paths}
-    return dict(traverse_util.unflatten_dict(kept | traverse_util.flatten_dict(part)))
-
-
 @functools.cache
 def _casting_program(layout: MeshLayout, matrix_dtype: str, paths: tuple[_Path, ...]) -> Callable[[Params], Params]:
     def stack_and_cast(params: Params) -> Params:
@@ -145,4 +139,6 @@ def placed_for_inference(params: Params, layout: PmapLayout, execution: Executio
 
 def _through(program: Callable[[Params], Params], part: Params, tree: Params) -> Params:
     """The tree with the program's result in place of its `part`."""
-    return _with_part(tree, tuple(traverse_util.flatten_dict(part)), program(part) if part else {})
+    taken = traverse_util.flatten_dict(part)
+    kept = {path: x for path, x in traverse_util.flatten_dict(tree).items() if path not in taken}
+    return dict(traverse_util.unflatten_dict(kept | traverse_util.flatten_dict(program(part) if part else {})))

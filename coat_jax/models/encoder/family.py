@@ -72,12 +72,13 @@ class EncoderFamily(ClozeFamily):
     def at_summary(self, tokens: Ids) -> Query:
         return Query(tokens, (0,))
 
-    def _encode(self, params: Params, arrays: Arrays, slots_S: np.ndarray | None, key: Key) -> jax.Array:
+    def encode(self, params: Params, arrays: Arrays, slots_S: np.ndarray | None, key: Key) -> jax.Array:
+        """The states at these slots, or else of all the batch's tokens."""
         encoder, inputs = self.encoder_class(self.config), (arrays.tokens_BL, arrays.positions_BL, arrays.segments_BL)
         return jnp.asarray(encoder.apply({"params": params["encoder"]}, *inputs, slots_S, rngs=dropout_rngs(key)))
 
     def states(self, params: Params, arrays: Arrays, key: Key) -> jax.Array:
-        return self._encode(params, arrays, arrays.slots_S, key)
+        return self.encode(params, arrays, arrays.slots_S, key)
 
     def word_logits(self, params: Params, states_SE: jax.Array, words_W: jax.Array | None = None) -> jax.Array:
         table_VE = params["encoder"]["words"]["embedding"]
@@ -139,5 +140,5 @@ class ModernBertFamily(EncoderFamily):
     def summaries(self, params: Params, arrays: Arrays, key: Key) -> jax.Array:
         if self.config.classifier_pooling == "cls":
             return self.states(params, arrays, key)
-        states_NE = self._encode(params, arrays, None, key)
+        states_NE = self.encode(params, arrays, None, key)
         return sequence_means(states_NE, jnp.asarray(arrays.segments_BL), jnp.asarray(arrays.slots_S))

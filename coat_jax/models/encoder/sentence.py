@@ -18,9 +18,10 @@ from coat_jax.errors import CoatError
 from coat_jax.models.cloze import Arrays, SlotBatch
 from coat_jax.models.encoder import hf_names
 from coat_jax.models.encoder.family import RobertaFamily
-from coat_jax.models.encoder.network import RobertaConfig, RobertaEncoder, sequence_means
+from coat_jax.models.encoder.network import RobertaConfig, sequence_means
 from coat_jax.models.hf_files import ADAPTER_FILE, Repository, read_json, unsupported
-from coat_jax.models.layers import Key, dropout_rngs
+from coat_jax.models.hf_weights import read_tensors
+from coat_jax.models.layers import Key
 from coat_jax.models.tensors import weights_digest
 from coat_jax.storage.identity import json_key
 from coat_jax.text.hf_tokenizer import FAST_FILE, SETTINGS_FILE, SETTINGS_FILES, TransformersTokenizer
@@ -57,10 +58,6 @@ class SentenceSettings(NamedTuple):
     lower_case: bool = False
 
 
-def _optional_json(repository: Repository, file: str) -> dict[str, Any]:
-    return read_json(path) if (path := repository.find(file)) else {}
-
-
 def _count(value: Any, source: str, field: str, file: str) -> int | None:
     if value is None or (type(value) is int and value > 0):
         return value
@@ -78,7 +75,7 @@ def _pooling(repository: Repository, folder: str) -> str:
 
 
 def _check_normalize(repository: Repository, folder: str) -> None:
-    for field, value in _optional_json(repository, file := f"{folder}/config.json").items():
+    for field, value in repository.optional_json(file := f"{folder}/config.json").items():
         if field in ("module_input_name", "module_output_name") and value not in (_VECTOR, None):
             raise unsupported(repository.name, field, value, _VECTOR, file)
 
@@ -102,7 +99,7 @@ def _modules(repository: Repository) -> tuple[str, bool]:
 
 def _reading(repository: Repository) -> tuple[int | None, bool]:
     """The most tokens of a text, and whether it is put in lower case."""
-    found = ((file, _optional_json(repository, file)) for file in _OF_TRANSFORMER)
+    found = ((file, repository.optional_json(file)) for file in _OF_TRANSFORMER)
     file, settings = next(((file, settings) for file, settings in found if settings), ("", {}))
     for field, value in settings.items():
         if value and field not in _FOLLOWED and value != _USUAL.get(field):
@@ -123,7 +120,7 @@ def read_sentence_settings(repository: Repository) -> SentenceSettings:
         raise CoatError(f"{name} has an {ADAPTER_FILE}, which isn't supported for an embedder. Merge the adapter.")
     if not repository.find(_MODULES):
         return SentenceSettings()
-    of_model = _optional_json(repository, _OF_MODEL)
+    of_model = repository.optional_json(_OF_MODEL)
     if (kind := of_model.get("model_type", "SentenceTransformer")) != "SentenceTransformer":
         raise unsupported(name, "model_type", kind, "SentenceTransformer", _OF_MODEL)
     if prompt := of_model.get("default_prompt_name"):
@@ -196,9 +193,7 @@ def _pooled(
     config: RobertaConfig, pooling: str, count: int, params: Params, arrays: Arrays, key: Key = None
 ) -> jax.Array:
     """The vectors `[count, E]` of a packed batch's sequences, whose slots are their first tokens."""
-    inputs = arrays.tokens_BL, arrays.positions_BL, arrays.segments_BL
-    weights = {"params": params["encoder"]}
-    states_NE = jnp.asarray(RobertaEncoder(config).apply(weights, *inputs, None, rngs=dropout_rngs(key)))
+    states_NE = RobertaFamily(config).encode(params, arrays, None, key)
     firsts_S = arrays.slots_S[:count]
     if pooling == "cls":
         return states_NE[firsts_S]
@@ -206,9 +201,6 @@ def _pooled(
 
 
 def load_sentence_model(name: str) -> SentenceModel:
-    # The self-test imports the families, and runs without the libraries that this one needs.
-    from coat_jax.models.hf_weights import read_tensors
-
     repository = Repository(name)
     raw = read_json(repository.require("config.json"))
     if raw.get("model_type") not in MODEL_TYPES:
