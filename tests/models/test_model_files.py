@@ -15,7 +15,7 @@ from flax import serialization, traverse_util
 from coat_jax.errors import CoatError
 from coat_jax.models.export import export_model
 from coat_jax.models.loading import load_model, open_model
-from coat_jax.pet.modelling.language_models import open_language_model
+from coat_jax.pet.modelling.language_models import open_language_model, save_language_model
 
 TENSORS = support.random_tensors(support.MT5)
 
@@ -173,6 +173,16 @@ def test_wrong_tensors_are_refused_by_name(tmp_path, change, message):
     tensors = {name: tensor for name, tensor in (TENSORS | change).items() if tensor is not None}
     with pytest.raises(CoatError, match=message):
         load_model(support.write_model(tmp_path, support.MT5, tensors))
+
+
+def test_a_t5_classifier_s_misshapen_head_is_refused_by_name(tmp_path):
+    model = open_language_model(pet_support.write_t5(tmp_path / "t5")).load()
+    save_language_model(model.as_classifier(2, np.random.default_rng(0)), tmp_path / "saved", labels=["a", "b"])
+    file = tmp_path / "saved" / "model.safetensors"
+    change = {"classification_head.dense.bias": np.ones(1, np.float32)}
+    safetensors.numpy.save_file(safetensors.numpy.load(file.read_bytes()) | change, file)
+    with pytest.raises(CoatError, match=r"classification_head.dense.bias has shape \(1,\)"):
+        open_language_model(tmp_path / "saved").load()
 
 
 def test_a_tokenizer_larger_than_the_table_is_refused(tmp_path):
