@@ -64,7 +64,7 @@ def measure(method: str, name: str, seed: int) -> dict[str, Any]:
         joins = method == "release"  # It takes no pairs, but its command joins them like this.
         return [" Context: ".join(row.text) if joins and isinstance(row.text, tuple) else row.text for row in rows]
 
-    (few, others), rows = drawn(rows_of(name, "train"), ROWS_A_LABEL, seed), shuffled(rows_of(name, "test"), 0)
+    (few, others), rows = drawn(rows_of(name, "train"), ROWS_A_LABEL, seed), shuffled(rows_of(name, "test"), seed)
     test = [row for row in rows if row.label][: TEST_ROWS.get(name)][: OF_THE_RELEASE if method == "release" else None]
     classifier, started = classifier_for(method, name, others), time.perf_counter()
     classifier.fit(texts_of(few), [row.label for row in few])
@@ -105,7 +105,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True, help="a line for each set, seed and method")
     parser.add_argument("--sets", nargs="+", choices=SETS, help="(default: all six, and three for PET)")
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS[:-1])
-    parser.add_argument("--seed", type=int, default=0, help="of the labelled rows")
+    parser.add_argument("--seed", type=int, default=0, help="of the labelled rows, and of the sample of test rows")
     args = parser.parse_args()
     rows = list(map(json.loads, args.out.read_bytes().splitlines())) if args.out.exists() else []
     done = {(row["set"], row["seed"], row["method"]) for row in rows}

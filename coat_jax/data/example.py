@@ -7,6 +7,9 @@ from typing import Any, Protocol, runtime_checkable
 from coat_jax.errors import check_text
 from coat_jax.storage.identity import recorded
 
+# What stands between a text and its context in an example's `input`.
+CONTEXT = " Context: "
+
 
 @recorded("Example", "id input targets concepts context")
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -49,7 +52,7 @@ class Example:
 
 def with_context(text: str, context: str) -> str:
     """The `input` of an example."""
-    return f"{text} Context: {context}" if context else text
+    return text + CONTEXT + context if context else text
 
 
 @runtime_checkable

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from coat_jax.data.example import Example, Source, is_collection, is_labelled
+from coat_jax.data.example import CONTEXT, Example, Source, is_collection, is_labelled
 from coat_jax.data.readers.records import field_key
 from coat_jax.errors import CoatError
 from coat_jax.storage.cache import fleeting_dir, make_private
@@ -61,7 +61,7 @@ def _row(item: Any, where: str, pair: tuple[str, str]) -> dict[str, Any]:
     if isinstance(item, str):
         return {"text": item}
     if isinstance(item, Example):
-        text = item.input.removesuffix(f" Context: {item.context}")
+        text = item.input.removesuffix(CONTEXT + item.context)
         more = {"context": item.context if text != item.input else "", "concepts": item.concepts}
         return {"id": item.id, "text": text, "targets": item.targets} | {name: one for name, one in more.items() if one}
     if _is_pair(item):

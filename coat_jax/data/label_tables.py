@@ -15,7 +15,7 @@ LABELS = (*field_names.LABEL_NAMES, "target", "topic")
 # The first that a table has is taken.
 TEXTS = [
     *[("premise", "hypothesis"), ("sentence1", "sentence2"), ("question1", "question2"), ("text1", "text2")],
-    *[("text_a", "text_b"), ("question", "sentence"), ("title", "text")],
+    *[("text_a", "text_b"), ("question", "sentence"), ("question", "comment"), ("title", "text")],
     *[(name,) for name in ("text", "sentence", "utterance", "query", "input", "review", "comment", "message")],
 ]
 

@@ -246,6 +246,11 @@ class TaskSource:
             spec = field_names.with_whole_input(row, label_tables.with_table_fields(row, spec))
         return itertools.chain([first], records), spec
 
+    def pair_fields(self, split: str) -> dict[str, str]:
+        """The fields of the input and the context, if the split is read as a table of pairs or both are named."""
+        named = self._records_and_spec(split)[1].fields
+        return {"input": named.input, "context": named.context} if named.input and named.context else {}
+
     def columns_read(self, split: str) -> set[str]:
         """The top-level fields that the split's examples depend on."""
         return fields.columns_read(*self._records_and_spec(split), self.roles)

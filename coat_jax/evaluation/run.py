@@ -101,7 +101,7 @@ class Answers:
 
 
 def _example(row: Item) -> Example:
-    return Example(row.id, row.fields["input"], tuple(row.fields["references"]))
+    return Example(row.id, row.fields["input"], tuple(row.fields["references"]), context=row.fields.get("context", ""))
 
 
 def _warn_of_gaps(task: EvaluationTask) -> None:

@@ -20,7 +20,7 @@ from coat_jax.data.example import Example, Source
 from coat_jax.data.in_memory import TWO_TEXTS, WITH_ANSWER, as_file_for_now, as_lasting_file, split_rows
 from coat_jax.data.predictions import Abstaining, Prediction
 from coat_jax.data.prompt import PromptFormat, Template
-from coat_jax.data.task_source import DataOptions
+from coat_jax.data.task_source import DataOptions, TaskSource
 from coat_jax.data.validation import taking_settings
 from coat_jax.errors import CoatError
 from coat_jax.evaluation.prompts import Protocol
@@ -28,7 +28,7 @@ from coat_jax.inference.choice import Answering, Choice
 from coat_jax.progress import OnProgress, ignore_progress
 from coat_jax.selection.rules import LabelRules, Rules
 from coat_jax.settings import built, fields_of, picked
-from coat_jax.sources import columns_read, open_source, read_demonstrations, read_inputs
+from coat_jax.sources import columns_read, open_source, read_demonstrations, read_inputs, with_default_fields
 from coat_jax.storage.files import StrPath
 from coat_jax.training.recipe import CONSTRUCTING, FIELDS, READING, Recipe
 
@@ -169,7 +169,7 @@ def _by_few_shot(folder: StrPath, inputs: Sequence[str], settings: _Settings, _:
     from coat_jax.facade.classifier import FewShotClassifier
 
     classifier = FewShotClassifier.load(folder).set_params(**picked(settings, fields_of(Abstaining)))
-    return classifier.records(read_inputs(inputs, built(DataOptions, settings)))
+    return classifier.records(read_inputs(inputs, built(DataOptions, settings), classifier.text_fields))
 
 
 def _by_pet(folder: StrPath, inputs: Sequence[str], settings: _Settings, report: OnProgress) -> Iterable[Prediction]:
@@ -207,10 +207,13 @@ def predictions(
         return
     files = model if isinstance(model, Model) else open_model(model, settings.get("tokenizer"))
     history, options = files.history or NO_HISTORY, built(DataOptions, settings)
-    shown, instruction = list[Example](), options.instruction
+    shown, instruction, fields = list[Example](), options.instruction, dict(history.fields)
     if demos:
-        shown, instruction = read_demonstrations(demos, settings.get("data_dir"), options, history.fields)
-    asked = read_inputs(inputs, options, history.fields)
+        source = with_default_fields(open_source(demos, settings.get("data_dir"), options), fields)
+        shown, instruction = read_demonstrations(source, likely_fields=fields)
+        # Without a label beside them, an input's two texts may not look like a pair.
+        fields = fields | (source.pair_fields("train") if isinstance(source, TaskSource) else {})
+    asked = read_inputs(inputs, options, fields)
     instruction = history.instruction_to_use(instruction, options.instruction)
     template = Template(settings.get("prompt_format") or files.prompt_format, instruction)
     how = picked(settings, fields_of(Choice) | fields_of(Abstaining) | fields_of(Answering))

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from coat_jax import runtime
 from coat_jax.data.estimators import Sample, TextClassifier, labelled_samples, samples_of
-from coat_jax.data.example import Example, with_context
+from coat_jax.data.example import CONTEXT, Example, with_context
 from coat_jax.data.predictions import Abstaining, Prediction
 from coat_jax.data.prompt import Template
 from coat_jax.data.readers.records import composed
@@ -223,9 +223,19 @@ class FewShotClassifier(TextClassifier):
         unloaded = {"_model": None, "_neighbours": None}
         return dict(super().__getstate__()) | (unloaded | digests if hasattr(self, "_model") else {})
 
+    @property
+    def text_fields(self) -> dict[str, str]:
+        """The names that the `input` and any `context` had in `X`."""
+        return dict(zip(("input", "context"), map(str, self._fields), strict=False))
+
     def records(self, inputs: Sequence[Example | str]) -> Iterator[Prediction]:
         """What `coat predict` gives for these inputs."""
         samples = [_example(i, one) if isinstance(one, str) else one for i, one in enumerate(inputs, 1)]
+        if not isinstance(self._texts[0], str) and (single := [one for one in samples if CONTEXT not in one.input]):
+            raise CoatError(
+                f"The classifier takes pairs of texts, and input {single[0].id} is one text. Name a file's two with "
+                f"--input-field and --context-field, or write FIRST{CONTEXT}SECOND."
+            )
         model, choice, answering, template = self._asking()
         if not samples:
             return iter(())

@@ -63,6 +63,7 @@ class Weighing:
     Args:
         embedders: Those whose vectors are joined. Without any, a small one for the rows' language.
         names: Whether each label's name counts as a row of it.
+        names_weight: What the nearness of a pair's second text to each label's name is multiplied by.
         neighbours_weight: What the similar rows' log-probabilities are multiplied by.
         model_weight: The same for the language model, which isn't run at 0.
         likings: Each label's usual score from that model, which is taken out of its scores.
@@ -74,6 +75,7 @@ class Weighing:
 
     embedders: tuple[str, ...] = ()
     names: bool = False
+    names_weight: float = 0.0
     neighbours_weight: float = 1.0
     model_weight: float | None = None
     likings: dict[str, float] = dataclasses.field(default_factory=dict)
@@ -92,10 +94,11 @@ class Weighing:
 
     def describe(self) -> str:
         model = f"has the weight {self.model_weight:g}" if self.model_weight else "isn't run (--model-weight sets that)"
+        names = " They tell little, so each pair's second text is also compared with the labels' names."
         return (
             f"Similar rows are found by {' with '.join(self.embedders)}, and have the weight "
-            f"{self.neighbours_weight:g}. The language model {model}. Of {self.rows_left_out} labelled rows, each left "
-            f"out in turn, that gets {self.accuracy:.0%} right."
+            f"{self.neighbours_weight:g}.{names if self.names_weight else ''} The language model {model}. "
+            f"Of {self.rows_left_out} labelled rows, each left out in turn, that gets {self.accuracy:.0%} right."
         )
 
 

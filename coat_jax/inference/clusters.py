@@ -15,7 +15,7 @@ from sklearn.metrics import pairwise_distances_argmin
 from sklearn.preprocessing import normalize
 
 from coat_jax.data import concepts
-from coat_jax.data.example import Example
+from coat_jax.data.example import CONTEXT, Example
 from coat_jax.data.holdout import View
 from coat_jax.devices.buckets import length_bucket, pad_rows, real_mask
 from coat_jax.devices.layout import Params
@@ -66,7 +66,7 @@ def embed(model: Model, texts: Sequence[str]) -> np.ndarray:
 
 def _question(example: Example) -> str:
     """Embedded with their contexts, questions would cluster by passage."""
-    return example.input.removesuffix(f" Context: {example.context}")
+    return example.input.removesuffix(CONTEXT + example.context)
 
 
 @dataclasses.dataclass(frozen=True)

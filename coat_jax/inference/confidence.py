@@ -42,9 +42,11 @@ class Weights(NamedTuple):
         prior_G = np.append(worthless, (1 - worthless) * softmax(-(steps_G**2) / 2))
         return cls(values_G[prior_G > 0], np.log(prior_G[prior_G > 0]))
 
-    def log_posterior(self, scores_NC: np.ndarray, labels_N: np.ndarray) -> np.ndarray:
-        """`[G]`, not normalised."""
-        return self.log_prior_G - np.array([loss_of(value * scores_NC, labels_N) for value in self.values_G])
+    def log_posterior(
+        self, scores_NC: np.ndarray, labels_N: np.ndarray, added_NC: np.ndarray | float = 0
+    ) -> np.ndarray:
+        """`[G]`, not normalised. The logits `added_NC` count beside the scores, whatever their weight."""
+        return self.log_prior_G - np.array([loss_of(value * scores_NC + added_NC, labels_N) for value in self.values_G])
 
     def mean(self, log_posterior_G: np.ndarray) -> float:
         return rounded(softmax(log_posterior_G) @ self.values_G)

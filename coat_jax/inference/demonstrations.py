@@ -7,6 +7,7 @@ import logging
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
+from scipy.special import log_softmax
 
 from coat_jax.data import limits
 from coat_jax.data.copies import copy_key, text_hash
@@ -212,9 +213,10 @@ def questions_for(
         choice.rank and chooser.way != SIMILAR and choice.k != 0 and len({*groups_of(chooser.labels)}) > 1
     )
     all_neighbours = chooser.neighbours(texts) if needs_neighbours else itertools.repeat(None, len(texts))
+    of_names = labelled.name_logits(inputs) if labelled.weighing.names_weight else [None] * len(inputs)
     questions, cut_short, too_few = [], 0, 0
-    for sample, room, preference, neighbours in zip(
-        inputs, rooms, chooser.preferences(texts), all_neighbours, strict=True
+    for sample, room, preference, neighbours, names_C in zip(
+        inputs, rooms, chooser.preferences(texts), all_neighbours, of_names, strict=True
     ):
         hidden = frozenset(chooser.copies_of(sample.input))
         shown = shown_with(preference, hidden, room)
@@ -229,6 +231,8 @@ def questions_for(
         if choice.rank:
             ranked = _ranked(chooser.labels, shown, preference)
             neighbours = neighbours if needs_neighbours else preference.neighbours
+            if neighbours is not None and names_C is not None:
+                neighbours = log_softmax(neighbours + names_C)
             weighed = groups_of(ranked), weight, preference.nearness, labelled.weighing.likings
             question = Question(question.prompt, chooser.labels, ranked, neighbours, *weighed)
         questions.append((shown, question))

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import log_softmax
 
-from coat_jax.data.example import Example
+from coat_jax.data.example import CONTEXT, Example
 from coat_jax.inference.choice import BM25, Weighing
 from coat_jax.inference.embedders import small_embedder_for
 from coat_jax.inference.sentences import SentenceEmbedder, unit_length
@@ -157,3 +157,19 @@ class Neighbours:
         logits_C, having = np.full(len(by_label), -np.inf), {c: rows for c, rows in enumerate(by_label) if len(rows)}
         logits_C[list(having)] = self.measure.label_logits(similarity_D, having)
         return np.asarray(log_softmax(self.weighing.neighbours_weight * logits_C))
+
+    def _nearness_to_names(self, pairs: Sequence[Example]) -> np.ndarray:
+        """`[N, C]`, of each pair's second text alone."""
+        compared = self.measure.compare([one.context or one.input.rpartition(CONTEXT)[2] for one in pairs])
+        return np.array([similarity_D[len(self.rows) :] for similarity_D in compared])
+
+    @functools.cached_property
+    def _usual_nearness_C(self) -> np.ndarray:
+        return np.asarray(self._nearness_to_names(self.rows).mean(axis=0))
+
+    def name_logits(self, pairs: Sequence[Example]) -> np.ndarray:
+        """`[N, C]`: how much nearer to a label's name a pair's second text is than those of the labelled rows.
+
+        A comment that agrees lies nearer to "favor" than most do, but joined with its question it shows only the topic.
+        """
+        return np.asarray(self.weighing.names_weight * (self._nearness_to_names(pairs) - self._usual_nearness_C))

@@ -41,6 +41,8 @@ _MOST_LEFT_OUT, _MOST_ASKED = 300, 56
 _CLEAR_LEAD, _BENEFIT = 2.0, 1.5
 # In nats a row: what the model must add to be worth its time.
 _WORTHWHILE = 0.02
+# For pairs whose neighbours don't clearly beat guessing. With single texts, names that mean nothing would do harm.
+_NAMES_WEIGHT = 5.0
 
 
 class LeftOut(NamedTuple):
@@ -51,6 +53,7 @@ class LeftOut(NamedTuple):
     labels_N: np.ndarray
     log_probs_NC: np.ndarray
     nearness_N: np.ndarray
+    name_logits_NC: np.ndarray | float = 0.0
 
     @classmethod
     def of(cls, neighbours: Neighbours, rows: list[Example]) -> "LeftOut":
@@ -65,11 +68,17 @@ class LeftOut(NamedTuple):
 
     @property
     def log_posterior_G(self) -> np.ndarray:
-        return OF_NEIGHBOURS.log_posterior(self.log_probs_NC, self.labels_N)
+        return OF_NEIGHBOURS.log_posterior(self.log_probs_NC, self.labels_N, self.name_logits_NC)
 
     @property
     def accuracy(self) -> float:
-        return float(np.mean(self.log_probs_NC.argmax(axis=1) == self.labels_N))
+        log_probs_NC = self.log_probs(OF_NEIGHBOURS.mean(self.log_posterior_G))
+        return float(np.mean(log_probs_NC.argmax(axis=1) == self.labels_N))
+
+    @property
+    def beats_guessing(self) -> bool:
+        rows, labels = self.log_probs_NC.shape
+        return bool(logsumexp(self.log_posterior_G) > _CLEAR_LEAD - rows * np.log(labels))
 
     @property
     def is_settled(self) -> bool:
@@ -78,7 +87,11 @@ class LeftOut(NamedTuple):
 
     def log_probs(self, weight: float) -> np.ndarray:
         """`[N, C]`."""
-        return np.asarray(log_softmax(weight * self.log_probs_NC, axis=1))
+        return np.asarray(log_softmax(weight * self.log_probs_NC + self.name_logits_NC, axis=1))
+
+    def with_names(self) -> "LeftOut":
+        neighbours = self.neighbours.changed(names_weight=_NAMES_WEIGHT)
+        return self._replace(neighbours=neighbours, name_logits_NC=neighbours.name_logits(self.rows))
 
     def chosen(self) -> dict[str, Any]:
         weight = OF_NEIGHBOURS.mean(self.log_posterior_G)
@@ -227,6 +240,8 @@ def weigh(
     candidates = [(choice.embedder,)] if choice.embedder else candidates_for(texts)
     if not (left := best_neighbours(demonstrations, candidates, choice.seed)):
         return fixed
+    if all(row.context for row in demonstrations) and left.neighbours.weighing.names and not left.beats_guessing:
+        left = left.with_names()
     chosen = left.chosen() | {"model_weight": choice.model_weight or 0.0}
     if choice.model_weight or (choice.model_weight is None and not left.is_settled):
         chosen |= _with_the_model(

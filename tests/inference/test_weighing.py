@@ -205,6 +205,68 @@ def test_pairs_are_read_as_a_table_s_and_by_their_names(llama_dir, roberta, tmp_
         fitted.predict(["a goal"])
 
 
+@pytest.mark.parametrize("names", [("question", "sentence"), ("question", "comment"), ("claim", "evidence")])
+def test_inputs_without_labels_keep_both_texts_of_the_labelled_pairs(llama_dir, roberta, coat, tmp_path, names):
+    pairs, labels = [(f"the {i}", row["text"]) for i, row in enumerate(pet_support.topic_rows(6))], ["yes", "no"] * 3
+    rows, new = [dict(zip(names, pair, strict=True)) for pair in pairs], tmp_path / "new.csv"
+    new.write_text(f"{names[0]},{names[1]}\nthe goal,a soup\n")
+    for name, X in (("named", rows), ("unnamed", pairs)):
+        coat_jax.FewShotClassifier(llama_dir, embedder=roberta).fit(X, labels).save(tmp_path / name)
+    assert coat_jax.predict(tmp_path / "named", None, new)[0]["input"] == "the goal Context: a soup"
+    status, _, message = coat("predict", "--model", tmp_path / "unnamed", "the goal")
+    assert status == 2
+    assert "takes pairs of texts" in message
+    if names[0] == "question":
+        shown = [row | {"label": label} for row, label in zip(rows, labels, strict=True)]
+        assert coat_jax.predict(llama_dir, shown, new, embedder=roberta)[0]["input"] == "the goal Context: a soup"
+
+
+def stances(questions, seed):
+    """Comments on tickets, so that a pair's vector shows its topic and hardly its stance."""
+    comments = {
+        "favor": ["I am all for it.", "Yes, I support that.", "A good idea.", "I like this.", "That has my vote."],
+        "against": ["I oppose it.", "No, never.", "This must be stopped.", "I reject that.", "I object to this."],
+    }
+    rng, labels = np.random.default_rng(seed), [*comments] * (len(questions) // 2)
+    return [(one, str(rng.choice(comments[label]))) for one, label in zip(questions, labels, strict=True)], labels
+
+
+@pytest.mark.pretrained
+def test_pairs_whose_neighbours_tell_nothing_go_by_the_labels_names(minilm, llama_dir, tmp_path):
+    # Each question has both stances, so that a row's nearest neighbour misleads.
+    few, new = stances(np.repeat(table(TICKETS)[0][:8], 2).tolist(), 0), stances(table(TEST)[0], 1)
+    given = {"embedder": DEFAULT_EMBEDDER, "model_weight": 0}
+    coat_jax.FewShotClassifier(llama_dir, **given).fit(*few).save(tmp_path / "saved")
+    fitted = coat_jax.FewShotClassifier.load(tmp_path / "saved")
+    assert fitted.chosen_["neighbours_weight"] < 0.01
+
+    def vectors(texts):
+        return unit_length(minilm.embed(texts))
+
+    spread = 0.7 / vectors([" Context: ".join(pair) for pair in few[0]]).var(axis=0).sum()
+    usual, comments = (vectors([comment for _, comment in pairs]) for pairs, _ in (few, new))
+    expected = softmax(5 * spread * (comments - usual.mean(axis=0)) @ vectors(fitted.classes_.tolist()).T, axis=1)
+    assert fitted.predict_proba(new[0]) == pytest.approx(expected, abs=0.01)
+
+    shown, asked = (
+        [{"question": q, "comment": c, "label": y} for (q, c), y in zip(*one, strict=True)] for one in (few, new)
+    )
+    results = coat_jax.evaluate(llama_dir, asked, demonstrations=shown, out=tmp_path / "scored", **given)
+    assert results["mean_confidence"] == pytest.approx(expected.max(axis=1).mean(), abs=0.01)
+
+    unlabelled = [{"question": question, "comment": comment} for question, comment in new[0]]
+    sure = [record["confidence"] for record in coat_jax.predict(llama_dir, shown, unlabelled, **given)]
+    assert sure == pytest.approx(expected.max(axis=1), abs=0.01)
+
+
+@pytest.mark.pretrained
+def test_the_names_get_no_weight_of_their_own_for_single_texts_or_telling_neighbours(minilm, llama_dir):
+    classifier = coat_jax.FewShotClassifier(llama_dir, embedder=DEFAULT_EMBEDDER, model_weight=0)
+    texts, labels = table(TICKETS)
+    assert classifier.fit([(text, "Please help.") for text in texts], labels).chosen_["names_weight"] == 0
+    assert classifier.fit(texts, np.random.default_rng(0).permutation(labels)).chosen_["names_weight"] == 0
+
+
 def test_a_classifier_of_version_1_keeps_the_fixed_settings(llama_dir, roberta, tmp_path):
     rows = pet_support.topic_rows(15)
     parameters = {"model": str(llama_dir), "k": None, "choose": None, "embedder": roberta, "max_labels": 4}

@@ -42,7 +42,13 @@ def from_examples(
             Item(
                 one.id,
                 copy_key(one.input),
-                {"input": one.input, "references": one.targets, "labels": labels, "instruction": one.instruction},
+                {
+                    "input": one.input,
+                    "context": one.context,
+                    "references": one.targets,
+                    "labels": labels,
+                    "instruction": one.instruction,
+                },
                 one.concepts,
             )
             for one in examples
