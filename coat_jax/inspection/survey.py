@@ -15,7 +15,7 @@ from coat_jax.data.prompt import PromptFormat, Template
 from coat_jax.data.store import open_store
 from coat_jax.data.word_counter import WordCounter
 from coat_jax.errors import CoatError
-from coat_jax.inspection.rules import costs, has_target_of, is_near_copy
+from coat_jax.models.family import Request
 from coat_jax.selection import selectors
 from coat_jax.selection.episode import StoredRow, at_step
 from coat_jax.selection.episodes import Episodes, Verdict
@@ -29,6 +29,42 @@ logger = logging.getLogger(__name__)
 DEFAULT_SAMPLES = 200
 _IDS_NAMED = 3
 _OF_PICKING = ("strategy", "shortlist", "one_round")
+_NEAR_COPY = 0.8
+# A gradient step reads its prompt three times over: once forwards, and twice that backwards.
+_PASSES_A_STEP = 3
+_EPISODES_COSTED = 20
+_SCORING: dict[str, selectors.Selector] = {
+    "one_round": selectors.hardest_alone,
+    "shortlist_3": functools.partial(selectors.coat, shortlist=3),
+    "coat": selectors.coat,
+}
+
+
+def _has_target_of(row: StoredRow, sample: StoredRow) -> bool:
+    return row.targets[0].casefold() == sample.targets[0].casefold()
+
+
+def _is_near_copy(row: StoredRow, sample: StoredRow) -> bool:
+    shared = selectors.likeness(selectors.words_of(row), selectors.words_of(sample))
+    return _has_target_of(row, sample) and shared >= _NEAR_COPY
+
+
+def _tokens_scored(all_picks: Sequence[Picks], selector: selectors.Selector) -> int:
+    lengths = list[int]()
+
+    def counted(requests: Sequence[Request]) -> list[np.ndarray]:
+        lengths.extend(request.length for request in requests)
+        return [np.zeros(1) for _ in requests]
+
+    select([picks.episode for picks in all_picks], counted, selector=selector)
+    return sum(lengths)
+
+
+def _costs(unpicked: Sequence[Picks]) -> dict[str, float]:
+    """The arithmetic of an update under each mode of `coat`, as a multiple of that under a rule that scores nothing."""
+    some = unpicked[:_EPISODES_COSTED]
+    step = _PASSES_A_STEP * sum(picks.request().length for picks in some)
+    return {name: round(1 + _tokens_scored(some, selector) / step, 1) for name, selector in _SCORING.items()}
 
 
 def _share_showing(all_picks: Sequence[Picks], matches: Callable[[StoredRow, StoredRow], bool]) -> float:
@@ -105,9 +141,9 @@ class Survey:
             "left_out": self._left_out(self.episodes),
             "samples": len(shared),
             "cut_short": float(np.mean([len(one.demonstrations) < one.episode.k for one in shared])),
-            "own_target_shown": {name: _share_showing(arm, has_target_of) for name, arm in self.arms.items()},
-            "near_copy_shown": _share_showing(shared, is_near_copy),
-            "rule_costs": costs(shared),
+            "own_target_shown": {name: _share_showing(arm, _has_target_of) for name, arm in self.arms.items()},
+            "near_copy_shown": _share_showing(shared, _is_near_copy),
+            "rule_costs": _costs(shared),
             "prompts": [one.record() for one in shared[:prompts]],
         }
 
