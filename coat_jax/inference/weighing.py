@@ -21,10 +21,10 @@ from coat_jax.data import unknown_tokens
 from coat_jax.data.copies import copy_key
 from coat_jax.data.example import Example
 from coat_jax.data.prompt import Template
+from coat_jax.inference import embedders
 from coat_jax.inference.choice import BM25, SIMILAR, Answering, Choice, Weighing
 from coat_jax.inference.confidence import FEWEST_ROWS, SETTLED_LOSS, Weights, damping, least_nearness, loss_of, rounded
 from coat_jax.inference.demonstrations import Chooser, questions_for
-from coat_jax.inference.embedders import candidates_for, is_english
 from coat_jax.inference.ranking import WEIGHT_AMONG_NEAREST, Question, Ranker, label_log_probs, likings, without
 from coat_jax.inference.similarity import Neighbours
 from coat_jax.models.history import ranks_by_default
@@ -209,7 +209,9 @@ def _with_the_model(
     # A label learner copies a label from its prompt, and so may not mind how long that is.
     whole = dataclasses.replace(best, questions=[dataclasses.replace(one, groups=()) for one in best.questions])
     best = whole if ranks_by_default(model.history) and whole.gain > best.gain else best
-    if choice.model_weight is None and best.gain < _WORTHWHILE * len(left.rows) - _BENEFIT:
+    # Small models read English best, so in another language the rows must show a gain.
+    benefit = 0 if set(left.neighbours.embedders) <= set(embedders.MULTILINGUAL) else _BENEFIT
+    if choice.model_weight is None and best.gain < _WORTHWHILE * len(left.rows) - benefit:
         return {}
     # With `calibrate`, the likings are taken from the inputs themselves.
     return best.chosen() | {"likings": {} if choice.calibrate else best.liked, "by_length": best is not whole}
@@ -219,7 +221,7 @@ def _cannot_spell(texts: Sequence[str], template: Template) -> bool:
     tally = unknown_tokens.UnknownTally(template.encoder)
     for text in texts[:_MOST_LEFT_OUT]:
         tally.add(text, template.encoder.encode(text))
-    return tally.shares().overall > unknown_tokens.REFUSE_UNKNOWN and not is_english(texts)
+    return tally.shares().overall > unknown_tokens.REFUSE_UNKNOWN and not embedders.is_english(texts)
 
 
 def weigh(
@@ -237,7 +239,7 @@ def weigh(
     if not (choice.embedder or choice.model_weight or answering.allow_unknown) and _cannot_spell(texts, template):
         logger.warning("The language model can't spell these texts, so the neighbours alone label them.")
         choice, fixed = dataclasses.replace(choice, model_weight=0), fixed.changed(model_weight=0)
-    candidates = [(choice.embedder,)] if choice.embedder else candidates_for(texts)
+    candidates = [(choice.embedder,)] if choice.embedder else embedders.candidates_for(texts)
     if not (left := best_neighbours(demonstrations, candidates, choice.seed)):
         return fixed
     if all(row.context for row in demonstrations) and left.neighbours.weighing.names and not left.beats_guessing:

@@ -135,6 +135,17 @@ def test_a_model_that_knows_counts_where_the_neighbours_do_not(roberta, llama_di
     assert fitted.predict_proba(new).max(axis=1).mean() > 0.9
 
 
+@pytest.mark.parametrize(("is_foreign", "gain", "is_run"), [(False, 0, True), (True, 0, False), (True, 1, True)])
+def test_the_model_has_the_benefit_of_the_doubt_in_english_alone(
+    roberta, llama_dir, asked, monkeypatch, is_foreign, gain, is_run
+):
+    monkeypatch.setattr(weighing._Trial, "gain", gain)
+    if is_foreign:
+        monkeypatch.setattr(embedders, "MULTILINGUAL", (roberta, roberta))
+    chosen = coat_jax.FewShotClassifier(llama_dir, embedder=roberta).fit(*table(TICKETS)).chosen_
+    assert (chosen["model_weight"] > 0) == is_run
+
+
 @pytest.mark.parametrize("is_learner", [False, True])
 def test_only_a_label_learner_may_compare_a_long_label_with_short_ones(
     roberta, llama_dir, asked, monkeypatch, tmp_path, is_learner
