@@ -200,7 +200,7 @@ class Conductor:
 
     def replicates(self, names: Sequence[str]) -> None:
         """Trains and evaluates the named ones, such as "coat-1". Call `control` first."""
-        for replicate in self._design.chosen(names):
+        for replicate in self._design.chosen([names] if isinstance(names, str) else names):
             for recipe in replicate.recipes:
                 self._run(recipe)
             self._evaluate(replicate.recipes[-1].model_dir, self._tasks, replicate.name)
